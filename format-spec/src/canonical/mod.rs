@@ -1,0 +1,166 @@
+//! The canonical encoding of values, which no widening of a type changes, and the sample hash.
+
+mod arrays;
+mod json;
+
+use arrow_array::{Array, ArrayRef};
+
+use crate::error::{Error, Result};
+use crate::{Column, Hash};
+
+/// What the cutter and the dataset id need to know of a sample.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SampleHash {
+    /// BLAKE3 of the canonical encoding.
+    pub hash: Hash,
+    /// The length of that encoding.
+    pub size: u64,
+    /// How many of the sample's columns are not null.
+    pub columns: u32,
+}
+
+/// Hashes each of `rows` samples. The arrays are plain.
+pub(crate) fn hash_samples(columns: &[Column], arrays: &[ArrayRef], rows: usize) -> Result<Vec<SampleHash>> {
+    let mut fields = Vec::with_capacity(columns.len());
+    for (column, array) in columns.iter().zip(arrays) {
+        if array.logical_null_count() < rows {
+            fields.push((&column.name, arrays::encoder(column, array)?));
+        }
+    }
+    fields.sort_by_key(|(name, _)| *name);
+    let mut out = Encoding::default();
+    let mut hashes = Vec::with_capacity(rows);
+    for row in 0..rows {
+        out.bytes.clear();
+        out.tag(tag::OBJECT);
+        let mut columns = 0;
+        for (name, encode) in &fields {
+            let field_start = out.bytes.len();
+            out.string(name.as_bytes());
+            let value_start = out.bytes.len();
+            encode(row, &mut out);
+            if let Some(cause) = out.failure.take() {
+                return Err(Error::BadSample { row, cause: format!("column `{name}`: {cause}") });
+            }
+            if out.bytes[value_start] == tag::NULL {
+                out.bytes.truncate(field_start);
+            } else {
+                columns += 1;
+            }
+        }
+        out.end();
+        hashes.push(SampleHash { hash: Hash::of(&out.bytes), size: out.bytes.len() as u64, columns });
+    }
+    Ok(hashes)
+}
+
+mod tag {
+    pub const NULL: u8 = 0;
+    pub const FALSE: u8 = 1;
+    pub const TRUE: u8 = 2;
+    pub const NATURAL: u8 = 3;
+    pub const NEGATIVE: u8 = 4;
+    pub const BIG_INTEGER: u8 = 5;
+    pub const FLOAT: u8 = 6;
+    pub const STRING: u8 = 7;
+    pub const BINARY: u8 = 8;
+    pub const LIST: u8 = 9;
+    pub const OBJECT: u8 = 10;
+    pub const END: u8 = 11;
+    pub const DECIMAL: u8 = 12;
+    pub const DATE: u8 = 13;
+    pub const TIME: u8 = 14;
+    pub const TIMESTAMP: u8 = 15;
+    pub const INSTANT: u8 = 16;
+    pub const DURATION: u8 = 17;
+    pub const INTERVAL: u8 = 18;
+}
+
+const CANONICAL_NAN: u64 = 0x7ff8 << 48;
+const TWO_TO_THE_64: f64 = 18_446_744_073_709_551_616.0;
+
+/// A canonical encoding being written.
+#[derive(Default)]
+pub(crate) struct Encoding {
+    bytes: Vec<u8>,
+    /// Set by the rare value that has no encoding, so that the others need return nothing.
+    failure: Option<String>,
+    json: json::Scratch,
+}
+
+impl Encoding {
+    pub(crate) fn into_bytes(self) -> Vec<u8> {
+        self.bytes
+    }
+
+    pub(crate) fn string(&mut self, utf8: &[u8]) {
+        self.sized(tag::STRING, utf8);
+    }
+
+    pub(crate) fn start_list(&mut self) {
+        self.tag(tag::LIST);
+    }
+
+    pub(crate) fn end(&mut self) {
+        self.tag(tag::END);
+    }
+
+    fn tag(&mut self, tag: u8) {
+        self.bytes.push(tag);
+    }
+
+    fn boolean(&mut self, value: bool) {
+        self.tag(if value { tag::TRUE } else { tag::FALSE });
+    }
+
+    #[inline]
+    fn varint(&mut self, tag: u8, mut value: u64) {
+        self.tag(tag);
+        while value >= 0x80 {
+            self.bytes.push(value.to_le_bytes()[0] | 0x80);
+            value >>= 7;
+        }
+        self.bytes.push(value.to_le_bytes()[0]);
+    }
+
+    fn sized(&mut self, tag: u8, bytes: &[u8]) {
+        self.varint(tag, bytes.len() as u64);
+        // The slack saves a large value from being moved when the next few bytes follow.
+        self.bytes.reserve(bytes.len() + 4096);
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    #[inline]
+    fn integer(&mut self, value: i128) {
+        if let Ok(natural) = u64::try_from(value) {
+            self.varint(tag::NATURAL, natural);
+        } else if let Ok(complement) = u64::try_from(!value) {
+            self.varint(tag::NEGATIVE, complement);
+        } else {
+            self.sized(tag::BIG_INTEGER, itoa::Buffer::new().format(value).as_bytes());
+        }
+    }
+
+    #[inline]
+    #[expect(clippy::cast_possible_truncation, reason = "casting back shows what was cut off")]
+    fn float(&mut self, value: f64) {
+        // Beyond 2^53 every float is whole. Comparing bits keeps negative zero a float.
+        let whole = ((value as i64) as f64).to_bits() == value.to_bits()
+            || (f64::from(1 << 30).powi(2)..TWO_TO_THE_64).contains(&value.abs());
+        if whole {
+            self.integer(value as i128);
+        } else {
+            let bits = if value.is_nan() { CANONICAL_NAN } else { value.to_bits() };
+            self.tag(tag::FLOAT);
+            self.bytes.extend_from_slice(&bits.to_le_bytes());
+        }
+    }
+
+    /// `digits` is a decimal integer, to be divided by ten `scale` times.
+    fn decimal(&mut self, digits: &str, scale: i8) {
+        let trimmed = digits.trim_end_matches('0');
+        let exponent = (digits.len() - trimmed.len()) as i128 - i128::from(scale);
+        let text = if trimmed.is_empty() { "0e0".to_owned() } else { format!("{trimmed}e{exponent}") };
+        self.sized(tag::DECIMAL, text.as_bytes());
+    }
+}

@@ -1,0 +1,151 @@
+//! Shards: a header, blocks, their index, and a trailer that tells where the shard came from.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::block::BlockInfo;
+use crate::error::{Error, Result, damaged, require};
+use crate::index::{self, Entry, array_at};
+use crate::limits::{MAX_MANIFEST_BYTES, MAX_SHARD_BLOCKS};
+use crate::manifest::Shard;
+use crate::{Content, Hash, Schema};
+
+const MAGIC: &[u8; 8] = b"SHARDCTL";
+/// The first bytes of every shard: the magic, the format version and four zero bytes.
+pub const HEADER: &[u8; 16] = b"SHARDCTL\x01\0\0\0\0\0\0\0";
+/// The length of a shard's last part: the trailer's length, the trailer's hash and the magic.
+pub const FOOTER_BYTES: u64 = 48;
+
+/// What a shard says about itself, so that a lost manifest can be rebuilt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Trailer {
+    /// Where it stands in its run.
+    #[serde(flatten)]
+    pub place: Place,
+    /// How many samples it holds.
+    pub samples: u64,
+    /// How many blocks it holds.
+    pub blocks: u32,
+    /// Where its index starts.
+    pub index_offset: u64,
+    /// The hash of its index's directory.
+    pub index_hash: Hash,
+    /// Present in the last shard of a run, and only there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<Run>,
+}
+
+/// Where a shard stands in the run of shards that one writer made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    /// Its number in the run, from 0.
+    pub sequence: u64,
+    /// The hash of the shard before it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous: Option<Hash>,
+}
+
+impl Place {
+    /// The place after that of the shard whose hash is `hash`.
+    #[must_use]
+    pub fn next(self, hash: Hash) -> Self {
+        Self { sequence: self.sequence + 1, previous: Some(hash) }
+    }
+}
+
+/// What a finished run of shards holds.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Run {
+    /// The samples that the run wrote.
+    #[serde(flatten)]
+    pub content: Content,
+    /// Their schema.
+    pub schema: Schema,
+    /// The id of the dataset that they were appended to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub appended_to: Option<Hash>,
+    /// Whether some of the samples lie in other runs' shards, where only a manifest finds them.
+    #[serde(default)]
+    pub reused: bool,
+}
+
+impl Run {
+    /// A run that holds all of its samples itself, and follows no other.
+    pub fn new(content: Content, schema: Schema) -> Self {
+        Self { content, schema, ..Self::default() }
+    }
+}
+
+impl Trailer {
+    /// Where the trailer lies in a shard of `size` bytes that ends in `footer`.
+    pub fn range(size: u64, footer: &[u8]) -> Result<Range<u64>> {
+        let ends_well = footer.len() as u64 == FOOTER_BYTES && footer.ends_with(MAGIC);
+        require(ends_well, "the file does not end as a shard does")?;
+        let length = u64::from_le_bytes(array_at(footer, 0));
+        let end = size.saturating_sub(FOOTER_BYTES);
+        require(length <= MAX_MANIFEST_BYTES.min(end), "the trailer has an impossible length")?;
+        Ok(end - length..end)
+    }
+
+    /// Checks the bytes of [`Self::range`] against `footer`, and reads them.
+    pub fn read(bytes: &[u8], footer: &[u8]) -> Result<Self> {
+        require(footer.get(8..40) == Some(&Hash::of(bytes).0), "the trailer does not match its hash")?;
+        let trailer: Self = serde_json::from_slice(bytes)
+            .map_err(|error| damaged(format!("the trailer is unreadable: {error}")))?;
+        trailer.run.iter().try_for_each(|run| run.schema.check())?;
+        Ok(trailer)
+    }
+
+    /// The manifest's entry for the shard with this trailer, size and hash.
+    pub fn shard(&self, size: u64, hash: Hash) -> Shard {
+        let Self { samples, blocks, index_offset, index_hash, .. } = *self;
+        let name = Shard::name_for(self.place.sequence, &hash);
+        Shard { name, size, hash, samples, blocks, index_offset, index_hash }
+    }
+}
+
+/// Lays out one shard. The caller writes [`HEADER`], each block that it adds, and the end.
+#[derive(Debug, Default)]
+pub struct Layout {
+    entries: Vec<Entry>,
+}
+
+impl Layout {
+    /// The bytes so far, header included.
+    pub fn size(&self) -> u64 {
+        self.entries.last().map_or(HEADER.len() as u64, |last| last.bytes().end)
+    }
+
+    /// The samples so far.
+    pub fn samples(&self) -> u64 {
+        self.entries.last().map_or(0, |last| last.samples().end)
+    }
+
+    /// The blocks so far.
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    /// Puts a block next.
+    pub fn add(&mut self, info: BlockInfo) {
+        self.entries.push(Entry { first_sample: self.samples(), offset: self.size(), info });
+    }
+
+    /// The trailer, and the bytes that follow the last block. `run` ends the run.
+    pub fn end(&self, place: Place, run: Option<Run>) -> Result<(Trailer, Vec<u8>)> {
+        let blocks = u32::try_from(self.entries.len()).ok().filter(|blocks| *blocks <= MAX_SHARD_BLOCKS);
+        let blocks = blocks.ok_or_else(|| Error::Unsupported("a shard has too many blocks".into()))?;
+        let (mut bytes, index_hash) = index::write(&self.entries);
+        let trailer =
+            Trailer { place, samples: self.samples(), blocks, index_offset: self.size(), index_hash, run };
+        let json = serde_json::to_vec(&trailer).expect("a trailer has only text keys");
+        bytes.extend(&json);
+        bytes.extend((json.len() as u64).to_le_bytes());
+        bytes.extend(Hash::of(&json).0);
+        bytes.extend(MAGIC);
+        Ok((trailer, bytes))
+    }
+}
