@@ -1,0 +1,118 @@
+//! Flags that several commands share.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+use shardctl_format::block::Compression;
+
+use super::values;
+use crate::error::{Error, Result};
+use crate::input::{Format, InputOptions, OnError};
+use crate::write::{Layout, Mode};
+
+#[derive(Args)]
+#[command(next_help_heading = "Input")]
+pub(super) struct InputFlags {
+    /// The format of the inputs [default: detected]
+    #[arg(long)]
+    format: Option<Format>,
+    /// Keep only these columns, in this order
+    #[arg(long, value_delimiter = ',', value_name = "A,B")]
+    columns: Option<Vec<String>>,
+    /// The largest sample that is accepted
+    #[arg(long, value_parser = values::size, value_name = "SIZE", default_value = "1GiB")]
+    max_sample_size: u64,
+    /// What to do with a bad record [default: fail, or skip with --rejects]
+    #[arg(long, value_name = "ACTION")]
+    on_error: Option<OnError>,
+    /// Keep the records that are skipped in this file
+    #[arg(long, value_name = "FILE")]
+    rejects: Option<PathBuf>,
+}
+
+impl InputFlags {
+    pub fn options(self) -> Result<InputOptions> {
+        let Self { format, columns, max_sample_size, on_error, rejects } = self;
+        if max_sample_size > Layout::LARGEST_SAMPLE {
+            return Err(Error::usage("--max-sample-size can be at most 1.5GiB"));
+        }
+        if rejects.is_some() && on_error == Some(OnError::Fail) {
+            return Err(Error::usage(
+                "--rejects keeps the records that are skipped, and --on-error fail skips none",
+            ));
+        }
+        let on_error = on_error.unwrap_or(if rejects.is_some() { OnError::Skip } else { OnError::Fail });
+        Ok(InputOptions { format, columns, max_sample_size, on_error, rejects })
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Versions")]
+pub(super) struct VersionFlags {
+    /// If the dataset exists, publish a version with the new samples after its own
+    #[arg(long, conflicts_with = "overwrite")]
+    append: bool,
+    /// If the dataset exists, publish a version with the new samples alone
+    #[arg(long)]
+    overwrite: bool,
+    /// Share no shard with the version that is overwritten
+    #[arg(long, conflicts_with = "append")]
+    no_reuse: bool,
+}
+
+impl VersionFlags {
+    pub fn mode(&self) -> Mode {
+        match (self.append, self.overwrite) {
+            (true, _) => Mode::Append,
+            (_, true) => Mode::Overwrite,
+            _ => Mode::Refuse,
+        }
+    }
+
+    /// The default layout, as far as these flags leave it.
+    pub fn layout(&self) -> Layout {
+        Layout { reuse: !self.no_reuse, ..Layout::default() }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Codec {
+    Zstd,
+    None,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Layout")]
+pub(super) struct LayoutFlags {
+    /// How blocks are compressed
+    #[arg(long, default_value = "zstd")]
+    compression: Codec,
+    /// The zstd level, up to 22 [default: tuned for speed, near level 2]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    level: Option<i32>,
+    /// The least size of a block before compression; smaller ones read faster at random
+    #[arg(long, value_parser = values::size, value_name = "SIZE", default_value = "128KiB")]
+    block_size: u64,
+    /// The stored size at which a shard ends
+    #[arg(long, value_parser = values::size, value_name = "SIZE", default_value = "64MiB")]
+    shard_size: u64,
+}
+
+impl LayoutFlags {
+    pub fn layout(&self, versions: &VersionFlags) -> Result<Layout> {
+        let compression = match (self.compression, self.level) {
+            (Codec::Zstd, level) => level.map_or(Compression::Default, Compression::Level),
+            (Codec::None, None) => Compression::None,
+            (Codec::None, Some(_)) => {
+                return Err(Error::usage("--level has no meaning with --compression none"));
+            }
+        };
+        let layout = Layout {
+            compression,
+            block_size: self.block_size,
+            shard_size: self.shard_size,
+            ..versions.layout()
+        };
+        layout.check().map(|()| layout)
+    }
+}

@@ -1,0 +1,63 @@
+use std::ffi::OsString;
+use std::time::Instant;
+
+use indicatif::HumanCount;
+
+use super::terminal::Terminal;
+use crate::context::Context;
+use crate::error::Result;
+use crate::info::Info;
+use crate::read::Dataset;
+use crate::text::{counted, listed, size};
+
+/// Show a dataset's columns, sizes and versions
+#[derive(clap::Args)]
+pub(super) struct ShowInfo {
+    dataset: OsString,
+}
+
+impl ShowInfo {
+    pub fn run(self, context: &Context, terminal: &Terminal) -> Result<()> {
+        let info = Info::of(&Dataset::open_in(&self.dataset, context)?);
+        let mut lines = vec![format!("version   {}", info.version)];
+        lines.extend(totals(&info));
+        lines.push("columns".to_owned());
+        let width = info.columns.iter().map(|column| column.name.chars().count()).max().unwrap_or(0).min(40);
+        lines.extend(
+            info.columns.iter().map(|column| format!("  {:width$}  {}", column.name, column.type_name)),
+        );
+        lines.push("versions".to_owned());
+        for version in &info.versions {
+            lines.push(format!(
+                "  @{:<4} @{}  {}",
+                version.version,
+                version.hash.short(),
+                counted(version.samples, "sample")
+            ));
+        }
+        terminal.result(&info, lines)
+    }
+}
+
+fn totals(info: &Info) -> [String; 3] {
+    let (stored, shards) = (size(info.stored_bytes), counted(info.shards as u64, "shard"));
+    let dead = if info.dead_bytes > 0 { format!(", {} dead", size(info.dead_bytes)) } else { String::new() };
+    [
+        format!("id        {}", info.id),
+        format!("samples   {}", HumanCount(info.samples)),
+        format!("stored    {stored} in {shards} ({} raw{dead})", size(info.raw_bytes)),
+    ]
+}
+
+/// The summary of a command that was `started` to write `dataset`.
+pub(super) fn published(dataset: &Dataset, info: &Info, started: Instant) -> Vec<String> {
+    let seconds = started.elapsed().as_secs_f64();
+    let mut lines =
+        vec![format!("{} is at version {} ({seconds:.2} s)", dataset.store().locate(""), info.version)];
+    lines.extend(totals(info));
+    lines.push(format!(
+        "columns   {}",
+        listed(info.columns.iter().map(|column| format!("{}: {}", column.name, column.type_name)))
+    ));
+    lines
+}

@@ -1,0 +1,136 @@
+//! The command line: arguments in, and summaries, progress and exit codes out. No logic.
+
+mod cache;
+mod cat;
+mod convert;
+mod dedup;
+mod diff;
+mod export;
+mod flags;
+mod gc;
+mod index;
+mod info;
+mod store_flags;
+mod terminal;
+mod upload;
+mod values;
+mod verify;
+
+use std::ffi::OsString;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use terminal::Terminal;
+
+use crate::context::Context;
+use crate::error::{ErrorKind, Result};
+
+const EXIT_CODES: &str = "\
+A DATASET is a folder, or an s3://, gs://, az:// or (to read) http(s):// URL. DATASET@N is its \
+version N, and DATASET@HASH the version whose manifest has that hash.
+
+Exit codes: 0 done, 1 the data is at fault, 2 wrong usage, 3 the environment is at fault.";
+
+/// Turns training datasets into checked, streaming-optimised shards
+#[derive(Parser)]
+#[command(name = "shardctl", version, after_help = EXIT_CODES, max_term_width = 100)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Print one JSON object in place of the summary
+    #[arg(long, global = true, help_heading = "General")]
+    json: bool,
+    /// Print no summary, progress or notes
+    #[arg(short, long, global = true, help_heading = "General")]
+    quiet: bool,
+    /// How many threads to work on; it never changes the result [default: one a core]
+    #[arg(long, global = true, value_name = "N", help_heading = "General")]
+    threads: Option<NonZeroUsize>,
+    #[command(flatten)]
+    store: store_flags::StoreFlags,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Convert(convert::Convert),
+    Dedup(dedup::Dedup),
+    Index(index::Index),
+    Verify(verify::Verify),
+    Upload(upload::Upload),
+    Info(info::ShowInfo),
+    Cat(cat::Cat),
+    Export(export::Export),
+    Diff(diff::Diff),
+    Gc(gc::Gc),
+    Cache(cache::Cache),
+    /// Print a shell's completion script
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+/// How a command ends that had no error.
+#[derive(Clone, Copy)]
+enum Outcome {
+    Done = 0,
+    /// It found damage, or a gate failed.
+    DataAtFault = 1,
+}
+
+/// Runs the command line `arguments`, the program's name first, and gives the exit code.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let arguments = match Arguments::try_parse_from(arguments) {
+        Ok(arguments) => arguments,
+        Err(error) => {
+            // With a closed pipe there is nobody to tell.
+            let _ = error.print();
+            return if error.use_stderr() { 2 } else { 0 };
+        }
+    };
+    let report_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !crate::parallel::is_guarded() {
+            report_panic(panic);
+        }
+    }));
+    let terminal = Arc::new(Terminal::new(arguments.json, arguments.quiet));
+    match dispatch(arguments, &terminal) {
+        Ok(outcome) => outcome as u8,
+        Err(error) => {
+            terminal.error(&error);
+            match error.kind() {
+                ErrorKind::Data => 1,
+                ErrorKind::Usage => 2,
+                ErrorKind::Environment | ErrorKind::Conflict => 3,
+            }
+        }
+    }
+}
+
+fn dispatch(arguments: Arguments, terminal: &Arc<Terminal>) -> Result<Outcome> {
+    let context = &Context {
+        observer: terminal.clone(),
+        store_options: arguments.store.options(),
+        ..Context::new(arguments.threads)?
+    };
+    match arguments.command {
+        Command::Convert(command) => command.run(context, terminal)?,
+        Command::Verify(command) => return command.run(context, terminal),
+        Command::Dedup(command) => return command.run(context, terminal),
+        Command::Upload(command) => return command.run(context, terminal),
+        Command::Export(command) => return command.run(context, terminal),
+        Command::Diff(command) => return command.run(context, terminal),
+        Command::Gc(command) => return command.run(context, terminal),
+        Command::Cache(command) => return command.run(context, terminal),
+        Command::Index(command) => command.run(context, terminal)?,
+        Command::Info(command) => command.run(context, terminal)?,
+        Command::Cat(command) => command.run(context, terminal)?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "shardctl", &mut script);
+            terminal.stream([Ok(script)])?;
+        }
+    }
+    Ok(Outcome::Done)
+}

@@ -1,0 +1,68 @@
+//! Parsers for the values of flags.
+
+use std::ops::Range;
+
+/// `64MiB`, `1.5GB` or `4096`.
+pub(super) fn size(text: &str) -> Result<u64, String> {
+    let invalid = || "write a size as 4096, 64MiB or 10GB".to_owned();
+    let (number, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let unit = unit.trim().to_ascii_lowercase();
+    let unit = unit.strip_suffix('b').unwrap_or(&unit);
+    let (prefix, base) = unit.strip_suffix('i').map_or((unit, 1000u128), |prefix| (prefix, 1024));
+    let power =
+        (0..).zip(["", "k", "m", "g", "t", "p"]).find(|(_, known)| *known == prefix).ok_or_else(invalid)?.0;
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let digits: u64 = format!("{whole}{fraction}").parse().map_err(|_| invalid())?;
+    let scale = u32::try_from(fraction.len())
+        .ok()
+        .and_then(|places| 10u128.checked_pow(places))
+        .ok_or_else(invalid)?;
+    u64::try_from(u128::from(digits) * base.pow(power) / scale).map_err(|_| invalid())
+}
+
+/// `A..B`, where either may be left out.
+pub(super) fn range(text: &str) -> Result<Range<u64>, String> {
+    let invalid =
+        || "write a range as A..B: from sample A, counted from 0, up to but not including B".to_owned();
+    let (start, end) = text.split_once("..").ok_or_else(invalid)?;
+    let bound =
+        |text: &str, default| if text.is_empty() { Ok(default) } else { text.parse().map_err(|_| invalid()) };
+    Some(bound(start, 0)?..bound(end, u64::MAX)?).filter(|range| range.start <= range.end).ok_or_else(invalid)
+}
+
+/// A dataset id, or at least its first 16 digits.
+pub(super) fn id(text: &str) -> Result<String, String> {
+    let valid = (16..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    valid
+        .then(|| text.to_ascii_lowercase())
+        .ok_or_else(|| "an id has 64 hexadecimal digits; the first 16 will do".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes() {
+        for (text, bytes) in [
+            ("4096", 4096),
+            ("64MiB", 64 << 20),
+            ("10GB", 10_000_000_000),
+            ("1.5 kib", 1536),
+            ("2k", 2000),
+            ("7B", 7),
+        ] {
+            assert_eq!(size(text), Ok(bytes));
+        }
+        for text in ["", "MiB", "-1", "1.2.3", "1XB", "99999999PB"] {
+            assert!(size(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn ranges() {
+        assert_eq!([range("2..5"), range("..5"), range("2..")], [Ok(2..5), Ok(0..5), Ok(2..u64::MAX)]);
+        assert!(["5..2", "5", "a..b", "-1..2"].iter().all(|text| range(text).is_err()));
+    }
+}

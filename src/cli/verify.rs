@@ -1,0 +1,78 @@
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use super::terminal::Terminal;
+use super::{Outcome, values};
+use crate::context::Context;
+use crate::error::Result;
+use crate::schema_file;
+use crate::text::{counted, size};
+use crate::verify::{Depth, Expectations, Problem, Report, verify};
+
+/// Check every byte of a dataset against its hash
+///
+/// It checks all the versions that are kept, or with DATASET@N that one. It exits with 1 if
+/// anything is damaged or an expectation is not met.
+#[derive(clap::Args)]
+pub(super) struct Verify {
+    dataset: OsString,
+    /// Check only the manifests, and that the shards are there with their sizes and indexes
+    #[arg(long, conflicts_with = "deep")]
+    quick: bool,
+    /// Also decode every sample, and check that they have the dataset's id
+    #[arg(long)]
+    deep: bool,
+    /// Fail unless there are exactly this many samples
+    #[arg(long, value_name = "N")]
+    expect_samples: Option<u64>,
+    /// Fail unless the dataset has this id
+    #[arg(long, value_parser = values::id, value_name = "ID")]
+    expect_id: Option<String>,
+    /// Fail unless the columns and types are those in this file, such as `info --json` prints
+    #[arg(long, value_name = "FILE")]
+    expect_schema: Option<PathBuf>,
+}
+
+impl Verify {
+    pub fn run(self, context: &Context, terminal: &Terminal) -> Result<Outcome> {
+        let depth = match (self.quick, self.deep) {
+            (true, _) => Depth::Quick,
+            (_, true) => Depth::Deep,
+            _ => Depth::Full,
+        };
+        let schema = self.expect_schema.as_deref().map(schema_file::read).transpose()?;
+        let expectations = Expectations { samples: self.expect_samples, id: self.expect_id, schema };
+        let report = verify(&self.dataset, depth, &expectations, context)?;
+        if report.ok {
+            terminal.summary(&report, vec![sound(&report)])?;
+            return Ok(Outcome::Done);
+        }
+        let mut lines: Vec<String> =
+            report.problems.iter().map(|problem| describe(problem, &report)).collect();
+        lines.push(format!("failed: {}", counted(lines.len() as u64, "problem")));
+        terminal.result(&report, lines)?;
+        Ok(Outcome::DataAtFault)
+    }
+}
+
+fn sound(report: &Report) -> String {
+    let checked = match report.depth {
+        Depth::Quick => "sizes and indexes checked",
+        Depth::Full => "every byte checked",
+        Depth::Deep => "every byte checked and every sample decoded",
+    };
+    let (samples, shards) = (counted(report.samples.unwrap_or(0), "sample"), counted(report.shards, "shard"));
+    format!("ok: {samples}, {} in {shards}, {checked}", size(report.stored_bytes))
+}
+
+fn describe(problem: &Problem, report: &Report) -> String {
+    let samples =
+        problem.samples.as_ref().map(|samples| format!("samples {}..{}", samples.start, samples.end));
+    let version = problem
+        .version
+        .filter(|_| problem.version != report.version)
+        .map(|version| format!("version {version}"));
+    let place: Vec<String> = samples.into_iter().chain(version).collect();
+    let place = if place.is_empty() { String::new() } else { format!(" ({})", place.join(" of ")) };
+    format!("{}{place}: {}", problem.file, problem.message)
+}

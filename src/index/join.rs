@@ -1,0 +1,44 @@
+//! One dataset from several, without recompressing.
+
+use std::ffi::{OsStr, OsString};
+
+use shardctl_format::manifest::Snapshot;
+
+use crate::context::Context;
+use crate::error::{At, Result};
+use crate::read::Dataset;
+use crate::write::{Destination, Layout, Mode, Transfer, check_extension};
+
+/// Publishes at `output` the samples of `sources`, in that order.
+pub(crate) fn join(
+    sources: &[OsString],
+    output: &OsStr,
+    mode: Mode,
+    layout: Layout,
+    context: &Context,
+) -> Result<Dataset> {
+    let sources =
+        sources.iter().map(|source| Dataset::open_in(source, context)).collect::<Result<Vec<_>>>()?;
+    let mut destination = Destination::open(output, mode, context)?;
+    destination.refuse_existing()?;
+
+    // Before anything is copied.
+    let mut schema = destination.base().map(|base| base.snapshot().schema.clone()).unwrap_or_default();
+    for source in &sources {
+        let (later, place) = (&source.snapshot().schema, source.store().locate(""));
+        check_extension(&schema, later).at(&place)?;
+        schema = schema.join(later).at(&place)?;
+    }
+
+    let transfers = sources
+        .iter()
+        .map(|source| Transfer::plan(source, &destination, &layout))
+        .collect::<Result<Vec<_>>>()?;
+    context.observer.begin("joining", Some(transfers.iter().map(|transfer| transfer.new_bytes).sum()));
+    let mut joined = Snapshot::default();
+    for transfer in transfers {
+        joined.append(&transfer.run()?.0)?;
+    }
+    let manifest = destination.next_manifest(joined)?;
+    destination.publish(manifest)
+}

@@ -1,0 +1,8 @@
+//! `index`: rebuilding a manifest, and joining datasets.
+
+mod join;
+mod rebuild;
+mod runs;
+
+pub(crate) use join::join;
+pub(crate) use rebuild::rebuild;

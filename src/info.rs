@@ -1,0 +1,58 @@
+//! `info`: what a dataset holds, from its manifest alone.
+
+use serde::Serialize;
+use shardctl_format::manifest::Version;
+use shardctl_format::{Hash, Schema};
+
+use crate::read::Dataset;
+
+/// The keys are those of `--json`.
+#[derive(Serialize)]
+pub(crate) struct Info {
+    pub id: Hash,
+    pub version: u64,
+    pub manifest_hash: Hash,
+    pub samples: u64,
+    pub shards: usize,
+    /// The Arrow bytes of its blocks.
+    pub raw_bytes: u64,
+    /// The sizes of its shards.
+    pub stored_bytes: u64,
+    /// The part of that which holds samples of other versions only.
+    pub dead_bytes: u64,
+    pub columns: Vec<ColumnInfo>,
+    pub versions: Vec<Version>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct ColumnInfo {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub type_name: String,
+}
+
+impl Info {
+    pub fn of(dataset: &Dataset) -> Self {
+        let (manifest, snapshot) = (dataset.manifest(), dataset.snapshot());
+        Self {
+            id: manifest.id(),
+            version: dataset.version(),
+            manifest_hash: manifest.hash(),
+            samples: dataset.len(),
+            shards: snapshot.shards.len(),
+            raw_bytes: snapshot.spans.iter().map(|span| span.raw_bytes).fold(0, u64::saturating_add),
+            stored_bytes: snapshot.shards.iter().map(|shard| shard.size).fold(0, u64::saturating_add),
+            dead_bytes: snapshot.dead_bytes(),
+            columns: columns(&snapshot.schema),
+            versions: manifest.versions().collect(),
+        }
+    }
+}
+
+fn columns(schema: &Schema) -> Vec<ColumnInfo> {
+    schema
+        .columns
+        .iter()
+        .map(|column| ColumnInfo { name: column.name.clone(), type_name: column.to_string() })
+        .collect()
+}

@@ -1,0 +1,176 @@
+//! From JSON objects to Arrow batches, changing no value.
+//!
+//! Values are parsed into untyped [`Cells`] first. A column's type is chosen afterwards, from all
+//! of its cells, and again for any stretch of them that becomes a block.
+
+mod arrays;
+mod cells;
+mod syntax;
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use cells::Cells;
+use jiter::{Jiter, Peek};
+use shardctl_format::limits::MAX_COLUMNS;
+use syntax::Failure;
+
+use super::{InputOptions, Piece, Reject};
+use crate::batch::Batch;
+use crate::error::Result;
+
+const REPEATED_KEY: &str = "a key is repeated in one object, and its last value was kept";
+
+/// Collects the records that lie in one buffer of JSON text.
+pub(super) struct Records<'a> {
+    text: &'a Bytes,
+    options: &'a InputOptions,
+    piece: Piece,
+    table: Table,
+    tape: Vec<u8>,
+}
+
+/// The batch that is being filled.
+#[derive(Default)]
+struct Table {
+    /// Each key in the order of its first appearance, with its cells if it is wanted.
+    columns: Vec<(String, Option<Cells>)>,
+    positions: HashMap<String, usize>,
+    wanted: usize,
+    /// The record of each row.
+    records: Vec<u64>,
+    text_bytes: usize,
+}
+
+impl<'a> Records<'a> {
+    pub fn new(text: &'a Bytes, options: &'a InputOptions) -> Self {
+        Self { text, options, piece: Piece::default(), table: Table::default(), tape: Vec::new() }
+    }
+
+    /// Adds the object in `range` of the text as record number `record`, or as a reject.
+    pub fn push(&mut self, record: u64, range: Range<usize>) -> Result<()> {
+        if range.len() as u64 > self.options.max_sample_size {
+            self.piece.rejects.push(Reject::too_large(record, self.options, self.text.slice(range)));
+            return Ok(());
+        }
+        let (row, columns) = (self.table.records.len(), self.table.columns.len());
+        let tape = std::mem::take(&mut self.tape);
+        let mut jiter = Jiter::with_tape(&self.text[range.clone()], tape).with_allow_inf_nan();
+        let parsed = self.table.parse_row(&mut jiter, range.start, self.options);
+        self.tape = jiter.into_tape();
+        match parsed {
+            Ok(repeated_keys) => {
+                if repeated_keys > 0 {
+                    *self.piece.remarks.entry(REPEATED_KEY.to_owned()).or_default() += repeated_keys;
+                }
+                self.table.records.push(record);
+                self.table.text_bytes += range.len();
+            }
+            Err(failure) => {
+                self.table.roll_back(row, columns);
+                if matches!(failure, Failure::TooManyColumns) && row > 0 {
+                    self.end_batch()?;
+                    return self.push(record, range);
+                }
+                let (cause, help) = failure.describe();
+                self.piece.rejects.push(Reject { record, cause, help, raw: self.text.slice(range) });
+            }
+        }
+        // Arrow spends bytes on every null, which must not add up where each row has other keys.
+        if self.table.records.len() * self.table.wanted > self.table.text_bytes + (16 << 10) {
+            self.end_batch()?;
+        }
+        Ok(())
+    }
+
+    /// The piece, which had `records` records in all.
+    pub fn finish(mut self, records: u64) -> Result<Piece> {
+        self.tape = Vec::new();
+        self.end_batch()?;
+        Ok(Piece { records, ..self.piece })
+    }
+
+    fn end_batch(&mut self) -> Result<()> {
+        let Table { columns, records, .. } = std::mem::take(&mut self.table);
+        if records.is_empty() {
+            return Ok(());
+        }
+        let (mut arrays, mut mixed) = (Vec::new(), Vec::new());
+        for (name, cells) in columns {
+            let Some(cells) = cells else {
+                self.piece.other_columns.push(name);
+                continue;
+            };
+            let column = arrays::ParsedColumn::new(name, cells, self.text.clone());
+            arrays.push(column.array(0..records.len())?);
+            if !column.is_uniform() {
+                mixed.push((arrays.len() - 1, column));
+            }
+        }
+        let mut batch = Batch::from_columns(arrays, records.len())?;
+        mixed.into_iter().for_each(|(position, column)| batch.set_retype(position, Arc::new(column)));
+        self.piece.batches.push((batch, records));
+        Ok(())
+    }
+}
+
+impl Table {
+    /// Parses the object at `offset` of the text into the next row. Gives how many keys it repeats.
+    fn parse_row(
+        &mut self,
+        jiter: &mut Jiter<'_>,
+        offset: usize,
+        options: &InputOptions,
+    ) -> Result<u64, Failure> {
+        let peek = jiter.peek()?;
+        if peek != Peek::Object {
+            jiter.known_skip(peek)?;
+            return Err(Failure::NotAnObject);
+        }
+        let (row, mut repeated, mut expected) = (self.records.len(), 0, 0);
+        let mut next = jiter.known_object()?;
+        while let Some(key) = next {
+            // Rows mostly have their keys in the same order.
+            let position = match self.columns.get(expected) {
+                Some((name, _)) if name == key => expected,
+                _ => self.position(key, options)?,
+            };
+            match &mut self.columns[position].1 {
+                Some(cells) => repeated += u64::from(cells.parse(jiter, row, offset)?),
+                None => jiter.next_skip()?,
+            }
+            expected = position + 1;
+            next = jiter.next_key()?;
+        }
+        jiter.finish()?;
+        Ok(repeated)
+    }
+
+    fn position(&mut self, key: &str, options: &InputOptions) -> Result<usize, Failure> {
+        if let Some(position) = self.positions.get(key) {
+            return Ok(*position);
+        }
+        let wanted = options.wants(key);
+        if wanted && self.wanted == MAX_COLUMNS {
+            return Err(Failure::TooManyColumns);
+        }
+        self.wanted += usize::from(wanted);
+        self.positions.insert(key.to_owned(), self.columns.len());
+        self.columns.push((key.to_owned(), wanted.then(Cells::default)));
+        Ok(self.columns.len() - 1)
+    }
+
+    /// Forgets what a failed row added to a table of `columns` columns.
+    fn roll_back(&mut self, row: usize, columns: usize) {
+        for (name, cells) in self.columns.drain(columns..) {
+            self.positions.remove(&name);
+            self.wanted -= usize::from(cells.is_some());
+        }
+        self.columns
+            .iter_mut()
+            .filter_map(|(_, cells)| cells.as_mut())
+            .for_each(|cells| cells.roll_back(row));
+    }
+}

@@ -1,0 +1,148 @@
+//! Splitting a file into pieces at line ends.
+
+use std::io::Read;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use memchr::{memchr, memrchr};
+
+use super::source::{Source, Stream};
+use super::{InputOptions, Part, Piece, Reject, lazy_part};
+use crate::batch::PIECE_BYTES;
+use crate::error::{At, Result};
+use crate::parallel::Job;
+
+/// Read past the end of a range at first, in the hope that its last line ends there.
+const OVERHANG: u64 = 32 << 10;
+
+/// Decodes whole lines.
+pub(super) type Decode = fn(&Bytes, &InputOptions) -> Result<Piece>;
+
+/// Whole lines, and perhaps after them one that was too long to read.
+struct Lines {
+    text: Bytes,
+    then_too_long: bool,
+    input_bytes: u64,
+}
+
+impl Lines {
+    fn decode(self, decode: Decode, options: &InputOptions) -> Result<Piece> {
+        let mut piece = Piece { input_bytes: self.input_bytes, ..decode(&self.text, options)? };
+        if self.then_too_long {
+            piece.rejects.push(Reject::too_large(piece.records, options, Bytes::new()));
+            piece.records += 1;
+        }
+        Ok(piece)
+    }
+}
+
+/// The lines of `source` as one part.
+pub(super) fn part(source: &Source, options: &Arc<InputOptions>, decode: Decode) -> Part {
+    let (source, options) = (source.clone(), options.clone());
+    let Some(size) = source.size() else {
+        return lazy_part(move || Ok(streamed(source.stream(0)?, source.name, options, decode)));
+    };
+    // Each job reads its own range, so even reading is parallel.
+    Box::new((0..size.div_ceil(PIECE_BYTES)).map(move |piece| {
+        let (source, options) = (source.clone(), options.clone());
+        let range = piece * PIECE_BYTES..size.min((piece + 1) * PIECE_BYTES);
+        Ok(Job::new(PIECE_BYTES, move || {
+            starting_in(&source, range, size, options.longest_record())?.decode(decode, &options)
+        }))
+    }))
+}
+
+/// The lines that start within `range`.
+fn starting_in(source: &Source, range: Range<u64>, size: u64, longest: u64) -> Result<Lines> {
+    // The byte before the range tells whether a line starts with it.
+    let from = range.start.saturating_sub(1);
+    let read = source.read_at(from..size.min(range.end + OVERHANG))?;
+    let lines = |text| Lines { text, then_too_long: false, input_bytes: range.end - range.start };
+    let last_byte = usize::try_from(range.end - 1 - from).unwrap_or(usize::MAX);
+    let first = match memchr(b'\n', &read[..last_byte]) {
+        _ if range.start == 0 => 0,
+        Some(at) => at + 1,
+        None => return Ok(lines(Bytes::new())),
+    };
+    let read_end = from + read.len() as u64;
+    match memchr(b'\n', &read[last_byte..]) {
+        Some(at) => return Ok(lines(read.slice(first..=last_byte + at))),
+        None if read_end == size => return Ok(lines(read.slice(first..))),
+        None => {}
+    }
+    let last_line = memrchr(b'\n', &read[..last_byte]).map_or(0, |at| at + 1);
+    // Two more bytes leave room for a CRLF.
+    let limit = size.min((from + last_line as u64).saturating_add(longest).saturating_add(2));
+    Ok(match line_end(source, read_end..limit)?.or((limit == size).then_some(size)) {
+        Some(end) => lines(source.read_at(from + first as u64..end)?),
+        None => Lines { then_too_long: true, ..lines(read.slice(first..last_line)) },
+    })
+}
+
+/// The offset after the first line feed in `range`, found without keeping what comes before it.
+fn line_end(source: &Source, range: Range<u64>) -> Result<Option<u64>> {
+    let (mut start, mut step) = (range.start, 2 * OVERHANG);
+    while start < range.end {
+        let end = range.end.min(start + step);
+        if let Some(at) = memchr(b'\n', &source.read_at(start..end)?) {
+            return Ok(Some(start + at as u64 + 1));
+        }
+        (start, step) = (end, PIECE_BYTES.min(2 * step));
+    }
+    Ok(None)
+}
+
+/// The lines of a stream, which one thread reads and many decode.
+fn streamed(
+    stream: Stream,
+    name: Arc<str>,
+    options: Arc<InputOptions>,
+    decode: Decode,
+) -> impl Iterator<Item = Result<Job<Piece>>> {
+    let mut reader =
+        LineReader { stream, rest: Vec::new(), discarding: false, longest: options.longest_record() };
+    std::iter::from_fn(move || {
+        let options = options.clone();
+        let job = |lines: Lines| Job::new(lines.text.len() as u64, move || lines.decode(decode, &options));
+        reader.next().at(&name).transpose().map(|lines| lines.map(job))
+    })
+}
+
+struct LineReader {
+    stream: Stream,
+    /// The start of a line that has not ended yet.
+    rest: Vec<u8>,
+    /// Whether that line was too long, and has been reported.
+    discarding: bool,
+    longest: u64,
+}
+
+impl LineReader {
+    fn next(&mut self) -> std::io::Result<Option<Lines>> {
+        let mut text = std::mem::take(&mut self.rest);
+        let mut input_bytes = 0;
+        loop {
+            let mut searched = text.len();
+            text.reserve(usize::try_from(PIECE_BYTES).unwrap_or_default());
+            let read = self.stream.by_ref().take(PIECE_BYTES).read_to_end(&mut text)? as u64;
+            input_bytes += read;
+            if self.discarding {
+                let end = memchr(b'\n', &text);
+                text.drain(..end.map_or(text.len(), |at| at + 1));
+                (self.discarding, searched) = (end.is_none(), 0);
+            }
+            let lines =
+                |text: Vec<u8>, then_too_long| Lines { text: text.into(), then_too_long, input_bytes };
+            if read == 0 {
+                return Ok((!text.is_empty()).then(|| lines(text, false)));
+            } else if let Some(at) = memrchr(b'\n', &text[searched..]) {
+                self.rest = text.split_off(searched + at + 1);
+                return Ok(Some(lines(text, false)));
+            } else if text.len() as u64 > self.longest.saturating_add(1) {
+                self.discarding = true;
+                return Ok(Some(lines(Vec::new(), true)));
+            }
+        }
+    }
+}

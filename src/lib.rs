@@ -1,0 +1,60 @@
+//! Write and read shardctl datasets: training samples in checked, compressed shards.
+//!
+//! A [`Writer`] takes Arrow batches and publishes them as one version of a dataset. A [`Dataset`]
+//! gives them back, and checks every byte that it reads.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use shardctl::arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+//! use shardctl::{Dataset, WriteOptions, Writer};
+//!
+//! # let scratch = tempfile::tempdir()?;
+//! # let folder = scratch.path().join("reviews");
+//! let batch = RecordBatch::try_from_iter([
+//!     ("text", Arc::new(StringArray::from(vec!["good", "bad", "fine"])) as ArrayRef),
+//!     ("stars", Arc::new(Int64Array::from(vec![5, 1, 3]))),
+//! ])?;
+//!
+//! let mut writer = Writer::create(&folder, WriteOptions::new())?;
+//! writer.write(&batch)?;
+//! writer.finish()?;
+//!
+//! let dataset = Dataset::open(&folder)?;
+//! assert_eq!(dataset.len(), 3);
+//! for read in dataset.scan().range(1..).columns(["stars"]).batches()? {
+//!     assert_eq!(read?, batch.project(&[1])?.slice(1, 2));
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Calls block. An [`Error`] names its place and cause, and its [`ErrorKind`] says what to do next.
+
+mod batch;
+mod cat;
+#[doc(hidden)]
+pub mod cli;
+mod context;
+mod convert;
+mod dedup;
+mod diff;
+mod error;
+mod export;
+mod gc;
+mod index;
+mod info;
+mod input;
+mod parallel;
+mod read;
+mod schema_file;
+mod store;
+pub mod stream;
+mod text;
+mod upload;
+mod verify;
+mod write;
+
+pub use error::{Error, ErrorKind, Result};
+pub use read::{Batches, Dataset, Scan};
+pub use write::{WriteOptions, Writer};
+pub use {arrow_array, arrow_schema};

@@ -1,0 +1,44 @@
+//! The gates that a CI job puts on a dataset.
+
+use shardctl_format::Schema;
+use shardctl_format::manifest::CURRENT_FILE;
+
+use super::Problem;
+use crate::read::Dataset;
+
+#[derive(Default)]
+pub(crate) struct Expectations {
+    pub samples: Option<u64>,
+    /// The id, or its start.
+    pub id: Option<String>,
+    /// Every column with its type, in any order.
+    pub schema: Option<Schema>,
+}
+
+impl Expectations {
+    pub(super) fn unmet(&self, dataset: &Dataset) -> Vec<Problem> {
+        let mut messages = Vec::new();
+        if let Some(expected) = self.samples.filter(|expected| *expected != dataset.len()) {
+            messages.push(format!("expected {expected} samples, and there are {}", dataset.len()));
+        }
+        if let Some(expected) = self.id.as_ref().filter(|expected| !dataset.id().starts_with(*expected)) {
+            messages.push(format!("expected the id {expected}, and it is {}", dataset.id()));
+        }
+        if let Some(expected) = &self.schema {
+            let actual = &dataset.snapshot().schema;
+            for column in &expected.columns {
+                match actual.column(&column.name) {
+                    Some(found) if found.to_string() == column.to_string() => {}
+                    Some(found) => messages
+                        .push(format!("expected column `{}` to be {column}, and it is {found}", column.name)),
+                    None => messages.push(format!("expected a column `{}`, and there is none", column.name)),
+                }
+            }
+            let unexpected = actual.columns.iter().filter(|column| expected.column(&column.name).is_none());
+            messages.extend(
+                unexpected.map(|column| format!("column `{}` is not in the expected schema", column.name)),
+            );
+        }
+        messages.into_iter().map(|message| Problem::new(CURRENT_FILE, message)).collect()
+    }
+}

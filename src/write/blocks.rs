@@ -1,0 +1,96 @@
+//! From batches to the stored bytes of blocks.
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_schema::DataType;
+use bytes::Bytes;
+use shardctl_format::block::{self, BlockInfo, Compression};
+use shardctl_format::{Column, Kind, SampleHash, Samples, Schema};
+
+use crate::batch::Batch;
+use crate::error::Result;
+
+/// Arrow spends bytes on every null, so a block of many sparse columns is split at this many cells.
+const MOST_CELLS: usize = 1 << 20;
+
+/// A batch that is ready to be written. Preparing is the costly part, and needs no order.
+pub(crate) struct Prepared {
+    pub(super) schema: Schema,
+    pub(super) hashes: Vec<SampleHash>,
+    pub(super) source: Arc<Source>,
+}
+
+pub(super) enum Source {
+    Typed(Samples),
+    Inferred(Batch),
+}
+
+impl Prepared {
+    pub fn new(batch: &Batch) -> Result<Self> {
+        let (samples, schema) = Samples::from_batch(&batch.records)?;
+        let hashes = samples.hash()?;
+        let source =
+            if batch.has_inferred_types() { Source::Inferred(batch.clone()) } else { Source::Typed(samples) };
+        Ok(Self { schema, hashes, source: Arc::new(source) })
+    }
+
+    pub fn hashes(&self) -> &[SampleHash] {
+        &self.hashes
+    }
+}
+
+/// The samples of one block: stretches of one or more batches.
+#[derive(Default)]
+pub(super) struct Cut(pub Vec<(Arc<Source>, Range<usize>)>);
+
+/// A block as it is stored.
+pub(super) struct Encoded {
+    pub info: BlockInfo,
+    pub bytes: Bytes,
+}
+
+impl Cut {
+    /// One block, or in rare cases several, that read back under `schema`.
+    pub fn encode(self, schema: &Schema, compression: Compression) -> Result<Vec<Encoded>> {
+        let mut parts = Vec::with_capacity(self.0.len());
+        for (source, rows) in self.0 {
+            parts.push(match &*source {
+                Source::Typed(samples) => samples.slice(rows),
+                Source::Inferred(batch) => Samples::from_batch(&batch.slice(rows)?.records)?.0,
+            });
+        }
+        let mut narrow = schema.clone();
+        narrow.columns.retain(|column| column.any(&has_narrow_keys));
+        let mut blocks = Vec::new();
+        encode_or_split(parts, &narrow, compression, &mut blocks)?;
+        Ok(blocks)
+    }
+}
+
+/// Batches that each fit such keys may not fit them together.
+fn has_narrow_keys(column: &Column) -> bool {
+    use DataType::{Int8, Int16, UInt8, UInt16};
+    matches!(column.kind, Kind::Dictionary(Int8 | UInt8 | Int16 | UInt16) | Kind::RunEndEncoded(Int16))
+}
+
+fn encode_or_split(
+    mut parts: Vec<Samples>,
+    narrow: &Schema,
+    compression: Compression,
+    blocks: &mut Vec<Encoded>,
+) -> Result<()> {
+    let rows: usize = parts.iter().map(Samples::len).sum();
+    let names: HashSet<&str> =
+        parts.iter().flat_map(Samples::columns).map(|(column, _)| column.name.as_str()).collect();
+    let too_sparse = rows * names.len() > MOST_CELLS;
+    if parts.len() > 1 && (too_sparse || !Samples::fit_together(&parts, narrow)) {
+        let later = parts.split_off(parts.len() / 2);
+        encode_or_split(parts, narrow, compression, blocks)?;
+        return encode_or_split(later, narrow, compression, blocks);
+    }
+    let (info, bytes) = block::encode(parts, compression)?;
+    blocks.push(Encoded { info, bytes: bytes.into() });
+    Ok(())
+}

@@ -1,0 +1,226 @@
+//! The dataset that is being written to, and the one step that changes it.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use shardctl_format::manifest::{CURRENT_FILE, History, Shard, Snapshot, VERSIONS_FOLDER, version_file};
+use shardctl_format::{Column, Hash, Manifest, Schema};
+
+use super::reuse::Catalog;
+use super::{Layout, Mode};
+use crate::context::Context;
+use crate::error::{Error, ErrorKind, Result};
+use crate::read::{Dataset, versions};
+use crate::store::{self, Lock, Revision, Store};
+
+pub(crate) struct Destination {
+    pub context: Context,
+    pub store: Arc<dyn Store>,
+    pub mode: Mode,
+    current: Option<(Dataset, Revision)>,
+    lock: Option<Lock>,
+}
+
+impl Destination {
+    /// Opens `location` for writing, and keeps other writers out where the store can.
+    pub fn open(location: &OsStr, mode: Mode, context: &Context) -> Result<Self> {
+        let store = Self::store(location, context)?;
+        let lock = store.lock()?;
+        Ok(Self { lock, ..Self::inspect(store, mode, context)? })
+    }
+
+    /// The store at `location`, which must not name a version.
+    pub fn store(location: &OsStr, context: &Context) -> Result<Arc<dyn Store>> {
+        if let (root, Some(version)) = versions::split(location) {
+            let error =
+                Error::usage(format!("version {version} cannot be written to: versions never change"));
+            return Err(error
+                .at(root.display())
+                .with_help("leave out the `@`, and a new version is published"));
+        }
+        let store = store::open(location, context)?;
+        if store.folder().is_some_and(|folder| folder.exists() && !folder.is_dir()) {
+            return Err(Error::usage("a dataset is a folder, and this is a file").at(store.locate("")));
+        }
+        Ok(store)
+    }
+
+    /// Looks at `store` and changes nothing, as a dry run does.
+    pub fn inspect(store: Arc<dyn Store>, mode: Mode, context: &Context) -> Result<Self> {
+        let current = versions::current(store.as_ref())?;
+        // Starting again at version 1 would overwrite the record of the lost ones.
+        if current.is_none() && !store.list(VERSIONS_FOLDER)?.is_empty() {
+            return match versions::current(store.as_ref())? {
+                Some(_) => Err(lost_race(store.as_ref())),
+                None => Err(versions::no_manifest(store.as_ref())),
+            };
+        }
+        let current =
+            current.map(|(manifest, revision)| (Dataset::new(context, store.clone(), manifest), revision));
+        Ok(Self { context: context.clone(), store, mode, current, lock: None })
+    }
+
+    /// Opens `location` to put back its manifest: `restore` gives the versions, oldest first, to put
+    /// in place of a lost or damaged one. Says whether it was called for.
+    pub fn recover(
+        location: &OsStr,
+        context: &Context,
+        restore: impl FnOnce(&Arc<dyn Store>) -> Result<Vec<Manifest>>,
+    ) -> Result<(Self, bool)> {
+        let store = Self::store(location, context)?;
+        let lock = store.lock()?;
+        let found = store.read(CURRENT_FILE, u64::MAX)?;
+        let lost = match &found {
+            Some(file) => {
+                matches!(Manifest::read(file.bytes.to_vec()), Err(shardctl_format::Error::Damaged(_)))
+            }
+            None => true,
+        };
+        if lost && let Some((newest, earlier)) = restore(&store)?.split_last() {
+            let bytes = |manifest: &Manifest| Bytes::copy_from_slice(manifest.bytes());
+            earlier.iter().try_for_each(|manifest| {
+                store.put(&version_file(manifest.history().version), bytes(manifest))
+            })?;
+            if !store.swap(CURRENT_FILE, found.as_ref(), bytes(newest))? {
+                return Err(lost_race(store.as_ref()));
+            }
+        }
+        let destination = Self { lock, ..Self::inspect(store, Mode::Overwrite, context)? };
+        destination.keep_current()?;
+        Ok((destination, lost))
+    }
+
+    /// The version that is there now.
+    pub fn current(&self) -> Option<&Dataset> {
+        self.current.as_ref().map(|(dataset, _)| dataset)
+    }
+
+    pub(super) fn current_hash(&self) -> Option<Hash> {
+        self.current().map(|current| current.manifest().hash())
+    }
+
+    /// The version that new samples go after.
+    pub fn base(&self) -> Option<&Dataset> {
+        self.current().filter(|_| self.mode == Mode::Append)
+    }
+
+    /// Whether no other writer can be at work.
+    pub fn is_locked(&self) -> bool {
+        self.lock.is_some()
+    }
+
+    /// Fails if there is a dataset and the caller did not say what to do with it.
+    pub fn refuse_existing(&self) -> Result<()> {
+        match self.current() {
+            Some(current) if self.mode == Mode::Refuse => {
+                let error =
+                    Error::usage(format!("a dataset already exists here, at version {}", current.version()));
+                Err(error
+                    .at(self.store.locate(""))
+                    .with_help("--append adds to it and --overwrite replaces it; both keep the old version"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The blocks that the new version may point at, and the salt for its own shards.
+    pub(super) fn reusable(&self, layout: &Layout) -> Result<(Arc<Catalog>, Option<Hash>)> {
+        Ok(match self.current() {
+            Some(current) if layout.reuse && self.mode != Mode::Append => {
+                (Arc::new(Catalog::of(current)?), None)
+            }
+            // The same samples would otherwise make the very same shards.
+            Some(current) if !layout.reuse => (Arc::default(), Some(current.manifest().hash())),
+            _ => (Arc::default(), None),
+        })
+    }
+
+    /// The manifest of the next version, which holds `snapshot`.
+    pub fn next_manifest(&self, snapshot: Snapshot) -> Result<Manifest> {
+        let snapshot = match self.base() {
+            Some(base) => {
+                let mut whole = base.snapshot().clone();
+                whole.append(&snapshot)?;
+                whole
+            }
+            None => snapshot,
+        };
+        Ok(Manifest::new(snapshot, History::after(self.current().map(Dataset::manifest)))?)
+    }
+
+    /// Makes `manifest` the current version, unless another writer was first.
+    pub fn publish(&mut self, manifest: Manifest) -> Result<Dataset> {
+        self.keep_current()?;
+        let bytes = Bytes::copy_from_slice(manifest.bytes());
+        if !self.store.swap(
+            CURRENT_FILE,
+            self.current.as_ref().map(|(_, revision)| revision),
+            bytes.clone(),
+        )? {
+            return Err(lost_race(self.store.as_ref()));
+        }
+        // The version is published whatever happens now, and the next writer makes this copy if we cannot.
+        if let Err(error) = self.store.put(&version_file(manifest.history().version), bytes) {
+            self.context
+                .observer
+                .warn(&format!("the new version is published, but its spare manifest is not: {error}"));
+        }
+        Ok(Dataset::new(&self.context, self.store.clone(), manifest))
+    }
+
+    /// Makes sure that the current version has its copy among the versions.
+    pub fn keep_current(&self) -> Result<()> {
+        let Some((current, revision)) = &self.current else { return Ok(()) };
+        let file = version_file(current.version());
+        let kept = match versions::read(self.store.as_ref(), &file) {
+            Err(error) if error.kind() == ErrorKind::Data => false,
+            copy => copy?.is_some_and(|(copy, _)| copy.hash() == current.manifest().hash()),
+        };
+        if !kept {
+            self.store.put(&file, revision.bytes.clone())?;
+        }
+        Ok(())
+    }
+
+    /// The files of the shards of every kept version.
+    pub fn published_shards(&self) -> Result<HashSet<String>> {
+        let Some(current) = self.current() else { return Ok(HashSet::new()) };
+        let mut files: HashSet<String> = current.snapshot().shards.iter().map(Shard::file).collect();
+        for version in &current.manifest().history().earlier {
+            files.extend(
+                versions::earlier(self.store.as_ref(), version)?.snapshot().shards.iter().map(Shard::file),
+            );
+        }
+        Ok(files)
+    }
+}
+
+fn lost_race(store: &dyn Store) -> Error {
+    let error = Error::new(
+        ErrorKind::Conflict,
+        "another writer published a version first, so this one was not published",
+    );
+    error
+        .at(store.locate(""))
+        .with_help("look at what it wrote with `shardctl info`, then run the command again")
+}
+
+/// Fails if samples of `later` would turn a column of `earlier` into JSON text. Readers of the
+/// earlier samples would then get other values, so that takes a deliberate `--schema`.
+pub(crate) fn check_extension(earlier: &Schema, later: &Schema) -> Result<()> {
+    for column in &later.columns {
+        let Some(before) = earlier.column(&column.name) else { continue };
+        let keeps_its_kind = |joined: Column| !joined.is_json() || before.is_json() || before.is_null();
+        if !keeps_its_kind(before.join(column)?) {
+            let name = &column.name;
+            let error =
+                Error::data(format!("column `{name}` is {column} here, but {before} in the samples before"));
+            return Err(
+                error.with_help(format!("--schema casts it to {before}, or makes the whole column json"))
+            );
+        }
+    }
+    Ok(())
+}

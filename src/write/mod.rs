@@ -1,0 +1,23 @@
+//! From samples to a published version.
+//!
+//! A [`Run`] cuts samples into blocks and compresses them, a [`Packer`] puts blocks into shards,
+//! and a [`Destination`] publishes the manifest. Every command that writes ends in these.
+
+mod blocks;
+mod destination;
+mod journal;
+mod options;
+mod packer;
+mod reuse;
+mod run;
+mod shard_file;
+mod transfer;
+mod writer;
+
+pub(crate) use blocks::Prepared;
+pub(crate) use destination::{Destination, check_extension};
+pub use options::WriteOptions;
+pub(crate) use options::{Layout, Mode};
+pub(crate) use run::{Run, Start};
+pub(crate) use transfer::Transfer;
+pub use writer::Writer;

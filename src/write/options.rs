@@ -1,0 +1,121 @@
+use std::num::NonZeroUsize;
+
+use serde::Serialize;
+use shardctl_format::block::Compression;
+
+use crate::error::{Error, Result};
+
+/// What to do with a dataset that is already there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub(crate) enum Mode {
+    #[default]
+    Refuse,
+    Append,
+    Overwrite,
+}
+
+/// Everything but the samples that decides the bytes of the shards.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(crate) struct Layout {
+    pub compression: Compression,
+    pub block_size: u64,
+    pub shard_size: u64,
+    /// Whether a new version may point at blocks of the one that it replaces.
+    pub reuse: bool,
+}
+
+impl Default for Layout {
+    fn default() -> Self {
+        Self { compression: Compression::Default, block_size: 128 << 10, shard_size: 64 << 20, reuse: true }
+    }
+}
+
+impl Layout {
+    /// With [`Self::LARGEST_SAMPLE`], it keeps every block under the format's 2 GiB.
+    const LARGEST_BLOCK_SIZE: u64 = 64 << 20;
+    pub const LARGEST_SAMPLE: u64 = 1536 << 20;
+
+    pub fn check(&self) -> Result<()> {
+        let levels = zstd::compression_level_range();
+        if let Compression::Level(level) = self.compression
+            && !levels.contains(&level)
+        {
+            return Err(Error::usage(format!(
+                "the zstd level is {level}, and the highest is {}",
+                levels.end()
+            )));
+        }
+        if !(1..=Self::LARGEST_BLOCK_SIZE).contains(&self.block_size) {
+            return Err(Error::usage("the block size must be between 1 byte and 64 MiB"));
+        }
+        if self.shard_size == 0 {
+            return Err(Error::usage("the shard size must be at least 1 byte"));
+        }
+        Ok(())
+    }
+}
+
+/// How a [`Writer`](crate::Writer) writes. By default it refuses a dataset that exists.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct WriteOptions {
+    pub(crate) mode: Mode,
+    pub(crate) layout: Layout,
+    pub(crate) threads: Option<NonZeroUsize>,
+}
+
+impl WriteOptions {
+    /// The defaults, which are those of `shardctl convert`.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// If the dataset exists, publish a version with its samples and then the new ones.
+    pub fn append(mut self) -> Self {
+        self.mode = Mode::Append;
+        self
+    }
+
+    /// If the dataset exists, publish a version with the new samples alone.
+    pub fn overwrite(mut self) -> Self {
+        self.mode = Mode::Overwrite;
+        self
+    }
+
+    /// When overwriting, share no shard with the old version.
+    pub fn no_reuse(mut self) -> Self {
+        self.layout.reuse = false;
+        self
+    }
+
+    /// Compress with this zstd level.
+    pub fn level(mut self, level: i32) -> Self {
+        self.layout.compression = Compression::Level(level);
+        self
+    }
+
+    /// Do not compress.
+    pub fn uncompressed(mut self) -> Self {
+        self.layout.compression = Compression::None;
+        self
+    }
+
+    /// The least bytes of samples in a block. Smaller blocks read faster one at a time, and
+    /// compress less.
+    pub fn block_size(mut self, bytes: u64) -> Self {
+        self.layout.block_size = bytes;
+        self
+    }
+
+    /// The stored bytes after which a shard ends.
+    pub fn shard_size(mut self, bytes: u64) -> Self {
+        self.layout.shard_size = bytes;
+        self
+    }
+
+    /// How many threads hash and compress. It does not change what is written.
+    pub fn threads(mut self, threads: NonZeroUsize) -> Self {
+        self.threads = Some(threads);
+        self
+    }
+}
