@@ -28,7 +28,7 @@ pub enum Codec {
 pub enum Compression {
     /// Not at all.
     None,
-    /// With zstd parameters that suit blocks of the default size: about as fast as level 1.
+    /// With zstd parameters that suit blocks of the default size: between levels 2 and 3.
     #[default]
     Default,
     /// With this zstd level.
@@ -88,13 +88,14 @@ fn compress(raw: &[u8], compression: Compression) -> Result<Option<Vec<u8>>> {
     let parameters = match compression {
         Compression::None => return Ok(None),
         Compression::Level(level) => &[CParameter::CompressionLevel(level)][..],
-        // Spelled out, since a zstd level means different things at different sizes.
+        // Spelled out, since a zstd level means different things at different sizes. This is the
+        // search of level 3, with tables small enough to stay in a core's nearest cache.
         Compression::Default => &[
-            CParameter::Strategy(Strategy::ZSTD_fast),
+            CParameter::Strategy(Strategy::ZSTD_dfast),
             CParameter::WindowLog(20),
-            CParameter::HashLog(16),
-            CParameter::MinMatch(6),
-            CParameter::TargetLength(0),
+            CParameter::HashLog(13),
+            CParameter::ChainLog(13),
+            CParameter::MinMatch(5),
         ],
     };
     let mut frame = Vec::with_capacity(zstd_safe::compress_bound(raw.len()));

@@ -6,6 +6,7 @@ use jiter::{Jiter, NumberAny, NumberInt, Peek};
 use shardctl_format::Integers;
 
 use super::syntax::{Failure, minify};
+use super::tokens::Tokens;
 
 /// What a scalar is. Its value is the matching entry of [`Cells::bits`].
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -75,17 +76,18 @@ pub(super) struct Cells {
 
 impl Cells {
     /// Parses the next value as that of `row`. Says whether the row had one already.
-    ///
-    /// `offset` is where the text of `jiter` starts in the input.
-    pub fn parse(&mut self, jiter: &mut Jiter<'_>, row: usize, offset: usize) -> Result<bool, Failure> {
+    pub fn parse(&mut self, tokens: &mut Tokens<'_>, row: usize) -> Result<bool, Failure> {
         let repeated = self.last_row == Some(row);
         if repeated {
             self.roll_back(row);
         }
         self.last_row = Some(row);
-        let peek = jiter.peek()?;
-        let start = jiter.current_index();
+        let peek = tokens.jiter.peek()?;
+        let (offset, start) = (tokens.offset(), tokens.jiter.current_index());
+        let is_parsed = peek == Peek::String && tokens.long_string(&mut self.text);
+        let jiter = &mut tokens.jiter;
         let mut seen = match peek {
+            _ if is_parsed => self.push(Tag::Text, self.text.len() as u64, Seen::STRING | Seen::SCALAR),
             Peek::Null => return Ok(jiter.known_null().map(|()| repeated)?),
             Peek::Array => self.list(jiter)?,
             _ => self.scalar(jiter, peek)?.with(Seen::of(Seen::SCALAR)),
@@ -95,7 +97,7 @@ impl Cells {
             minify(jiter.slice_to_current(start), &mut self.text)?;
             seen = Seen::of(Seen::JSON);
         }
-        let raw = offset + start..offset + jiter.current_index();
+        let raw = offset..tokens.offset();
         self.cells.push(Cell { row, seen, raw, scalars_end: self.tags.len(), text_end: self.text.len() });
         Ok(repeated)
     }

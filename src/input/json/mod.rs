@@ -5,7 +5,9 @@
 
 mod arrays;
 mod cells;
+mod strings;
 mod syntax;
+mod tokens;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -13,9 +15,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use cells::Cells;
-use jiter::{Jiter, Peek};
+use jiter::Peek;
 use shardctl_format::limits::MAX_COLUMNS;
 use syntax::Failure;
+use tokens::Tokens;
 
 use super::{InputOptions, Piece, Reject};
 use crate::batch::Batch;
@@ -57,9 +60,10 @@ impl<'a> Records<'a> {
         }
         let (row, columns) = (self.table.records.len(), self.table.columns.len());
         let tape = std::mem::take(&mut self.tape);
-        let mut jiter = Jiter::with_tape(&self.text[range.clone()], tape).with_allow_inf_nan();
-        let parsed = self.table.parse_row(&mut jiter, range.start, self.options);
-        self.tape = jiter.into_tape();
+        let mut tokens = Tokens::new(&self.text[range.clone()], range.start, tape);
+        let parsed =
+            self.table.parse_row(&mut tokens, self.options).map_err(|failure| tokens.placed(failure));
+        self.tape = tokens.jiter.into_tape();
         match parsed {
             Ok(repeated_keys) => {
                 if repeated_keys > 0 {
@@ -117,20 +121,15 @@ impl<'a> Records<'a> {
 }
 
 impl Table {
-    /// Parses the object at `offset` of the text into the next row. Gives how many keys it repeats.
-    fn parse_row(
-        &mut self,
-        jiter: &mut Jiter<'_>,
-        offset: usize,
-        options: &InputOptions,
-    ) -> Result<u64, Failure> {
-        let peek = jiter.peek()?;
+    /// Parses an object into the next row. Gives how many keys it repeats.
+    fn parse_row(&mut self, tokens: &mut Tokens<'_>, options: &InputOptions) -> Result<u64, Failure> {
+        let peek = tokens.jiter.peek()?;
         if peek != Peek::Object {
-            jiter.known_skip(peek)?;
+            tokens.jiter.known_skip(peek)?;
             return Err(Failure::NotAnObject);
         }
         let (row, mut repeated, mut expected) = (self.records.len(), 0, 0);
-        let mut next = jiter.known_object()?;
+        let mut next = tokens.jiter.known_object()?;
         while let Some(key) = next {
             // Rows mostly have their keys in the same order.
             let position = match self.columns.get(expected) {
@@ -138,13 +137,13 @@ impl Table {
                 _ => self.position(key, options)?,
             };
             match &mut self.columns[position].1 {
-                Some(cells) => repeated += u64::from(cells.parse(jiter, row, offset)?),
-                None => jiter.next_skip()?,
+                Some(cells) => repeated += u64::from(cells.parse(tokens, row)?),
+                None => tokens.jiter.next_skip()?,
             }
             expected = position + 1;
-            next = jiter.next_key()?;
+            next = tokens.jiter.next_key()?;
         }
-        jiter.finish()?;
+        tokens.jiter.finish()?;
         Ok(repeated)
     }
 
