@@ -1,14 +1,55 @@
-use super::Outcome;
-use super::terminal::Terminal;
-use crate::context::Context;
-use crate::error::{Error, Result};
+use std::ffi::OsString;
+use std::ops::Range;
+use std::time::Instant;
 
-/// Not built yet
+use super::terminal::Terminal;
+use super::{Outcome, values};
+use crate::context::Context;
+use crate::error::Result;
+use crate::export::{ExportOptions, Format, export};
+use crate::read::Dataset;
+use crate::text::{counted, size};
+
+/// Write a dataset as JSON Lines, Parquet, Arrow, WebDataset or MDS
 #[derive(clap::Args)]
-pub(super) struct Export {}
+pub(super) struct Export {
+    dataset: OsString,
+    /// One file if it ends in .jsonl, .parquet, .arrow or .tar, and else a folder of parts
+    #[arg(short, long, value_name = "PATH")]
+    output: OsString,
+    /// The format to write [default: by the extension]
+    #[arg(long)]
+    format: Option<Format>,
+    /// Only these columns, in this order
+    #[arg(long, value_delimiter = ',', value_name = "A,B")]
+    columns: Option<Vec<String>>,
+    /// Only the samples from A, counted from 0, up to but not including B
+    #[arg(long, value_parser = values::range, value_name = "A..B")]
+    range: Option<Range<u64>>,
+    /// About how large a part is before compression [default: 512MiB, and 64MiB for MDS]
+    #[arg(long, value_parser = values::size, value_name = "SIZE")]
+    part_size: Option<u64>,
+    /// Replace the file, or the export in the folder
+    #[arg(long)]
+    overwrite: bool,
+}
 
 impl Export {
-    pub fn run(self, _: &Context, _: &Terminal) -> Result<Outcome> {
-        Err(Error::usage("this command is not built yet"))
+    pub fn run(self, context: &Context, terminal: &Terminal) -> Result<Outcome> {
+        let started = Instant::now();
+        let Self { dataset, output, format, columns, range, part_size, overwrite } = self;
+        let options =
+            ExportOptions { format, columns, range: range.unwrap_or(0..u64::MAX), part_size, overwrite };
+        let exported = export(&Dataset::open_in(&dataset, context)?, &output, options)?;
+        let line = format!(
+            "{} has {} as {}: {} in {} ({:.2} s)",
+            exported.place,
+            counted(exported.samples, "sample"),
+            exported.format,
+            size(exported.bytes),
+            counted(exported.files, "file"),
+            started.elapsed().as_secs_f64()
+        );
+        terminal.summary(&exported, vec![line]).map(|()| Outcome::Done)
     }
 }
