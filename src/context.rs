@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use crate::error::{Error, Result};
 use crate::parallel::Pool;
-use crate::store::{Counters, StoreOptions};
+use crate::store::{Counters, Sessions, StoreOptions};
 
 /// Follows a job for the person who waits for it.
 pub(crate) trait Observer: Send + Sync {
@@ -28,6 +28,7 @@ pub(crate) struct Context {
     pub observer: Arc<dyn Observer>,
     pub store_options: StoreOptions,
     pub counters: Arc<Counters>,
+    pub sessions: Arc<Sessions>,
 }
 
 impl Context {
@@ -41,6 +42,7 @@ impl Context {
             observer: Arc::new(Unobserved),
             store_options: StoreOptions::default(),
             counters: Arc::default(),
+            sessions: Arc::default(),
         })
     }
 }

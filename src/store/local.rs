@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use tempfile::NamedTempFile;
 
-use super::{Fetch, Listed, Lock, NewFile, Revision, Store, UNFINISHED_FOLDER, missing};
+use super::{
+    Fetch, Listed, Lock, NewFile, Revision, Store, UNFINISHED_FOLDER, cut_short, missing, over_limit,
+};
 use crate::error::{At, Error, ErrorKind, Result};
 
 const LOCK_FILE: &str = "lock";
@@ -43,8 +45,7 @@ fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 pub(crate) fn read_range(path: &Path, range: Range<u64>) -> Result<Bytes> {
     let place = path.display();
     let mut file = if_present(File::open(path)).at(&place)?.ok_or_else(|| missing(place.to_string()))?;
-    let cut_short =
-        || Error::data(format!("the file is cut short: it ends before byte {}", range.end)).at(&place);
+    let cut_short = || cut_short(range.end).at(&place);
     // Before allocating, since the range may come from a damaged file.
     if file.metadata().at(&place)?.len() < range.end {
         return Err(cut_short());
@@ -100,13 +101,11 @@ impl Store for LocalStore {
             return Ok(None);
         };
         if file.metadata().at(self.locate(name))?.len() > limit {
-            return Err(
-                Error::data(format!("the file is over the limit of {limit} bytes")).at(self.locate(name))
-            );
+            return Err(over_limit(limit).at(self.locate(name)));
         }
         let mut bytes = Vec::new();
         file.take(limit).read_to_end(&mut bytes).at(self.locate(name))?;
-        Ok(Some(Revision { bytes: bytes.into() }))
+        Ok(Some(Revision { bytes: bytes.into(), version: None }))
     }
 
     fn fetch(&self, name: &str, range: Range<u64>) -> Fetch {
@@ -114,8 +113,11 @@ impl Store for LocalStore {
         Box::new(move || read_range(&path, range))
     }
 
-    fn size(&self, name: &str) -> Result<Option<u64>> {
-        Ok(if_present(fs::metadata(self.path(name))).at(self.locate(name))?.map(|file| file.len()))
+    fn stat(&self, name: &str) -> Result<Option<Listed>> {
+        let listed = fs::metadata(self.path(name)).and_then(|file| {
+            Ok(Listed { name: name.to_owned(), size: file.len(), modified: file.modified()?, tag: None })
+        });
+        if_present(listed).at(self.locate(name))
     }
 
     fn list(&self, folder: &str) -> Result<Vec<Listed>> {
@@ -127,12 +129,8 @@ impl Store for LocalStore {
             let name = Path::new(folder).join(entry.file_name()).to_string_lossy().into_owned();
             if entry.file_type().at(self.locate(&name))?.is_dir() {
                 files.extend(self.list(&name)?);
-            } else if let Some(file) = if_present(fs::metadata(entry.path())).at(self.locate(&name))? {
-                files.push(Listed {
-                    size: file.len(),
-                    modified: file.modified().at(self.locate(&name))?,
-                    name,
-                });
+            } else {
+                files.extend(self.stat(&name)?);
             }
         }
         files.sort_by(|a, b| a.name.cmp(&b.name));

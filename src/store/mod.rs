@@ -3,6 +3,7 @@
 mod ahead;
 mod local;
 mod options;
+mod remote;
 
 use std::ffi::OsStr;
 use std::ops::Range;
@@ -14,6 +15,7 @@ pub(crate) use ahead::ahead;
 use bytes::Bytes;
 pub(crate) use local::{LocalStore, read_range};
 pub(crate) use options::{Counters, StoreOptions};
+pub(crate) use remote::Sessions;
 
 use crate::context::Context;
 use crate::error::{Error, Result};
@@ -21,27 +23,35 @@ use crate::error::{Error, Result};
 /// The folder for what a writer has not published yet. No reader looks at it.
 pub(crate) const UNFINISHED_FOLDER: &str = ".shardctl-unfinished";
 
-/// A read that has been asked for. Calling it waits for the bytes.
+/// A read that has been asked for. Calling it waits for the bytes, and dropping it cancels it.
 pub(crate) type Fetch = Box<dyn FnOnce() -> Result<Bytes> + Send>;
 
 /// A small file as it was when it was read.
 #[derive(Clone)]
 pub(crate) struct Revision {
     pub bytes: Bytes,
+    /// What a bucket knows this state of the file by.
+    version: Option<object_store::UpdateVersion>,
 }
 
 /// A file in a listing.
+#[derive(Clone, Debug)]
 pub(crate) struct Listed {
     /// Its path from the root of the store.
     pub name: String,
     pub size: u64,
+    /// The epoch, for a file on a web server.
     pub modified: SystemTime,
+    /// Changes whenever the file does, where the store has such a thing.
+    pub tag: Option<String>,
 }
 
 /// Keeps other writers out for as long as it lives.
 pub(crate) type Lock = Box<dyn Send + Sync>;
 
 /// Files under one root, named by relative paths with `/`. Calls block, and errors name the file.
+///
+/// The name `""` is the root itself, which may be a file.
 pub(crate) trait Store: Send + Sync {
     /// How a message names a file, or with `""` the root. It holds no secret.
     fn locate(&self, name: &str) -> String;
@@ -57,14 +67,24 @@ pub(crate) trait Store: Send + Sync {
     /// Starts to read exactly `range`. A file that is missing or too short is a data error.
     fn fetch(&self, name: &str, range: Range<u64>) -> Fetch;
 
-    /// The length of a file, or `None` if there is none.
-    fn size(&self, name: &str) -> Result<Option<u64>>;
+    /// What a listing would say of a file, or `None` if there is none.
+    fn stat(&self, name: &str) -> Result<Option<Listed>>;
 
-    /// The files under `folder`, at any depth, sorted by name.
+    /// The length of a file, or `None` if there is none.
+    fn size(&self, name: &str) -> Result<Option<u64>> {
+        Ok(self.stat(name)?.map(|file| file.size))
+    }
+
+    /// The files under `folder`, at any depth, sorted by name. A web server cannot tell.
     fn list(&self, folder: &str) -> Result<Vec<Listed>>;
 
     /// Starts a file whose name may depend on what it will hold.
     fn create(&self) -> Result<Box<dyn NewFile>>;
+
+    /// Starts a file that will be finished as `name`, so that it can be sent while it is written.
+    fn create_as(&self, _name: &str, _size: u64) -> Result<Box<dyn NewFile>> {
+        self.create()
+    }
 
     /// Writes a small file in one durable step.
     fn put(&self, name: &str, bytes: Bytes) -> Result<()> {
@@ -94,14 +114,28 @@ pub(crate) trait NewFile: Send {
 }
 
 /// The store whose root is `location`.
-pub(crate) fn open(location: &OsStr, _context: &Context) -> Result<Arc<dyn Store>> {
+pub(crate) fn open(location: &OsStr, context: &Context) -> Result<Arc<dyn Store>> {
     if location.is_empty() {
         return Err(Error::usage("the name of a dataset is empty"));
     }
-    if location.to_string_lossy().contains("://") {
-        return Err(Error::usage("this build reads and writes local folders only"));
-    }
-    Ok(Arc::new(LocalStore::new(location.into())))
+    Ok(match location.to_str().filter(|_| is_url(location)) {
+        Some(url) => Arc::new(remote::RemoteStore::new(url, context)?),
+        None => Arc::new(LocalStore::new(location.into())),
+    })
+}
+
+/// Whether `location` starts with a scheme, such as `s3://`.
+pub(crate) fn is_url(location: &OsStr) -> bool {
+    let is_scheme = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    location.to_string_lossy().split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme))
+}
+
+fn cut_short(end: u64) -> Error {
+    Error::data(format!("the file is cut short: it ends before byte {end}"))
+}
+
+fn over_limit(limit: u64) -> Error {
+    Error::data(format!("the file is over the limit of {limit} bytes"))
 }
 
 /// The error for a file that a manifest names and a store lacks.

@@ -2,7 +2,7 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 /// How to reach a bucket, beyond what the environment says.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct StoreOptions {
     pub endpoint: Option<String>,
     pub profile: Option<String>,
