@@ -20,6 +20,8 @@ mod samples;
 mod schema;
 pub mod shard;
 mod values;
+#[cfg(test)]
+mod vectors;
 
 pub use canonical::SampleHash;
 pub use content::Content;

@@ -4,8 +4,16 @@
 
 mod buckets;
 mod cases;
+mod convert;
+mod damage;
 mod dedup;
 mod export;
 mod inputs;
+mod interrupted;
+mod parquet_files;
+mod reading;
+mod rebuild;
+mod round_trip;
 mod stream;
 mod support;
+mod versions;

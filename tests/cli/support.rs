@@ -165,7 +165,7 @@ pub fn parse_lines(text: &str) -> Vec<Value> {
                 let digits_only = text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-');
                 match serde_json::from_str::<Value>(text) {
                     Ok(value) if value.is_f64() => match value.as_f64().unwrap() {
-                        float if float.fract() == 0.0 && float.abs() < 9e15 => json!(float as i64),
+                        float if float.fract() == 0.0 && float.abs() < 1e16 => json!(float as i64),
                         _ if digits_only => json!({ "integer": text }),
                         _ => json!(text.parse::<f64>().unwrap()),
                     },
@@ -198,4 +198,28 @@ pub fn documents(ids: std::ops::Range<u64>) -> Vec<Value> {
 
 pub fn to_lines(samples: &[Value]) -> String {
     samples.iter().map(|sample| format!("{sample}\n")).collect()
+}
+
+/// The files of this extension in a folder of other projects' test files, if those are at hand.
+pub fn public_files(folder: &str, extension: &str) -> Option<Vec<PathBuf>> {
+    let Some(root) = std::env::var_os("SHARDCTL_PUBLIC_FILES") else {
+        // Past the test runner's capture, so that it is seen.
+        writeln!(std::io::stderr(), "skipped {folder}: SHARDCTL_PUBLIC_FILES is not set").unwrap();
+        return None;
+    };
+    let entries = walkdir::WalkDir::new(Path::new(&root).join(folder)).sort_by_file_name().into_iter();
+    let paths = entries.map(|entry| entry.unwrap().into_path());
+    let files: Vec<_> =
+        paths.filter(|path| path.extension().is_some_and(|found| found == extension)).collect();
+    assert!(!files.is_empty(), "{folder} has no {extension} file");
+    Some(files)
+}
+
+#[track_caller]
+pub fn wait_until(mut condition: impl FnMut() -> bool) {
+    let started = std::time::Instant::now();
+    while !condition() {
+        assert!(started.elapsed().as_secs() < 120, "it never happened");
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
 }
