@@ -31,6 +31,7 @@
 //! Calls block. An [`Error`] names its place and cause, and its [`ErrorKind`] says what to do next.
 
 mod batch;
+mod cache;
 mod cat;
 #[doc(hidden)]
 pub mod cli;
@@ -55,6 +56,6 @@ mod verify;
 mod write;
 
 pub use error::{Error, ErrorKind, Result};
-pub use read::{Batches, Dataset, Scan};
+pub use read::{Batches, Dataset, Lookup, OpenOptions, Scan, Stats};
 pub use write::{WriteOptions, Writer};
 pub use {arrow_array, arrow_schema};

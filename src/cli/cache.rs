@@ -1,14 +1,68 @@
-use super::Outcome;
-use super::terminal::Terminal;
-use crate::context::Context;
-use crate::error::{Error, Result};
+use std::ffi::OsString;
 
-/// Not built yet
+use serde_json::json;
+
+use super::Outcome;
+use super::stream_flags::{CacheFlags, OrderFlags};
+use super::terminal::Terminal;
+use crate::cache::DiskCache;
+use crate::context::Context;
+use crate::error::Result;
+use crate::stream::{self, Loader};
+use crate::text::{counted, size};
+
+/// Look after the disk cache that readers of buckets share
 #[derive(clap::Args)]
-pub(super) struct Cache {}
+pub(super) struct Cache {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    cache: CacheFlags,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show where the cache is and how much it holds
+    Info,
+    /// Empty the cache; readers that are at work fetch again what they need
+    Clear,
+    /// Fetch datasets into the cache, or just what one rank will read in an epoch
+    Warm {
+        #[arg(required = true, value_name = "DATASET")]
+        datasets: Vec<OsString>,
+        #[command(flatten)]
+        order: OrderFlags,
+    },
+}
 
 impl Cache {
-    pub fn run(self, _: &Context, _: &Terminal) -> Result<Outcome> {
-        Err(Error::usage("this command is not built yet"))
+    pub fn run(self, context: &Context, terminal: &Terminal) -> Result<Outcome> {
+        let options = self.cache.options();
+        let cache = DiskCache::new(&options, context.observer.clone())?;
+        let folder = options.folder()?.display().to_string();
+        match self.action {
+            Action::Info => {
+                let (usage, limit) = (cache.usage()?, cache.limit());
+                let json =
+                    json!({ "folder": folder, "files": usage.files, "bytes": usage.bytes, "limit": limit });
+                let holds =
+                    format!("{} of {}, in {}", size(usage.bytes), size(limit), counted(usage.files, "file"));
+                terminal.result(&json, vec![format!("folder    {folder}"), format!("holds     {holds}")])?;
+            }
+            Action::Clear => {
+                let usage = cache.clear()?;
+                let json =
+                    json!({ "folder": folder, "removed_files": usage.files, "removed_bytes": usage.bytes });
+                terminal.summary(&json, vec![format!("removed {} from {folder}", size(usage.bytes))])?;
+            }
+            Action::Warm { datasets, order } => {
+                let loader = Loader::new(order.open(&datasets, context, &options)?, order.options(context))?;
+                let complete = stream::warm(&loader, context.observer.as_ref())?;
+                let fetched = loader.stats().bytes;
+                let json = json!({ "folder": folder, "fetched_bytes": fetched, "complete": complete });
+                terminal.summary(&json, vec![format!("fetched {} into {folder}", size(fetched))])?;
+            }
+        }
+        Ok(Outcome::Done)
     }
 }

@@ -1,16 +1,21 @@
 use std::ffi::OsString;
+use std::io::Write;
 use std::ops::Range;
 
+use super::stream_flags::{CacheFlags, OrderFlags};
 use super::terminal::Terminal;
 use super::values;
 use crate::context::Context;
-use crate::error::Result;
+use crate::error::{At, Error, Result};
 use crate::read::Dataset;
+use crate::stream::Loader;
 
-/// Print samples as JSON Lines
+/// Print samples as JSON Lines, in stored order or as a training run would get them
 #[derive(clap::Args)]
 pub(super) struct Cat {
-    dataset: OsString,
+    /// A dataset, or several to mix
+    #[arg(required = true, value_name = "DATASET")]
+    datasets: Vec<OsString>,
     /// Only the samples from A, counted from 0, up to but not including B
     #[arg(long, value_parser = values::range, value_name = "A..B")]
     range: Option<Range<u64>>,
@@ -20,16 +25,54 @@ pub(super) struct Cat {
     /// Stop after this many samples
     #[arg(long, value_name = "N")]
     limit: Option<u64>,
+    /// At the end, print requests, bytes, cache hits and so on to standard error, as JSON
+    #[arg(long)]
+    stats: bool,
+    #[command(flatten)]
+    order: OrderFlags,
+    /// About the most memory to hold samples in; it never changes the order [default: 768MiB]
+    #[arg(long, value_parser = values::size, value_name = "SIZE")]
+    memory: Option<u64>,
+    #[command(flatten)]
+    cache: CacheFlags,
+    /// How far to fetch ahead into the cache, up to half its size [default: 1GiB]
+    #[arg(long, value_parser = values::size, value_name = "SIZE")]
+    prefetch: Option<u64>,
 }
 
 impl Cat {
     pub fn run(self, context: &Context, terminal: &Terminal) -> Result<()> {
-        let Range { start, end } = self.range.unwrap_or(0..u64::MAX);
-        let end = end.min(start.saturating_add(self.limit.unwrap_or(u64::MAX)));
-        let mut scan = Dataset::open_in(&self.dataset, context)?.scan().range(start..end);
-        if let Some(columns) = self.columns {
-            scan = scan.columns(columns);
+        let (cache, limit) = (self.cache.options(), self.limit.unwrap_or(u64::MAX));
+        if self.datasets.len() > 1 && !self.order.any_given() {
+            return Err(Error::usage("several datasets are mixed, not printed one after another")
+                .with_help("--shuffle or --weights mixes them"));
         }
-        terminal.stream(crate::cat::lines(&scan)?)
+        let stats = if self.order.any_given() || self.prefetch.is_some() {
+            if self.range.is_some() {
+                return Err(Error::usage(
+                    "--range reads in stored order, on one rank and without --prefetch",
+                )
+                .with_help("--start-step and --limit choose a part of a training order"));
+            }
+            let mut options = self.order.options(context).limit(limit);
+            options = self.columns.into_iter().fold(options, |options, names| options.columns(names));
+            options = self.memory.into_iter().fold(options, |options, bytes| options.memory(bytes));
+            options = self.prefetch.into_iter().fold(options, |options, bytes| options.prefetch(bytes));
+            let loader = Loader::new(self.order.open(&self.datasets, context, &cache)?, options)?;
+            terminal.stream(crate::cat::streamed_lines(&loader, limit)?)?;
+            loader.stats()
+        } else {
+            let Range { start, end } = self.range.unwrap_or(0..u64::MAX);
+            let dataset = Dataset::open_cached(&self.datasets[0], context, &cache)?;
+            let scan = dataset.scan().range(start..end.min(start.saturating_add(limit)));
+            let scan = self.columns.into_iter().fold(scan, |scan, names| scan.columns(names));
+            terminal.stream(crate::cat::lines(&scan)?)?;
+            dataset.stats()
+        };
+        if self.stats {
+            let json = serde_json::to_string(&stats).expect("the counters have only text keys");
+            writeln!(std::io::stderr(), "{json}").at("standard error")?;
+        }
+        Ok(())
     }
 }

@@ -11,6 +11,7 @@ mod gc;
 mod index;
 mod info;
 mod store_flags;
+mod stream_flags;
 mod terminal;
 mod upload;
 mod values;

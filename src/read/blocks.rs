@@ -37,13 +37,23 @@ impl Block {
     pub fn samples(&self) -> Range<u64> {
         self.first_sample..self.first_sample + self.rows.len() as u64
     }
+
+    /// The row of the whole block that is one of [`Self::samples`].
+    pub fn row_of(&self, sample: u64) -> u32 {
+        u32::try_from(self.rows.start as u64 + (sample - self.first_sample)).unwrap_or(u32::MAX)
+    }
+
+    /// The memory that decoding it takes.
+    pub fn working_bytes(&self) -> u64 {
+        u64::from(self.entry.info.stored_bytes) + u64::from(self.entry.info.raw_bytes)
+    }
 }
 
 /// A block with its stored bytes, which are not checked yet.
 pub(crate) struct StoredBlock {
     pub block: Block,
-    bytes: Bytes,
-    dataset: Dataset,
+    pub(super) bytes: Bytes,
+    pub(super) dataset: Dataset,
 }
 
 impl StoredBlock {
@@ -55,13 +65,17 @@ impl StoredBlock {
 
     /// The wanted samples, checked.
     pub fn decode(&self) -> Result<Samples> {
-        let samples =
-            self.block.entry.info.decode(self.bytes.clone().into()).map_err(|error| self.placed(error))?;
+        let samples = self.decode_whole()?;
         Ok(if samples.len() == self.block.rows.len() {
             samples
         } else {
             samples.slice(self.block.rows.clone())
         })
+    }
+
+    /// All its samples, checked.
+    pub fn decode_whole(&self) -> Result<Samples> {
+        self.block.entry.info.decode(self.bytes.clone().into()).map_err(|error| self.placed(error))
     }
 
     /// `error`, with the file and the samples that it concerns.
@@ -122,7 +136,7 @@ impl Dataset {
         let jobs = std::iter::from_fn(move || {
             Some(dataset.next_group(&mut blocks)?.map(|group| {
                 let (stored, raw, work) = (group.stored_bytes, group.raw_bytes, work.clone());
-                let fetched = dataset.fetch_group(group.blocks);
+                let fetched = dataset.start_group(group.blocks);
                 // A remote group is large, yet each thread should have a few.
                 (
                     stored,
@@ -139,7 +153,7 @@ impl Dataset {
         &self,
         blocks: &mut Peekable<impl Iterator<Item = Result<Block>>>,
     ) -> Option<Result<Group>> {
-        let most_raw = if self.store().folder().is_some() { LOCAL_GROUP_RAW_BYTES } else { GROUP_RAW_BYTES };
+        let most_raw = if self.is_local() { LOCAL_GROUP_RAW_BYTES } else { GROUP_RAW_BYTES };
         let mut group = Group::default();
         match blocks.next()? {
             Ok(first) => group.add(first),

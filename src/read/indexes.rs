@@ -9,11 +9,13 @@ use quick_cache::sync::Cache;
 use shardctl_format::index::{Directory, Entry};
 
 use super::Dataset;
-use crate::error::{At, Result};
+use crate::error::Result;
 
 const CACHE_BYTES: u64 = 64 << 20;
 /// An index up to this size costs less than the second request that a part of it would take.
 const SMALL_INDEX: u64 = 16 << 10;
+/// A reader with a disk cache comes back for more. Up to this many blocks, it takes whole indexes.
+const FEW_BLOCKS: u64 = 1 << 16;
 /// The shard that an edit adds is scattered over the dataset, so a long read fetches it just once.
 const SMALL_SHARD: u64 = 2 << 20;
 
@@ -57,22 +59,19 @@ impl Default for Indexes {
 impl Dataset {
     /// Every block of the shard at this position in the manifest.
     pub(crate) fn index(&self, position: usize) -> Result<Arc<[Entry]>> {
-        if let Some(Cached::Entries(entries)) = self.0.indexes.0.get(&Key::Index(position)) {
-            return Ok(entries);
-        }
         let shard = &self.snapshot().shards[position];
-        let bytes = self.shard_bytes(position, shard.index_range())()?;
-        let entries: Arc<[Entry]> = shard.read_index(&bytes).at(self.locate_shard(position))?.into();
-        self.0.indexes.0.insert(Key::Index(position), Cached::Entries(entries.clone()));
-        Ok(entries)
+        self.remembered_entries(Key::Index(position), || {
+            self.index_part(position, shard.index_range(), |bytes| shard.read_index(bytes))
+        })
     }
 
     /// The blocks that hold `samples` of a shard. `long` says that most of the shard will be read.
     pub(super) fn entries(&self, position: usize, samples: &Range<u64>, long: bool) -> Result<Vec<Entry>> {
         let (shard, cache) = (&self.snapshot().shards[position], &self.0.indexes.0);
-        let remote = self.store().folder().is_none();
-        if long && remote && shard.size <= SMALL_SHARD && !cache.contains_key(&Key::Index(position)) {
-            cache.insert(Key::Shard(position), Cached::Bytes(self.shard_bytes(position, 0..shard.size)()?));
+        let uncached = !self.is_local() && self.cache().is_none();
+        if long && uncached && shard.size <= SMALL_SHARD && !cache.contains_key(&Key::Index(position)) {
+            let whole = || self.fetch_shard(position, 0..shard.size)().map(Cached::Bytes);
+            self.remembered(Key::Shard(position), whole)?;
         }
         let holding = |entries: &[Entry]| {
             let first = entries.partition_point(|entry| entry.samples().end <= samples.start);
@@ -83,35 +82,57 @@ impl Dataset {
                 .collect::<Vec<_>>()
         };
         let whole = shard.index_range();
-        if long || whole.end - whole.start <= SMALL_INDEX || cache.contains_key(&Key::Index(position)) {
+        let small =
+            whole.end - whole.start <= SMALL_INDEX || self.cache().is_some() && self.0.blocks <= FEW_BLOCKS;
+        if long || small || cache.contains_key(&Key::Index(position)) {
             return Ok(holding(&self.index(position)?));
         }
         let directory = self.directory(position)?;
         let pages = directory.pages_for(samples);
-        let key = (pages.len() == 1).then_some(Key::Page(position, pages.start));
-        if let Some(Cached::Entries(entries)) = key.and_then(|key| cache.get(&key)) {
-            return Ok(holding(&entries));
+        let read = |pages: Range<usize>| {
+            self.index_part(position, directory.page_range(&pages), |bytes| {
+                directory.read_pages(pages.clone(), bytes)
+            })
+        };
+        if pages.len() > 1 {
+            return Ok(holding(&read(pages)?));
         }
-        let bytes = self.shard_bytes(position, directory.page_range(&pages))()?;
-        let entries = directory.read_pages(pages, &bytes).at(self.locate_shard(position))?;
-        if let Some(key) = key {
-            cache.insert(key, Cached::Entries(entries.as_slice().into()));
+        Ok(holding(&self.remembered_entries(Key::Page(position, pages.start), || read(pages))?))
+    }
+
+    /// Whether the whole index that `sample` is in is at hand.
+    pub(crate) fn knows_block_of(&self, sample: u64) -> bool {
+        let span = self.0.span_starts.partition_point(|start| *start <= sample).saturating_sub(1);
+        self.0.indexes.0.contains_key(&Key::Index(self.snapshot().spans[span].shard))
+    }
+
+    /// Of many threads that want the same entries, one reads them.
+    fn remembered_entries(
+        &self,
+        key: Key,
+        read: impl FnOnce() -> Result<Vec<Entry>>,
+    ) -> Result<Arc<[Entry]>> {
+        match self.remembered(key, || Ok(Cached::Entries(read()?.into())))? {
+            Cached::Entries(entries) => Ok(entries),
+            _ => unreachable!("a key decides the kind of its value"),
         }
-        Ok(holding(&entries))
+    }
+
+    fn remembered(&self, key: Key, read: impl FnOnce() -> Result<Cached>) -> Result<Cached> {
+        self.0.indexes.0.get_or_insert_with(&key, read)
     }
 
     fn directory(&self, position: usize) -> Result<Arc<Directory>> {
-        if let Some(Cached::Directory(directory, _)) = self.0.indexes.0.get(&Key::Directory(position)) {
-            return Ok(directory);
-        }
         let shard = &self.snapshot().shards[position];
-        let bytes = self.shard_bytes(position, shard.directory_range())()?;
-        let directory = Arc::new(Directory::read(shard, &bytes).at(self.locate_shard(position))?);
-        self.0
-            .indexes
-            .0
-            .insert(Key::Directory(position), Cached::Directory(directory.clone(), bytes.len() as u64));
-        Ok(directory)
+        let read = |bytes: &[u8]| {
+            Ok(Cached::Directory(Arc::new(Directory::read(shard, bytes)?), bytes.len() as u64))
+        };
+        match self.remembered(Key::Directory(position), || {
+            self.index_part(position, shard.directory_range(), read)
+        })? {
+            Cached::Directory(directory, _) => Ok(directory),
+            _ => unreachable!("a key decides the kind of its value"),
+        }
     }
 
     /// Starts to read `range` of a shard. The caller checks the bytes.
@@ -120,6 +141,11 @@ impl Dataset {
             let part = super::blocks::slice(&whole, 0, &range);
             return Box::new(move || Ok(part));
         }
+        self.fetch_shard(position, range)
+    }
+
+    /// As [`Self::shard_bytes`], but always from the store.
+    pub(super) fn fetch_shard(&self, position: usize, range: Range<u64>) -> crate::store::Fetch {
         self.store().fetch(&self.snapshot().shards[position].file(), range)
     }
 

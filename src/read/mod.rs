@@ -1,20 +1,29 @@
 //! Opening a dataset and reading its samples.
 
 mod blocks;
+mod cached;
+pub(crate) mod gather;
 mod indexes;
+mod lookup;
+mod options;
 mod scan;
+pub(crate) mod tasks;
 pub(crate) mod versions;
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::sync::Arc;
 
 use arrow_schema::SchemaRef;
 pub(crate) use blocks::{Block, StoredBlock};
+pub(crate) use cached::in_groups;
+pub use lookup::Lookup;
+pub use options::{OpenOptions, Stats};
 pub use scan::{Batches, Scan};
 use shardctl_format::manifest::Snapshot;
 use shardctl_format::{Manifest, Schema};
 
+use crate::cache::{CacheOptions, DiskCache};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::store::{self, Store};
@@ -24,7 +33,7 @@ use crate::text::listed;
 ///
 /// Every byte that it delivers has been checked against a hash that goes back to the manifest.
 #[derive(Clone)]
-pub struct Dataset(Arc<Opened>);
+pub struct Dataset(Arc<Opened>, Option<Arc<DiskCache>>);
 
 struct Opened {
     context: Context,
@@ -32,13 +41,27 @@ struct Opened {
     manifest: Manifest,
     /// The number of the first sample of each span.
     span_starts: Vec<u64>,
+    /// How many blocks its shards hold.
+    blocks: u64,
     indexes: indexes::Indexes,
 }
 
 impl Dataset {
     /// Opens the dataset at `location`, which may end in `@N` or `@HASH` for an earlier version.
     pub fn open(location: impl AsRef<OsStr>) -> Result<Self> {
-        Self::open_in(location.as_ref(), &Context::new(None)?)
+        OpenOptions::new().open(location)
+    }
+
+    /// As [`Self::open_in`], with a disk cache if the dataset is not on this machine.
+    pub(crate) fn open_cached(location: &OsStr, context: &Context, cache: &CacheOptions) -> Result<Self> {
+        let dataset = Self::open_in(location, context)?;
+        if dataset.is_local() || cache.size == Some(0) {
+            return Ok(dataset);
+        }
+        let cache = DiskCache::new(cache, context.observer.clone());
+        let cache =
+            cache.inspect_err(|error| context.observer.warn(&format!("{error}, so there is no cache")));
+        Ok(dataset.with_cache(cache.ok().map(Arc::new)))
     }
 
     pub(crate) fn open_in(location: &OsStr, context: &Context) -> Result<Self> {
@@ -50,13 +73,13 @@ impl Dataset {
 
     pub(crate) fn new(context: &Context, store: Arc<dyn Store>, manifest: Manifest) -> Self {
         let span_starts = manifest.snapshot().placed_spans().map(|(samples, _)| samples.start).collect();
-        Self(Arc::new(Opened {
-            context: context.clone(),
-            store,
-            manifest,
-            span_starts,
-            indexes: Default::default(),
-        }))
+        let blocks = manifest.snapshot().shards.iter().map(|shard| u64::from(shard.blocks)).sum();
+        let (context, indexes) = (context.clone(), Default::default());
+        Self(Arc::new(Opened { context, store, manifest, span_starts, blocks, indexes }), None)
+    }
+
+    pub(crate) fn with_cache(self, cache: Option<Arc<DiskCache>>) -> Self {
+        Self(self.0, cache)
     }
 
     /// How many samples it has.
@@ -79,6 +102,18 @@ impl Dataset {
         self.manifest().history().version
     }
 
+    /// The hash of this version's manifest. `LOCATION@HASH` opens this version again.
+    pub fn manifest_hash(&self) -> String {
+        self.manifest().hash().to_string()
+    }
+
+    /// `location`, which this dataset was opened from, as a name for exactly this version.
+    pub fn pinned(&self, location: impl AsRef<OsStr>) -> OsString {
+        let mut pinned = versions::split(location.as_ref()).0.to_owned();
+        pinned.push(format!("@{}", self.manifest_hash()));
+        pinned
+    }
+
     /// The columns and their types.
     pub fn schema(&self) -> SchemaRef {
         self.snapshot().schema.to_arrow()
@@ -87,6 +122,24 @@ impl Dataset {
     /// Reads samples in their stored order.
     pub fn scan(&self) -> Scan {
         Scan::new(self.clone())
+    }
+
+    /// Reads samples by their numbers. Keep it for as long as there are more to read.
+    pub fn lookup(&self) -> Lookup {
+        Lookup::new(self.clone())
+    }
+
+    /// What reading it has cost so far.
+    pub fn stats(&self) -> Stats {
+        Stats::of(std::slice::from_ref(self))
+    }
+
+    pub(crate) fn is_local(&self) -> bool {
+        self.store().folder().is_some()
+    }
+
+    pub(crate) fn cache(&self) -> Option<&Arc<DiskCache>> {
+        self.1.as_ref()
     }
 
     pub(crate) fn context(&self) -> &Context {

@@ -22,6 +22,9 @@ pub struct Scan {
 
 impl Scan {
     pub(super) fn new(dataset: Dataset) -> Self {
+        // One pass over a large dataset would push out all that training runs have cached.
+        let bypass = dataset.cache().is_some_and(|cache| !cache.serves_scans);
+        let dataset = if bypass { dataset.with_cache(None) } else { dataset };
         Self { samples: 0..dataset.len(), dataset, columns: None }
     }
 

@@ -1,0 +1,57 @@
+use serde::{Deserialize, Serialize};
+
+use super::ORDER_VERSION;
+use crate::Hash;
+use crate::error::{Error, Result};
+
+/// A place in an order. It says nothing of ranks, workers or batch sizes, so those may change.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    /// The version of the order.
+    pub order: u32,
+    /// The dataset, or those of a mix.
+    pub sources: Vec<CheckpointSource>,
+    /// Whether the order is shuffled.
+    pub shuffle: bool,
+    /// The seed.
+    pub seed: u64,
+    /// The number of lanes.
+    pub lanes: u32,
+    /// The epoch.
+    pub epoch: u64,
+    /// How many of its positions have been delivered, by all ranks together.
+    pub position: u64,
+}
+
+/// A dataset, as a checkpoint names it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CheckpointSource {
+    /// The dataset id.
+    pub id: Hash,
+    /// How many samples it has.
+    pub samples: u64,
+    /// How many positions of an epoch it fills.
+    pub quota: u64,
+}
+
+impl Checkpoint {
+    /// Reads what [`Self::to_json`] wrote.
+    pub fn from_json(json: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            order: u32,
+        }
+        let unreadable = |error| Error::Unsupported(format!("this is not a checkpoint: {error}"));
+        match serde_json::from_str::<Versioned>(json).map_err(unreadable)?.order {
+            ORDER_VERSION => serde_json::from_str(json).map_err(unreadable),
+            other => Err(Error::TooNew(format!(
+                "the checkpoint has order {other}, and this build knows order {ORDER_VERSION}"
+            ))),
+        }
+    }
+
+    /// One JSON object.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("a checkpoint has only text keys")
+    }
+}
