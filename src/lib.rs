@@ -50,6 +50,7 @@ mod read;
 mod schema_file;
 mod store;
 pub mod stream;
+mod task;
 mod text;
 mod upload;
 mod verify;

@@ -70,6 +70,20 @@ pub struct Run {
     /// Whether some of the samples lie in other runs' shards, where only a manifest finds them.
     #[serde(default)]
     pub reused: bool,
+    /// Which part of a job it is, if it is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<Task>,
+}
+
+/// One of the runs that together hold the samples of a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Task {
+    /// Its place among them, from 0.
+    pub index: u32,
+    /// How many there are.
+    pub count: u32,
+    /// The same in all of them.
+    pub job: Hash,
 }
 
 impl Run {

@@ -10,10 +10,10 @@ use crate::index::{join, rebuild};
 use crate::info::Info;
 use crate::write::Mode;
 
-/// Rebuild a lost or damaged manifest, or join datasets
+/// Publish finished tasks, rebuild a lost or damaged manifest, or join datasets
 #[derive(clap::Args)]
 pub(super) struct Index {
-    /// The dataset to rebuild, or those to join
+    /// The dataset to publish or rebuild, or those to join
     #[arg(required = true, value_name = "DATASET")]
     datasets: Vec<OsString>,
     /// Join the datasets into this one, without recompressing

@@ -3,6 +3,7 @@
 mod join;
 mod rebuild;
 mod runs;
+mod tasks;
 
 pub(crate) use join::join;
 pub(crate) use rebuild::rebuild;

@@ -15,8 +15,11 @@ use crate::store::Store;
 use crate::text::{counted, listed};
 use crate::write::Destination;
 
-/// Puts back the manifest at `location`. With `chosen`, publishes those runs, in that order.
+/// Publishes the tasks at `location`, or puts back its manifest. With `chosen`, publishes those runs, in that order.
 pub(crate) fn rebuild(location: &OsStr, chosen: &[String], context: &Context) -> Result<Dataset> {
+    if let Some(dataset) = super::tasks::publish(location, chosen, context)? {
+        return Ok(dataset);
+    }
     let mut published_chosen = false;
     let (mut destination, was_lost) =
         Destination::recover(location, context, |store| match versions::newest_kept(store.as_ref())? {

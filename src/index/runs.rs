@@ -47,7 +47,7 @@ pub(super) fn survey(store: &Arc<dyn Store>, known: &HashSet<String>, context: &
     });
     let found: Vec<Found> = context.pool.run(jobs).filter_map(Result::transpose).collect::<Result<_>>()?;
     let by_file: HashMap<&str, &Found> = found.iter().map(|shard| (shard.file.as_str(), shard)).collect();
-    let runs: Vec<FoundRun> = found.iter().filter_map(|last| FoundRun::ending_in(last, &by_file)).collect();
+    let runs = whole_jobs(found.iter().filter_map(|last| FoundRun::ending_in(last, &by_file)).collect())?;
     let placed: HashSet<&str> =
         runs.iter().flat_map(|run| &run.shards).map(|shard| shard.file.as_str()).collect();
     let strays =
@@ -55,7 +55,36 @@ pub(super) fn survey(store: &Arc<dyn Store>, known: &HashSet<String>, context: &
     Ok(Survey { strays, runs })
 }
 
+/// `runs`, with the tasks of each job as one run. Those of a job that lacks a task are left out.
+fn whole_jobs(runs: Vec<FoundRun>) -> Result<Vec<FoundRun>> {
+    let (mut tasks, mut whole): (Vec<_>, Vec<_>) =
+        runs.into_iter().partition(|found| found.run.task.is_some());
+    let job = |found: &FoundRun| (found.run.appended_to, found.run.task.map(|task| (task.job, task.count)));
+    tasks.sort_by_key(|found| (job(found), found.run.task.map(|task| task.index)));
+    for tasks in tasks.chunk_by(|a, b| job(a) == job(b)) {
+        let in_place = |(index, found): (u32, &FoundRun)| {
+            found.run.task.is_some_and(|task| task.index == index && task.count as usize == tasks.len())
+        };
+        if (0..).zip(tasks).all(in_place) {
+            let mut joined = Snapshot::default();
+            tasks.iter().try_for_each(|found| joined.append(&found.without_shards()))?;
+            let mut run = Run::new(joined.content, joined.schema);
+            run.appended_to = tasks[0].run.appended_to;
+            whole.push(FoundRun {
+                run,
+                shards: tasks.iter().flat_map(|found| found.shards.clone()).collect(),
+            });
+        }
+    }
+    Ok(whole)
+}
+
 impl FoundRun {
+    fn without_shards(&self) -> Snapshot {
+        let mut snapshot = Snapshot::default();
+        (snapshot.content, snapshot.schema) = (self.run.content, self.run.schema.clone());
+        snapshot
+    }
     fn ending_in(last: &Found, by_file: &HashMap<&str, &Found>) -> Option<Self> {
         let (run, mut shards) = (last.trailer.run.clone()?, vec![last.clone()]);
         let mut place = last.trailer.place;
@@ -99,8 +128,7 @@ impl FoundRun {
         context.observer.begin("hashing", Some(self.shards.iter().map(|shard| shard.size).sum()));
         let files = self.shards.iter().map(|shard| (shard.file.clone(), shard.size)).collect();
         let hashes = hash_shards(context, store, files, |bytes| context.observer.advance(bytes))?;
-        let mut snapshot = Snapshot::default();
-        (snapshot.content, snapshot.schema) = (self.run.content, self.run.schema.clone());
+        let (mut snapshot, mut positions) = (self.without_shards(), HashMap::new());
         for (found, hash) in self.shards.iter().zip(hashes) {
             let (shard, place) = (found.trailer.shard(found.size, hash), store.locate(&found.file));
             if shard.file() != found.file {
@@ -109,15 +137,19 @@ impl FoundRun {
             shard.check().at(&place)?;
             let entries = shard.read_index(&store.fetch(&found.file, shard.index_range())()?).at(&place)?;
             let raw_bytes = entries.iter().map(|entry| u64::from(entry.info.raw_bytes)).sum();
+            // Two tasks with the same samples can write the same shard.
+            let position = *positions.entry(hash).or_insert(snapshot.shards.len());
             let span = Span {
-                shard: snapshot.shards.len(),
+                shard: position,
                 first: 0,
                 count: shard.samples,
                 raw_bytes,
                 stored_bytes: shard.block_bytes(),
             };
             snapshot.spans.extend(Some(span).filter(|span| span.count > 0));
-            snapshot.shards.push(shard);
+            if position == snapshot.shards.len() {
+                snapshot.shards.push(shard);
+            }
         }
         Ok(snapshot)
     }

@@ -65,15 +65,15 @@ impl Journal {
     }
 
     pub fn record(&self, sequence: u64, finished: &Finished) -> Result<()> {
-        self.put(&format!("{}-{sequence:08}{EXTENSION}", self.run), finished)
+        put_record(self.store.as_ref(), &format!("{}-{sequence:08}{EXTENSION}", self.run), finished)
     }
 
     pub fn record_commit(&self, committing: &Committing) -> Result<()> {
-        self.put(&self.commit_file(), committing)
+        put_record(self.store.as_ref(), &self.commit_file(), committing)
     }
 
     pub fn commit(&self) -> Result<Option<Committing>> {
-        self.get(&self.commit_file())
+        get_record(self.store.as_ref(), &self.commit_file())
     }
 
     fn commit_file(&self) -> String {
@@ -83,9 +83,10 @@ impl Journal {
     /// The shards that the run can go on after: all up to the first that is not whole.
     pub fn finished(&self, context: &Context) -> Result<Vec<Finished>> {
         let mut finished: Vec<Finished> = Vec::new();
-        while let Some(record) =
-            self.get::<Finished>(&format!("{}-{:08}{EXTENSION}", self.run, finished.len()))?
-            && record.progress.is_some()
+        while let Some(record) = get_record::<Finished>(
+            self.store.as_ref(),
+            &format!("{}-{:08}{EXTENSION}", self.run, finished.len()),
+        )? && record.progress.is_some()
             && record.shard.check().is_ok()
             && self.store.size(&record.shard.file())? == Some(record.shard.size)
         {
@@ -138,21 +139,22 @@ impl Journal {
     fn shards_of(&self, records: &[String]) -> Result<Vec<String>> {
         let mut files = Vec::new();
         for name in records {
-            let record = self.get::<Finished>(name)?.filter(|record| record.shard.check().is_ok());
+            let record = get_record::<Finished>(self.store.as_ref(), name)?
+                .filter(|record| record.shard.check().is_ok());
             files.extend(record.map(|record| record.shard.file()));
         }
         Ok(files)
     }
+}
 
-    fn put(&self, name: &str, record: &impl Serialize) -> Result<()> {
-        let json = serde_json::to_vec(record).expect("a record has only text keys");
-        self.store.put(name, [&Hash::of(&json).0[..], &json].concat().into())
-    }
+pub(super) fn put_record(store: &dyn Store, name: &str, record: &impl Serialize) -> Result<()> {
+    let json = serde_json::to_vec(record).expect("a record has only text keys");
+    store.put(name, [&Hash::of(&json).0[..], &json].concat().into())
+}
 
-    /// A record that is damaged counts as absent.
-    fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        let Some(file) = self.store.read(name, MAX_MANIFEST_BYTES)? else { return Ok(None) };
-        let whole = file.bytes.split_at_checked(32).filter(|(hash, json)| *hash == Hash::of(json).0);
-        Ok(whole.and_then(|(_, json)| serde_json::from_slice(json).ok()))
-    }
+/// A record that is damaged counts as absent.
+pub(super) fn get_record<T: DeserializeOwned>(store: &dyn Store, name: &str) -> Result<Option<T>> {
+    let Some(file) = store.read(name, MAX_MANIFEST_BYTES)? else { return Ok(None) };
+    let whole = file.bytes.split_at_checked(32).filter(|(hash, json)| *hash == Hash::of(json).0);
+    Ok(whole.and_then(|(_, json)| serde_json::from_slice(json).ok()))
 }

@@ -11,6 +11,7 @@ mod packer;
 mod reuse;
 mod run;
 mod shard_file;
+mod tasks;
 mod transfer;
 mod writer;
 
@@ -19,5 +20,6 @@ pub(crate) use destination::{Destination, check_extension};
 pub use options::WriteOptions;
 pub(crate) use options::{Layout, Mode};
 pub(crate) use run::{Run, Start};
+pub(crate) use tasks::{Assignment, FinishedTask, Settings};
 pub(crate) use transfer::Transfer;
 pub use writer::Writer;

@@ -1,12 +1,12 @@
 use std::num::NonZeroUsize;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use shardctl_format::block::Compression;
 
 use crate::error::{Error, Result};
 
 /// What to do with a dataset that is already there.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Mode {
     #[default]
     Refuse,
@@ -34,6 +34,23 @@ impl Layout {
     /// With [`Self::LARGEST_SAMPLE`], it keeps every block under the format's 2 GiB.
     const LARGEST_BLOCK_SIZE: u64 = 64 << 20;
     pub const LARGEST_SAMPLE: u64 = 1536 << 20;
+
+    /// The flags that give this layout and `mode`, each with its value.
+    pub(super) fn settings(&self, mode: Mode) -> [(String, String); 4] {
+        let level = match self.compression {
+            Compression::Level(level) => level.to_string(),
+            other => format!("{other:?}").to_lowercase(),
+        };
+        let mode =
+            if mode == Mode::Refuse { "neither".to_owned() } else { format!("{mode:?}").to_lowercase() };
+        [
+            ("--level", level),
+            ("--block-size", self.block_size.to_string()),
+            ("--shard-size", self.shard_size.to_string()),
+            ("--append or --overwrite:", mode),
+        ]
+        .map(|(flag, value)| (flag.to_owned(), value))
+    }
 
     pub fn check(&self) -> Result<()> {
         let levels = zstd::compression_level_range();

@@ -1,10 +1,12 @@
 //! One writer's pass over its samples.
 
+use std::ffi::OsStr;
 use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use shardctl_format::block::Compression;
+use shardctl_format::manifest::Snapshot;
 use shardctl_format::{Cutter, Hash, Schema, shard};
 
 use super::blocks::{Cut, Encoded, Prepared};
@@ -12,8 +14,9 @@ use super::destination::check_extension;
 use super::journal::{Committing, Journal, Progress};
 use super::packer::Packer;
 use super::reuse::{Placement, Reuse};
-use super::{Destination, Layout};
+use super::{Assignment, Destination, FinishedTask, Layout, Mode};
 use crate::batch::PIECE_BYTES;
+use crate::context::Context;
 use crate::error::{Error, ErrorKind, Result};
 use crate::parallel::{Job, Queue};
 use crate::read::Dataset;
@@ -47,6 +50,7 @@ pub(crate) struct Run {
     cut_bytes: u64,
     encoding: Queue<Vec<Pending>>,
     reuse: Reuse<Pending>,
+    assignment: Option<Assignment>,
 }
 
 impl Run {
@@ -110,9 +114,36 @@ impl Run {
             cut_bytes: 0,
             encoding: Queue::new(&destination.context.pool),
             reuse: Reuse::new(catalog),
+            assignment: None,
             destination,
         };
         Ok(Start::Writing(Box::new(run), resumed.transpose()?))
+    }
+
+    /// Starts one task of a job, which ends in [`Self::finish_task`] and is published by `index`.
+    ///
+    /// `settings` are what the tasks must agree on besides the layout. Tasks take no lock, and
+    /// reuse no block, so that none depends on another.
+    pub fn start_task<B: DeserializeOwned>(
+        location: &OsStr,
+        (mode, layout): (Mode, Layout),
+        source: Option<Hash>,
+        mut assignment: Assignment,
+        context: &Context,
+    ) -> Result<(Box<Self>, Option<B>)> {
+        assignment.settings.extend(layout.settings(mode));
+        let destination = Destination::inspect(Destination::store(location, context)?, mode, context)?;
+        let own =
+            |source: Hash| Hash::of(format!("{source} {} {}", assignment.task, assignment.job()).as_bytes());
+        // A task that cannot be continued still needs a journal of its own.
+        let source = own(source.unwrap_or_else(|| Hash::of(&fastrand::u128(..).to_le_bytes())));
+        match Self::start(destination, Layout { reuse: false, ..layout }, Some(source))? {
+            Start::Writing(mut run, bookmark) => {
+                run.assignment = Some(assignment);
+                Ok((run, bookmark))
+            }
+            Start::Published(..) => unreachable!("a task never commits"),
+        }
     }
 
     /// Notes a place in the input from which all the samples that follow can be read again.
@@ -237,6 +268,25 @@ impl Run {
             destination.context.observer.warn(&format!("the run's notes could not be removed: {error}"));
         }
         Ok(dataset)
+    }
+
+    /// Ends a run that [`Self::start_task`] began, and gives what it wrote.
+    pub fn finish_task(mut self, schema: Schema) -> Result<Snapshot> {
+        self.pack_all()?;
+        let Self { packer, destination, journal, progress, assignment, .. } = self;
+        let assignment = assignment.ok_or_else(|| Error::usage("this run is not a task"))?;
+        let mut run = shard::Run::new(progress.content, schema);
+        run.appended_to = destination.base().map(|base| base.manifest().id());
+        run.task = Some(shard::Task {
+            index: assignment.task.index,
+            count: assignment.task.count,
+            job: assignment.job(),
+        });
+        let finished =
+            FinishedTask { assignment, mode: destination.mode, snapshot: packer.finish(run, true)?.snapshot };
+        finished.record(destination.store.as_ref())?;
+        journal.clear()?;
+        Ok(finished.snapshot)
     }
 
     fn pack_all(&mut self) -> Result<()> {
