@@ -1,14 +1,204 @@
-use super::Outcome;
-use super::terminal::Terminal;
-use crate::context::Context;
-use crate::error::{Error, Result};
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Instant;
 
-/// Not built yet
+use indicatif::HumanCount;
+use serde::Serialize;
+
+use super::flags::{InputFlags, LayoutFlags, VersionFlags};
+use super::info::published;
+use super::terminal::Terminal;
+use super::{Outcome, values};
+use crate::context::Context;
+use crate::dedup::{Example, Output, Relation, Request, Rules, Similarity, Summary, dedup};
+use crate::error::{Error, Result};
+use crate::info::Info;
+use crate::text::{counted, size};
+
+const BAR_WIDTH: u64 = 40;
+
+/// Remove samples that repeat an earlier one, or that occur in another dataset
+///
+/// The first copy stays, and the order is kept. The inputs are never changed.
 #[derive(clap::Args)]
-pub(super) struct Dedup {}
+pub(super) struct Dedup {
+    /// Anything that `convert` reads
+    #[arg(required = true, value_name = "INPUT")]
+    inputs: Vec<OsString>,
+    /// The dataset to write
+    #[arg(short, long, value_name = "DATASET", required_unless_present = "dry_run")]
+    output: Option<OsString>,
+    /// Compare these columns, or paths such as meta.url [default: the whole sample]
+    #[arg(long, value_delimiter = ',', value_name = "A,B")]
+    on: Vec<String>,
+    /// Also remove samples that are nearly the same
+    #[arg(long)]
+    near: bool,
+    /// The similarity from which samples are nearly the same
+    #[arg(long, requires = "near", value_parser = threshold, value_name = "T", default_value = "0.75")]
+    threshold: Similarity,
+    /// Also remove what occurs in this input, or with --near contains a sample of it; may be repeated
+    #[arg(long, value_name = "INPUT")]
+    against: Vec<OsString>,
+    /// The columns of --against to compare, if they have other names than those of --on
+    #[arg(long, requires_all = ["against", "on"], value_delimiter = ',', value_name = "A,B")]
+    against_on: Vec<String>,
+    /// Remove only what occurs in --against, and keep the duplicates among the inputs
+    #[arg(long, requires = "against")]
+    only_against: bool,
+    /// Do not look for the samples of --against inside longer ones
+    #[arg(long, requires_all = ["against", "near"])]
+    no_containment: bool,
+    /// Find the duplicates, and write no dataset
+    #[arg(long)]
+    dry_run: bool,
+    /// List every removal with its survivor in this file, as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// Exit with 1, and write no dataset, if more than this share of the samples are duplicates
+    #[arg(long, value_parser = fraction, value_name = "FRACTION")]
+    max_duplicates: Option<f64>,
+    /// The memory for finding duplicates; it never changes the result
+    #[arg(long, value_parser = values::size, value_name = "SIZE", default_value = "1GiB")]
+    memory: u64,
+    /// The folder for what does not fit in memory [default: $TMPDIR, or /tmp]
+    #[arg(long, value_name = "DIR")]
+    scratch: Option<PathBuf>,
+    #[command(flatten)]
+    input: InputFlags,
+    #[command(flatten)]
+    versions: VersionFlags,
+    #[command(flatten)]
+    layout: LayoutFlags,
+}
+
+fn fraction(text: &str) -> Result<f64, String> {
+    let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |percent| (percent, 100.0));
+    let value = number.parse().ok().map(|number: f64| number / whole);
+    value
+        .filter(|value| (0.0..=1.0).contains(value))
+        .ok_or_else(|| "write a fraction from 0 to 1, as 0.05 or 5%".into())
+}
+
+fn threshold(text: &str) -> Result<Similarity, String> {
+    let value = fraction(text).ok().filter(|value| *value > 0.0);
+    value.map(Similarity::from_fraction).ok_or_else(|| "a threshold is above 0 and at most 1".into())
+}
+
+#[derive(Serialize)]
+struct Json<'a> {
+    #[serde(flatten)]
+    summary: &'a Summary,
+    /// Those of the dataset, if one was written.
+    id: Option<String>,
+    version: Option<u64>,
+}
 
 impl Dedup {
-    pub fn run(self, _: &Context, _: &Terminal) -> Result<Outcome> {
-        Err(Error::usage("this command is not built yet"))
+    pub fn run(self, context: &Context, terminal: &Terminal) -> Result<Outcome> {
+        let started = Instant::now();
+        let request = self.request()?;
+        let (summary, dataset) = dedup(&request, context)?;
+        let mut lines = describe(&summary);
+        let info = dataset.as_ref().map(Info::of);
+        if let Some((dataset, info)) = dataset.as_ref().zip(info.as_ref()) {
+            lines.extend(published(dataset, info, started));
+        }
+        let (id, version) = info.map(|info| (info.id.to_string(), info.version)).unzip();
+        terminal.summary(&Json { summary: &summary, id, version }, lines)?;
+        Ok(gate(&request, &summary, terminal))
     }
+
+    fn request(self) -> Result<Request> {
+        if !self.against_on.is_empty() && self.against_on.len() != self.on.len() {
+            return Err(Error::usage("--against-on needs as many columns as --on"));
+        }
+        let (mode, layout) = (self.versions.mode(), self.layout.layout(&self.versions)?);
+        Ok(Request {
+            inputs: self.inputs,
+            references: self.against,
+            options: self.input.options()?,
+            rules: Rules {
+                on: self.on,
+                against_on: self.against_on,
+                threshold: self.near.then_some(self.threshold),
+                containment: !self.no_containment,
+                only_against: self.only_against,
+            },
+            output: self.output.map(|location| Output { location, mode, layout }),
+            dry_run: self.dry_run,
+            report: self.report,
+            max_duplicates: self.max_duplicates,
+            memory: self.memory,
+            scratch: self.scratch.unwrap_or_else(std::env::temp_dir),
+        })
+    }
+}
+
+fn gate(request: &Request, summary: &Summary, terminal: &Terminal) -> Outcome {
+    if !request.fails_gate(summary) {
+        return Outcome::Done;
+    }
+    terminal.error(&Error::data(format!(
+        "{} of {} are duplicates ({}), which is more than --max-duplicates allows",
+        HumanCount(summary.removed),
+        counted(summary.samples, "sample"),
+        percent(summary.removed, summary.samples),
+    )));
+    Outcome::DataAtFault
+}
+
+fn percent(part: u64, whole: u64) -> String {
+    format!("{:.2}%", 100.0 * part as f64 / whole.max(1) as f64)
+}
+
+fn describe(summary: &Summary) -> Vec<String> {
+    let Summary { samples, removed, saved_bytes, bytes, .. } = *summary;
+    let mut lines = vec![
+        format!("read      {}", counted(samples, "sample")),
+        format!("kept      {}", HumanCount(summary.kept)),
+        format!("removed   {} ({})", HumanCount(removed), percent(removed, samples)),
+        format!("saved     {} of {} ({})", size(saved_bytes), size(bytes), percent(saved_bytes, bytes)),
+    ];
+    if summary.leaked > 0 {
+        lines.push(format!("leaked    {} of the removed occur in --against", HumanCount(summary.leaked)));
+    }
+    if summary.skipped > 0 {
+        lines.push(format!("skipped   {}", counted(summary.skipped, "bad record")));
+    }
+    let mut section = |title: &str, items: Vec<String>| {
+        lines.extend(items.first().map(|_| title.to_owned()).into_iter().chain(items));
+    };
+    let longest = summary.histogram.iter().map(|bar| bar.removed).max().unwrap_or(1);
+    let bars = summary.histogram.iter().map(|bar| {
+        let range =
+            if bar.from < 1.0 { format!("{:.2}–{:.2}", bar.from, bar.from + 0.05) } else { "1".into() };
+        let drawn: String = (0..(bar.removed * BAR_WIDTH).div_ceil(longest)).map(|_| '#').collect();
+        format!("  {range:9}  {:>11}  {drawn}", HumanCount(bar.removed).to_string())
+    });
+    section("similarity", bars.collect());
+    let clusters = summary.clusters.iter();
+    let clusters = clusters
+        .map(|cluster| format!("  sample {} and {}", cluster.kept, counted(cluster.removed, "duplicate")));
+    section("largest clusters", clusters.collect());
+    section("examples", summary.examples.iter().flat_map(describe_example).collect());
+    lines
+}
+
+fn describe_example(Example { removal, excerpts }: &Example) -> Vec<String> {
+    let other = match removal.kept {
+        Some(kept) => format!("sample {kept}"),
+        None => format!("sample {} of --against", removal.against.unwrap_or_default()),
+    };
+    let similarity = removal.likeness.similarity.fraction();
+    let relation = match removal.likeness.relation {
+        Relation::Identical => format!("repeats {other}"),
+        Relation::Similar => format!("is like {other} ({similarity:.2})"),
+        Relation::Contains => format!("contains {other} ({similarity:.2})"),
+    };
+    let excerpts = ["-", "+"]
+        .iter()
+        .zip(excerpts)
+        .filter_map(|(sign, text)| Some(format!("    {sign} {}", text.as_ref()?)));
+    [format!("  sample {} {relation}", removal.removed)].into_iter().chain(excerpts).collect()
 }

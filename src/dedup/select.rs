@@ -1,0 +1,226 @@
+//! The values that `--on` names.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, StringArray, UInt64Array};
+use arrow_buffer::ArrowNativeType;
+use arrow_schema::DataType;
+use arrow_select::take::take;
+use jiter::{Jiter, JiterResult, Peek};
+use serde::{Deserialize, Serialize};
+use shardctl_format::{Column, Kind, SampleHash, Samples};
+
+use crate::batch::Batch;
+use crate::error::{Error, Result};
+use crate::read::unknown_column;
+
+/// Enough to help with a misspelt name.
+const REMEMBERED_COLUMNS: usize = 100;
+
+/// One value of each row, in a plain type.
+#[derive(Clone)]
+pub(super) struct Values {
+    pub column: Column,
+    pub array: ArrayRef,
+}
+
+/// Which paths of `--on` were met, and what there was instead of the others.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Met {
+    found: BTreeSet<String>,
+    known: BTreeSet<String>,
+}
+
+impl Met {
+    pub fn add(&mut self, other: &Self) {
+        self.found.extend(other.found.iter().cloned());
+        self.known
+            .extend(other.known.iter().take(REMEMBERED_COLUMNS.saturating_sub(self.known.len())).cloned());
+    }
+
+    /// Fails if no sample had one of `paths`. Input without a column shows no name to be wrong.
+    pub fn check(&self, paths: &[String]) -> Result<()> {
+        match paths.iter().find(|path| !self.found.contains(*path)) {
+            Some(path) if !self.known.is_empty() => {
+                Err(unknown_column(path, self.known.iter().map(String::as_str)))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The samples of `batch`. Blames a row that the writer would refuse, so that every pass over the
+/// inputs numbers the samples alike.
+pub(super) fn checked(batch: &Batch) -> Result<Samples> {
+    let samples = Samples::from_batch(&batch.records)?.0;
+    let mut with_json = columns(&samples);
+    with_json.retain(|values| values.column.any(&Column::is_json));
+    if !with_json.is_empty() {
+        hash(&with_json, samples.len())?;
+    }
+    Ok(samples)
+}
+
+fn columns(samples: &Samples) -> Vec<Values> {
+    samples.columns().map(|(column, array)| Values { column: column.clone(), array: array.clone() }).collect()
+}
+
+/// The canonical hash of each row of `values`.
+pub(super) fn hash(values: &[Values], rows: usize) -> Result<Vec<SampleHash>> {
+    let columns =
+        values.iter().map(|values| (values.column.to_arrow().with_nullable(true), values.array.clone()));
+    Ok(Samples::from_batch(&Batch::from_columns(columns.collect(), rows)?.records)?.0.hash()?)
+}
+
+/// The values at `paths`, or without paths every column in the order of their names.
+///
+/// The values at a path are named by its position, since `--against-on` may have other names.
+pub(super) fn select(samples: &Samples, paths: &[String], met: &mut Met) -> Result<Vec<Values>> {
+    let mut all = columns(samples);
+    if paths.is_empty() {
+        all.sort_by(|a, b| a.column.name.cmp(&b.column.name));
+        return Ok(all);
+    }
+    let mut selected = Vec::with_capacity(paths.len());
+    for (position, path) in paths.iter().enumerate() {
+        if let Some(mut values) = among(&all, path)? {
+            values.column.name = position.to_string();
+            met.found.insert(path.clone());
+            selected.push(values);
+        } else {
+            all.iter().take(REMEMBERED_COLUMNS).for_each(|values| values.list_paths("", &mut met.known));
+        }
+    }
+    Ok(selected)
+}
+
+/// A name may hold dots itself, so the longest name that fits goes first.
+fn among(fields: &[Values], path: &str) -> Result<Option<Values>> {
+    let named = |name: &str| fields.iter().find(|values| values.column.name == name);
+    if let Some(values) = named(path) {
+        return Ok(Some(values.clone()));
+    }
+    let outer = path.rmatch_indices('.').find_map(|(dot, _)| Some((named(&path[..dot])?, &path[dot + 1..])));
+    outer.map_or(Ok(None), |(values, rest)| values.inner(rest))
+}
+
+impl Values {
+    /// The fields, if these are structs.
+    pub fn fields(&self) -> Option<Vec<Self>> {
+        let pairs = self.column.children.iter().zip(self.array.as_struct_opt()?.columns());
+        Some(pairs.map(|(column, array)| Self { column: column.clone(), array: array.clone() }).collect())
+    }
+
+    fn inner(&self, path: &str) -> Result<Option<Self>> {
+        if let Some(fields) = self.fields() {
+            return among(&fields, path);
+        }
+        if self.column.is_json() {
+            return self.inner_json(path);
+        }
+        let step = path.split('.').next().unwrap_or(path);
+        let pick = |offsets: &[i32], fits: &dyn Fn(usize, usize) -> bool| -> UInt64Array {
+            let rows = offsets.windows(2).map(|ends| ends[0].as_usize()..ends[1].as_usize());
+            rows.map(|items| items.clone().rfind(|item| fits(items.start, *item)).map(|item| item as u64))
+                .collect()
+        };
+        let (column, items, picked) = if let Some(map) = self.array.as_map_opt()
+            && let Some(keys) = map.keys().as_string_opt::<i32>()
+        {
+            let picked = pick(map.offsets(), &|_, item| keys.value(item) == step);
+            (&self.column.children[0].children[1], map.values(), picked)
+        } else if let (Some(list), Ok(index)) = (self.array.as_list_opt::<i32>(), step.parse::<usize>()) {
+            (
+                &self.column.children[0],
+                list.values(),
+                pick(list.offsets(), &|first, item| item - first == index),
+            )
+        } else {
+            return Ok(None);
+        };
+        if picked.null_count() == picked.len() {
+            return Ok(None);
+        }
+        let column = Column::new(step, column.kind.clone(), column.children.clone());
+        among(&[Self { column, array: take(items, &picked, None)? }], path)
+    }
+
+    fn inner_json(&self, path: &str) -> Result<Option<Self>> {
+        let texts = self.array.as_string::<i32>().iter();
+        let inner = texts.map(|text| text.map_or(Ok(None), |text| json_at(text, path)));
+        let array: StringArray = inner.collect::<JiterResult<_>>().map_err(Error::data)?;
+        let found = array.null_count() < array.len();
+        Ok(found.then(|| Self { column: Column::new(path, Kind::Json, Vec::new()), array: Arc::new(array) }))
+    }
+
+    /// Adds the paths that it offers: for JSON, those of its first value.
+    fn list_paths(&self, prefix: &str, paths: &mut BTreeSet<String>) {
+        let path = format!("{prefix}{}", self.column.name);
+        self.fields().iter().flatten().for_each(|field| field.list_paths(&format!("{path}."), paths));
+        if self.column.is_json()
+            && let Some(text) = self.array.as_string::<i32>().iter().flatten().next()
+            && let Ok(serde_json::Value::Object(members)) = serde_json::from_str(text)
+        {
+            paths.extend(members.keys().map(|key| format!("{path}.{key}")));
+        }
+        paths.insert(path);
+    }
+
+    /// Whether the value in `row` is null, or has a length and that is zero.
+    pub fn is_empty(&self, row: usize) -> bool {
+        self.array.is_null(row)
+            || match self.array.data_type() {
+                DataType::Null => true,
+                DataType::Utf8 if self.column.is_json() => {
+                    let text = self.array.as_string::<i32>().value(row).trim_ascii();
+                    let inside = |open, close| text.strip_prefix(open)?.strip_suffix(close);
+                    let inside = inside('[', ']').or_else(|| inside('{', '}'));
+                    matches!(text, "null" | "\"\"") || inside.is_some_and(|text| text.trim_ascii().is_empty())
+                }
+                DataType::Utf8 => self.array.as_string::<i32>().value_length(row) == 0,
+                DataType::Binary => self.array.as_binary::<i32>().value_length(row) == 0,
+                DataType::List(_) => self.array.as_list::<i32>().value_length(row) == 0,
+                DataType::Map(..) => self.array.as_map().value_length(row) == 0,
+                _ => false,
+            }
+    }
+}
+
+/// The JSON text at `path` inside `text`.
+fn json_at<'a>(text: &'a str, path: &str) -> JiterResult<Option<&'a str>> {
+    let mut jiter = Jiter::new(text.as_bytes()).with_allow_inf_nan();
+    let mut found = None;
+    // Reads the next value, and keeps it if its name starts the path.
+    let mut visit = |jiter: &mut Jiter, rest: Option<&str>| -> JiterResult<()> {
+        let peek = jiter.peek()?;
+        let start = jiter.current_index();
+        jiter.known_skip(peek)?;
+        let value = &text[start..jiter.current_index()];
+        match rest {
+            Some("") => found = Some(value),
+            Some(rest) if rest.starts_with('.') => found = json_at(value, &rest[1..])?.or(found),
+            _ => {}
+        }
+        Ok(())
+    };
+    match jiter.peek()? {
+        Peek::Object => {
+            let mut next = jiter.known_object()?.map(|key| path.strip_prefix(key));
+            while let Some(rest) = next {
+                visit(&mut jiter, rest)?;
+                next = jiter.next_key()?.map(|key| path.strip_prefix(key));
+            }
+        }
+        Peek::Array => {
+            let (mut more, mut index) = (jiter.known_array()?.is_some(), 0);
+            while more {
+                visit(&mut jiter, path.strip_prefix(&index.to_string()))?;
+                (more, index) = (jiter.array_step()?.is_some(), index + 1);
+            }
+        }
+        _ => {}
+    }
+    Ok(found)
+}

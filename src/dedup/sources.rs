@@ -1,0 +1,150 @@
+//! The inputs and the references, in a form that can be read more than once.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use shardctl_format::Hash;
+use tempfile::TempPath;
+
+use super::report::Report;
+use super::shelf::Scratch;
+use super::{Request, Work};
+use crate::context::{Context, Observer};
+use crate::error::{At, Error, Result};
+use crate::input::{InputOptions, Inputs};
+
+pub(super) struct Sources {
+    /// For the first pass, which keeps the bad records.
+    pub first: Inputs,
+    /// The same samples, for every later pass.
+    pub again: Inputs,
+    pub references: Option<Inputs>,
+    names: Vec<OsString>,
+    /// Copies of what came through pipes.
+    spooled: Vec<TempPath>,
+}
+
+impl Sources {
+    pub fn discover(request: &Request, work: &Work) -> Result<Self> {
+        let mut spooled = Vec::new();
+        let mut rereadable = |names: &[OsString]| -> Result<Vec<OsString>> {
+            names.iter().map(|name| spool(name, &work.scratch, &mut spooled)).collect()
+        };
+        let (names, references) = (rereadable(&request.inputs)?, rereadable(&request.references)?);
+        let first = discover(&names, request.options.clone(), request, work.context)?;
+        let again = match request.options.rejects {
+            Some(_) => discover_again(&names, request, work)?,
+            None => first.clone(),
+        };
+        let mut options = InputOptions { format: None, rejects: None, ..request.options.clone() };
+        options.columns.take_if(|_| !request.rules.on.is_empty() || !request.rules.against_on.is_empty());
+        let references =
+            (!references.is_empty()).then(|| discover(&references, options, request, work.context));
+        Ok(Self { first, again, references: references.transpose()?, names, spooled })
+    }
+
+    /// Changes whenever the samples may have. `None` if that cannot be told.
+    pub fn stamp(&self) -> Option<Vec<Hash>> {
+        let stamps = self.references.iter().chain([&self.again]).map(Inputs::stamp);
+        stamps.collect::<Option<_>>().filter(|_| self.spooled.is_empty())
+    }
+
+    /// Samples are removed by their numbers, so each pass must have met the same ones.
+    pub fn check_unchanged(&self, request: &Request, work: &Work) -> Result<()> {
+        if discover_again(&self.names, request, work)?.stamp() == self.again.stamp() {
+            Ok(())
+        } else {
+            Err(changed())
+        }
+    }
+}
+
+pub(super) fn changed() -> Error {
+    Error::data("the inputs changed while they were being read").with_help("run the command again")
+}
+
+fn discover(
+    names: &[OsString],
+    options: InputOptions,
+    request: &Request,
+    context: &Context,
+) -> Result<Inputs> {
+    Inputs::discover(
+        names,
+        options,
+        request.output.as_ref().map(|output| Path::new(&output.location)),
+        context,
+    )
+}
+
+fn discover_again(names: &[OsString], request: &Request, work: &Work) -> Result<Inputs> {
+    discover(names, InputOptions { rejects: None, ..request.options.clone() }, request, &work.silent())
+}
+
+/// `name`, or if that is a pipe, the name of a copy of what comes through it.
+fn spool(name: &OsStr, scratch: &Scratch, copies: &mut Vec<TempPath>) -> Result<OsString> {
+    let path = Path::new(name);
+    let (pipe, shown): (Box<dyn Read>, _) = if name == "-" {
+        (Box::new(io::stdin()), OsStr::new("stdin"))
+    } else if path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir()) {
+        (Box::new(File::open(path).at(path.display())?), path.file_name().unwrap_or_default())
+    } else {
+        return Ok(name.into());
+    };
+    // The name stays at the end, for messages and for the format that it may tell.
+    let mut suffix = OsString::from("-");
+    suffix.push(shown);
+    let copy = tempfile::Builder::new().prefix("shardctl-").suffix(&suffix).tempfile_in(scratch.folder());
+    let (mut copy, mut pipe) =
+        (copy.map_err(|error| scratch.failed(error))?, BufReader::with_capacity(1 << 20, pipe));
+    while let bytes @ [_, ..] = pipe.fill_buf().at(shown.display())? {
+        copy.write_all(bytes).map_err(|error| scratch.failed(error))?;
+        let length = bytes.len();
+        pipe.consume(length);
+    }
+    let name = copy.path().into();
+    copies.push(copy.into_temp_path());
+    Ok(name)
+}
+
+/// Starts the report, once it is clear that neither it nor the rejects would overwrite an input.
+pub(super) fn open_report(request: &Request) -> Result<Option<Report>> {
+    let all = || request.inputs.iter().chain(&request.references);
+    for (flag, path) in [("--report", &request.report), ("--rejects", &request.options.rejects)] {
+        let Some(path) = path else { continue };
+        let Some(file) = path.canonicalize().ok().filter(|file| file.is_file()) else { continue };
+        let matches = |name: &OsString| name.to_str().and_then(|pattern| glob::glob(pattern).ok());
+        let mut inputs = all().map(Into::into).chain(all().filter_map(matches).flatten().flatten());
+        if inputs
+            .any(|input: std::path::PathBuf| input.canonicalize().is_ok_and(|input| file.starts_with(input)))
+        {
+            let error = Error::usage(format!("this is among the inputs, and {flag} would overwrite it"));
+            return Err(error.at(path.display()));
+        }
+    }
+    request.report.as_deref().map(Report::create).transpose()
+}
+
+/// Passes on progress at most: the first pass has given the warnings.
+struct Muted(Option<Arc<dyn Observer>>);
+
+impl Observer for Muted {
+    fn advance(&self, bytes: u64) {
+        self.0.iter().for_each(|observer| observer.advance(bytes));
+    }
+}
+
+impl Work<'_> {
+    /// The context for a later pass over the inputs.
+    pub(super) fn rereading(&self) -> Context {
+        Context { observer: Arc::new(Muted(Some(self.context.observer.clone()))), ..self.context.clone() }
+    }
+
+    /// The context for reading that is not worth a mention.
+    pub(super) fn silent(&self) -> Context {
+        Context { observer: Arc::new(Muted(None)), ..self.context.clone() }
+    }
+}
