@@ -5,29 +5,32 @@ use shardctl_format::Hash;
 use super::pair::Similarity;
 
 /// A sample with fewer distinct chunks is too short to judge.
-const FEWEST_CHUNKS: usize = 6;
-/// A sketch is this many of the smallest chunk hashes: all of them, for up to 15 kB of text.
+const FEWEST_CHUNKS: usize = 8;
+/// A sketch is this many of the smallest chunk hashes: all of them, for up to 10 kB of text.
 pub(super) const SKETCH_HASHES: usize = 512;
 const BANDS: usize = 16;
 const MOST_ROWS: usize = 8;
 const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
 
-/// Where chunks end: past `shortest` bytes, at one in 2^`bits` places, by the eight bytes before.
+/// Where chunks end: past `shortest` bytes, at one place in `spacing`, by the `window` bytes before.
 pub(super) struct Chunker {
     shortest: usize,
-    bits: u32,
+    spacing: u64,
+    window: u32,
 }
 
 impl Chunker {
-    /// About 30 bytes. With longer chunks, a few scattered edits hide a likeness.
-    pub const TEXT: Self = Self { shortest: 16, bits: 4 };
+    /// About 20 bytes. With longer chunks, a few scattered edits hide a likeness.
+    pub const TEXT: Self = Self { shortest: 10, spacing: 11, window: 5 };
     /// About 256 bytes.
-    pub const BINARY: Self = Self { shortest: 128, bits: 7 };
+    pub const BINARY: Self = Self { shortest: 128, spacing: 128, window: 8 };
 
     /// Appends the hash of each chunk of `bytes`.
+    #[inline]
     pub fn hash_chunks(&self, mut bytes: &[u8], hashes: &mut Vec<u32>) {
-        let is_cut = |window: &[u8; 8]| {
-            u64::from_le_bytes(*window).wrapping_mul(GOLDEN_RATIO) <= u64::MAX >> self.bits
+        let (unused_bits, limit) = (64 - 8 * self.window, u64::MAX / self.spacing);
+        let is_cut = |before: &[u8; 8]| {
+            (u64::from_le_bytes(*before) >> unused_bits).wrapping_mul(GOLDEN_RATIO) <= limit
         };
         while !bytes.is_empty() {
             let longest = bytes.len().min(16 * self.shortest);
