@@ -129,7 +129,7 @@ impl Export<'_> {
         let sample_bytes = dataset.snapshot().content.logical_bytes().div_ceil(dataset.len().max(1));
         context.observer.begin("export", Some(sample_bytes * (samples.end - samples.start)));
 
-        let batches = scan.map(target.schema().clone(), Ok);
+        let batches = pieces::batches(&scan, target.schema(), &dataset.snapshot().schema);
         let jobs = pieces::pieces(batches, samples.start, target.shape().within(part_size)).map(|piece| {
             let (piece, target) = (piece?, target.clone());
             let (size, rows) = (piece.size, piece.rows());

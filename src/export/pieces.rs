@@ -2,10 +2,16 @@
 
 use std::collections::VecDeque;
 
-use arrow_array::RecordBatch;
+use arrow_array::{RecordBatch, UInt64Array};
+use arrow_select::take::take_record_batch;
+use shardctl_format::{Samples, Schema};
 
 use crate::batch::{PIECE_BYTES, size_of_rows};
 use crate::error::Result;
+use crate::read::Scan;
+
+/// A batch costs memory however little it holds.
+const MOST_BATCHES: usize = 4096;
 
 /// Consecutive samples.
 pub(super) struct Piece {
@@ -27,6 +33,11 @@ impl Piece {
             *next += batch.num_rows() as u64;
             Some((*next - batch.num_rows() as u64, batch))
         })
+    }
+
+    fn has_room(&self, size: u64, shape: Shape) -> bool {
+        self.batches.is_empty()
+            || (self.size + size <= shape.piece_bytes && self.batches.len() < MOST_BATCHES)
     }
 
     /// Room for the encoded samples.
@@ -66,6 +77,23 @@ impl Shape {
     }
 }
 
+/// The samples of `scan` under `schema`, which has some or all of the columns of `whole`.
+pub(super) fn batches(
+    scan: &Scan,
+    schema: &Schema,
+    whole: &Schema,
+) -> Box<dyn Iterator<Item = Result<RecordBatch>>> {
+    if schema.columns.len() == whole.columns.len() {
+        return Box::new(scan.map(schema.clone(), Ok));
+    }
+    // A column points into its block. Unless it is copied, a small piece keeps all the others alive.
+    let (schema, arrow) = (schema.clone(), schema.to_arrow());
+    Box::new(scan.map(schema.plain(), move |batch| {
+        let copy = take_record_batch(&batch, &UInt64Array::from_iter_values(0..batch.num_rows() as u64))?;
+        Ok(Samples::from_batch(&copy)?.0.to_batch(&schema, &arrow)?)
+    }))
+}
+
 /// `batches`, whose first sample has the number `first`, in pieces of `shape`.
 pub(super) fn pieces(
     mut batches: impl Iterator<Item = Result<RecordBatch>>,
@@ -77,7 +105,7 @@ pub(super) fn pieces(
         let mut piece = Piece { first, batches: Vec::new(), size: 0 };
         loop {
             match slices.pop_front() {
-                Some((size, slice)) if piece.size > 0 && piece.size + size > shape.piece_bytes => {
+                Some((size, slice)) if !piece.has_room(size, shape) => {
                     slices.push_front((size, slice));
                     break;
                 }
