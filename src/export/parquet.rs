@@ -26,18 +26,31 @@ type Writer = SerializedFileWriter<Vec<u8>>;
 pub(super) struct Parquet {
     read: Schema,
     written: SchemaRef,
-    row_groups: ArrowRowGroupWriterFactory,
+    /// One for each column, so that only the column that is being encoded has buffers.
+    columns: Vec<ArrowRowGroupWriterFactory>,
 }
 
 impl Parquet {
     pub fn new(schema: &Schema) -> Result<Self> {
         let read = retyped(schema, &in_a_layout_that_parquet_has);
         let written = retyped(&read, &in_a_unit_that_parquet_has).to_arrow();
-        for (column, field) in schema.columns.iter().zip(written.fields()) {
+        let columns = schema.columns.iter().zip(written.fields()).map(|(column, field)| {
             let alone = Arc::new(arrow_schema::Schema::new([field.clone()]));
-            guarded(|| start(alone)).map_err(|error| unfit(column, &error))?;
+            guarded(|| Ok(start(alone)?.1)).map_err(|error| unfit(column, &error))
+        });
+        Ok(Self { columns: columns.collect::<Result<_>>()?, read, written })
+    }
+
+    /// A chunk for each leaf of the column at `position`.
+    fn encode_column(&self, position: usize, piece: &Piece) -> Result<Vec<ArrowColumnChunk>> {
+        let field = self.written.field(position);
+        // The number of the row group matters to encryption only.
+        let mut writers = self.columns[position].create_column_writers(0)?;
+        for batch in &piece.batches {
+            let leaves = compute_leaves(field, &cast_exactly(batch.column(position), field)?)?;
+            writers.iter_mut().zip(&leaves).try_for_each(|(writer, leaf)| writer.write(leaf))?;
         }
-        Ok(Self { read, row_groups: start(written.clone())?.1, written })
+        writers.into_iter().map(|writer| Ok(writer.close()?)).collect()
     }
 
     fn take_or_start(&self, writer: &mut Option<Writer>) -> Result<Writer> {
@@ -108,21 +121,11 @@ impl Target for Parquet {
     }
 
     fn encode(&self, piece: Piece) -> Result<Vec<ArrowColumnChunk>> {
-        // The number of the row group matters to encryption only.
-        let mut writers = self.row_groups.create_column_writers(0)?.into_iter();
         let mut chunks = Vec::new();
-        for (position, field) in self.written.fields().iter().enumerate() {
-            // A column at a time, so that only its writers hold pages and compressors.
-            let mut own = Vec::new();
-            let write = || {
-                for batch in &piece.batches {
-                    let leaves = compute_leaves(field, &cast_exactly(batch.column(position), field)?)?;
-                    own.extend(writers.by_ref().take(leaves.len() - own.len()));
-                    own.iter_mut().zip(&leaves).try_for_each(|(writer, leaf)| writer.write(leaf))?;
-                }
-                own.into_iter().map(|writer| Ok(writer.close()?)).collect::<Result<Vec<_>>>()
-            };
-            chunks.extend(guarded(write).map_err(|error| unfit(&self.read.columns[position], &error))?);
+        for (position, column) in self.read.columns.iter().enumerate() {
+            chunks.extend(
+                guarded(|| self.encode_column(position, &piece)).map_err(|error| unfit(column, &error))?,
+            );
         }
         Ok(chunks)
     }
