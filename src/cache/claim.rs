@@ -10,7 +10,7 @@ use shardctl_format::Hash;
 
 pub(super) const FOLDER: &str = "claims";
 /// The holder may be stopped, or stuck on its own network. After this long, the others go ahead.
-const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
 /// A lock on a file, which the kernel releases if the process is killed.
@@ -27,7 +27,7 @@ impl Claim {
         let open = || File::options().create(true).append(true).open(&path);
         while started.elapsed() < PATIENCE {
             let file = open().or_else(|_| fs::create_dir_all(&folder).and_then(|()| open())).ok()?;
-            lock_within(&file, started).ok()?;
+            lock_within(&file, PATIENCE.saturating_sub(started.elapsed())).ok()?;
             // The holder before us removed the file that we opened.
             if fs::metadata(&path).is_ok_and(|now| file.metadata().is_ok_and(|ours| ours.ino() == now.ino()))
             {
@@ -46,12 +46,12 @@ impl Drop for Claim {
     }
 }
 
-/// Locks `file`, unless that takes unreasonably long from `started`.
-pub(super) fn lock_within(file: &File, started: Instant) -> io::Result<()> {
-    let mut pause = Duration::from_micros(50);
+/// Locks `file`, unless that takes longer than `patience`.
+pub(super) fn lock_within(file: &File, patience: Duration) -> io::Result<()> {
+    let (started, mut pause) = (Instant::now(), Duration::from_micros(50));
     loop {
         match file.try_lock() {
-            Err(TryLockError::WouldBlock) if started.elapsed() < PATIENCE => std::thread::sleep(pause),
+            Err(TryLockError::WouldBlock) if started.elapsed() < patience => std::thread::sleep(pause),
             Err(TryLockError::WouldBlock) => return Err(io::Error::other("another process keeps it locked")),
             other => return Ok(other?),
         }

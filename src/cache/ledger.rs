@@ -9,7 +9,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use shardctl_format::Hash;
 
@@ -69,10 +69,10 @@ pub(super) struct Ledger<'a> {
 }
 
 impl<'a> Ledger<'a> {
-    pub fn lock(root: &'a Path) -> io::Result<Self> {
+    pub fn lock(root: &'a Path, patience: Duration) -> io::Result<Self> {
         let file =
             File::options().create(true).truncate(false).read(true).write(true).open(root.join(FILE))?;
-        lock_within(&file, Instant::now())?;
+        lock_within(&file, patience)?;
         let mut ledger = Self { root, file, sizes: [0; BUCKETS] };
         let mut words = [[0; 8]; BUCKETS + 1];
         let read = ledger.file.read_exact_at(words.as_flattened_mut(), 0);

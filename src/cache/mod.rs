@@ -12,10 +12,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 pub(crate) use claim::Claim;
+use claim::PATIENCE;
 use ledger::Ledger;
 pub(crate) use ledger::{Usage, disk_bytes};
 use shardctl_format::Hash;
@@ -140,7 +141,9 @@ impl DiskCache {
             fs::create_dir_all(&folder)?;
             builder.tempfile_in(&folder)
         })?;
-        let mut ledger = Ledger::lock(&self.root)?;
+        // A process that is stopped while it holds the ledger should delay the others just once.
+        let patience = if self.is_failing() { Duration::ZERO } else { PATIENCE };
+        let mut ledger = Ledger::lock(&self.root, patience)?;
         ledger.add(key.0[0], disk_bytes(bytes.len() as u64), self.limit)?;
         // With its full length, another process that counts the bucket now counts it too.
         file.as_file().set_len(bytes.len() as u64)?;
@@ -166,7 +169,9 @@ impl DiskCache {
     pub fn clear(&self) -> Result<Usage> {
         let usage = self.usage()?;
         if self.root.exists() {
-            Ledger::lock(&self.root).and_then(|mut ledger| ledger.clear()).at(self.root.display())?;
+            Ledger::lock(&self.root, PATIENCE)
+                .and_then(|mut ledger| ledger.clear())
+                .at(self.root.display())?;
             // Killed processes leave empty files there.
             let _ = fs::remove_dir_all(self.root.join(claim::FOLDER));
         }

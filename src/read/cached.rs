@@ -1,6 +1,7 @@
 //! Getting checked bytes from the disk cache, or else from the store and into the cache.
 
 use std::ops::Range;
+use std::time::Instant;
 
 use bytes::Bytes;
 use shardctl_format::Hash;
@@ -112,8 +113,13 @@ impl Dataset {
     }
 
     fn fetch_sound(&self, blocks: Vec<Block>) -> Result<Vec<StoredBlock>> {
+        let started = Instant::now();
         let fetched = self.fetch_group(blocks)()?;
-        if self.is_local() { Ok(fetched) } else { self.mend_and_keep(fetched) }
+        if self.is_local() || fetched.is_empty() {
+            return Ok(fetched);
+        }
+        self.0.fetch_times.add(started.elapsed());
+        self.mend_and_keep(fetched)
     }
 
     /// Fetches damaged blocks again and caches the sound ones. The others fail when decoded.

@@ -8,6 +8,7 @@ mod lookup;
 mod options;
 mod scan;
 pub(crate) mod tasks;
+mod timings;
 pub(crate) mod versions;
 
 use std::ffi::{OsStr, OsString};
@@ -44,6 +45,7 @@ struct Opened {
     /// How many blocks its shards hold.
     blocks: u64,
     indexes: indexes::Indexes,
+    fetch_times: timings::Timings,
 }
 
 impl Dataset {
@@ -74,8 +76,8 @@ impl Dataset {
     pub(crate) fn new(context: &Context, store: Arc<dyn Store>, manifest: Manifest) -> Self {
         let span_starts = manifest.snapshot().placed_spans().map(|(samples, _)| samples.start).collect();
         let blocks = manifest.snapshot().shards.iter().map(|shard| u64::from(shard.blocks)).sum();
-        let (context, indexes) = (context.clone(), Default::default());
-        Self(Arc::new(Opened { context, store, manifest, span_starts, blocks, indexes }), None)
+        let (context, (indexes, fetch_times)) = (context.clone(), Default::default());
+        Self(Arc::new(Opened { context, store, manifest, span_starts, blocks, indexes, fetch_times }), None)
     }
 
     pub(crate) fn with_cache(self, cache: Option<Arc<DiskCache>>) -> Self {

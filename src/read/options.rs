@@ -113,6 +113,8 @@ pub struct Stats {
     pub retries: u64,
     /// Requests that repeated one that was slow.
     pub hedges: u64,
+    /// The time that 99 in 100 fetches of blocks took at most, queueing and retries included.
+    pub fetch_p99_seconds: f64,
     /// How long the consumer of a stream has waited for batches.
     pub wait_seconds: f64,
 }
@@ -128,6 +130,7 @@ impl Stats {
                 stats.retries += counters.retries.load(Relaxed);
                 stats.hedges += counters.hedges.load(Relaxed);
             }
+            stats.fetch_p99_seconds = stats.fetch_p99_seconds.max(dataset.0.fetch_times.p99());
             if let Some(cache) = dataset.cache()
                 && !earlier.iter().filter_map(Dataset::cache).any(|other| Arc::ptr_eq(other, cache))
             {

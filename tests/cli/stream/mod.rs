@@ -1,8 +1,10 @@
 //! The training stream: its order, its delivery and its cache.
 
+mod cache;
 mod loader;
 mod lookup;
 mod order;
+mod prefetch;
 
 use serde_json::Value;
 use shardctl::arrow_array::RecordBatch;
