@@ -45,7 +45,9 @@ fn a_second_run_reads_only_the_manifest_and_heals_what_is_damaged() {
     let (bucket, expected) = uploaded(1500);
     let cold = cat(&bucket, "--stats");
     assert!(cold.stdout == expected);
-    assert_eq!(stats(&cold)["requests"], bucket.proxy.take_log().len());
+    // The loser of a hedged pair may be cancelled before it reaches the proxy.
+    let [requests, hedges] = ["requests", "hedges"].map(|name| stats(&cold)[name].as_u64().unwrap());
+    assert!((requests - hedges..=requests).contains(&(bucket.proxy.take_log().len() as u64)));
     let warm = cat(&bucket, "--stats --epoch 1");
     assert!(stats(&warm)["requests"] == 1 && stats(&warm)["cache_hits"].as_u64() > Some(0));
 
