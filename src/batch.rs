@@ -40,6 +40,22 @@ impl Batch {
         Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &options)?.into())
     }
 
+    /// Adds a column, or puts it in the place of the one that has its name.
+    pub fn set_column(&mut self, field: Field, array: ArrayRef) -> Result<()> {
+        let (schema, mut arrays) = (self.records.schema(), self.records.columns().to_vec());
+        let mut fields = schema.fields().to_vec();
+        if let Some((position, _)) = schema.column_with_name(field.name()) {
+            self.retypes.retain(|(column, ..)| *column != position);
+            (fields[position], arrays[position]) = (field.into(), array);
+        } else {
+            fields.push(field.into());
+            arrays.push(array);
+        }
+        let schema = Schema::new(fields).with_metadata(schema.metadata().clone());
+        self.records = RecordBatch::try_new(Arc::new(schema), arrays)?;
+        Ok(())
+    }
+
     pub fn set_retype(&mut self, column: usize, retype: Arc<dyn Retype>) {
         self.retypes.push((column, 0, retype));
     }

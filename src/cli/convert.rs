@@ -17,7 +17,7 @@ use crate::text::counted;
 /// If it is cut off, the same command continues from the shards that it had finished.
 #[derive(clap::Args)]
 pub(super) struct Convert {
-    /// Files, folders or globs, or - for standard input
+    /// Files, folders, globs, brace ranges, URLs or datasets, or - for standard input
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<OsString>,
     /// The dataset to write

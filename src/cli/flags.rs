@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
+use encoding_rs::Encoding;
 use shardctl_format::block::Compression;
 
 use super::values;
 use crate::error::{Error, Result};
-use crate::input::{Format, InputOptions, OnError};
+use crate::input::{CsvOptions, Format, InputOptions, OnError};
 use crate::write::{Layout, Mode};
 
 #[derive(Args)]
@@ -19,6 +20,27 @@ pub(super) struct InputFlags {
     /// Keep only these columns, in this order
     #[arg(long, value_delimiter = ',', value_name = "A,B")]
     columns: Option<Vec<String>>,
+    /// Cast columns to the types in this JSON file, such as {"id": "int32"}
+    #[arg(long, value_name = "FILE")]
+    schema: Option<PathBuf>,
+    /// The encoding of text, such as windows-1252 or shift_jis [default: detected]
+    #[arg(long, value_parser = encoding, value_name = "NAME")]
+    encoding: Option<&'static Encoding>,
+    /// The character between the cells of CSV, or `tab` [default: detected]
+    #[arg(long, value_parser = delimiter, value_name = "C")]
+    delimiter: Option<u8>,
+    /// The line of CSV that names the columns, or 0 if none does [default: detected]
+    #[arg(long, value_name = "N")]
+    header_line: Option<u64>,
+    /// Take quotes in CSV for ordinary characters
+    #[arg(long)]
+    no_quotes: bool,
+    /// Read 1,5 in CSV as a number [default: where semicolons part the cells]
+    #[arg(long)]
+    decimal_comma: bool,
+    /// Keep every column of CSV as text
+    #[arg(long)]
+    no_infer: bool,
     /// The largest sample that is accepted
     #[arg(long, value_parser = values::size, value_name = "SIZE", default_value = "1GiB")]
     max_sample_size: u64,
@@ -30,9 +52,33 @@ pub(super) struct InputFlags {
     rejects: Option<PathBuf>,
 }
 
+fn encoding(name: &str) -> Result<&'static Encoding, &'static str> {
+    let name = name.to_ascii_lowercase();
+    // Python's names are the ones that people know.
+    let spellings = [
+        name.replace("-sig", ""),
+        name.replace('_', "-"),
+        name.replace(['-', '_'], ""),
+        name.replace("16-", "16"),
+    ];
+    let known = spellings.iter().find_map(|name| Encoding::for_label_no_replacement(name.as_bytes()));
+    known.ok_or("expected a name such as utf-8, utf-16le, windows-1252 or shift_jis")
+}
+
+fn delimiter(text: &str) -> Result<u8, &'static str> {
+    match text.as_bytes() {
+        b"tab" | b"\\t" => Ok(b'\t'),
+        [byte] if !matches!(byte, b'"' | b'\n' | b'\r') => Ok(*byte),
+        _ => Err("expected `tab`, or one ASCII character that is not a quote or a line end"),
+    }
+}
+
 impl InputFlags {
     pub fn options(self) -> Result<InputOptions> {
-        let Self { format, columns, max_sample_size, on_error, rejects } = self;
+        let Self { format, columns, schema, encoding, max_sample_size, on_error, rejects, .. } = self;
+        let Self { delimiter, header_line, no_quotes, decimal_comma, no_infer, .. } = self;
+        let csv = CsvOptions { delimiter, header_line, no_quotes, decimal_comma, no_infer };
+        let schema = schema.as_deref().map(crate::schema_file::read).transpose()?;
         if max_sample_size > Layout::LARGEST_SAMPLE {
             return Err(Error::usage("--max-sample-size can be at most 1.5GiB"));
         }
@@ -42,7 +88,7 @@ impl InputFlags {
             ));
         }
         let on_error = on_error.unwrap_or(if rejects.is_some() { OnError::Skip } else { OnError::Fail });
-        Ok(InputOptions { format, columns, max_sample_size, on_error, rejects })
+        Ok(InputOptions { format, columns, schema, encoding, csv, max_sample_size, on_error, rejects })
     }
 }
 

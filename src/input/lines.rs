@@ -1,16 +1,17 @@
 //! Splitting a file into pieces at line ends.
 
-use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use memchr::{memchr, memrchr};
 
-use super::source::{Source, Stream};
-use super::{InputOptions, Part, Piece, Reject, lazy_part};
+use super::encoding::BYTE_ORDER_MARK;
+use super::file::{Reader, sequential};
+use super::source::Source;
+use super::{InputOptions, Part, Piece, Reject};
 use crate::batch::PIECE_BYTES;
-use crate::error::{At, Result};
+use crate::error::Result;
 use crate::parallel::Job;
 
 /// Read past the end of a range at first, in the hope that its last line ends there.
@@ -38,19 +39,19 @@ impl Lines {
 }
 
 /// The lines of `source` as one part.
-pub(super) fn part(source: &Source, options: &Arc<InputOptions>, decode: Decode) -> Part {
+pub(super) fn parts(source: &Source, options: &Arc<InputOptions>, decode: Decode) -> Vec<Part> {
     let (source, options) = (source.clone(), options.clone());
     let Some(size) = source.size() else {
-        return lazy_part(move || Ok(streamed(source.stream(0)?, source.name, options, decode)));
+        return streamed(&source, options, decode);
     };
     // Each job reads its own range, so even reading is parallel.
-    Box::new((0..size.div_ceil(PIECE_BYTES)).map(move |piece| {
+    vec![Box::new((0..size.div_ceil(PIECE_BYTES)).map(move |piece| {
         let (source, options) = (source.clone(), options.clone());
         let range = piece * PIECE_BYTES..size.min((piece + 1) * PIECE_BYTES);
         Ok(Job::new(PIECE_BYTES, move || {
             starting_in(&source, range, size, options.longest_record())?.decode(decode, &options)
         }))
-    }))
+    }))]
 }
 
 /// The lines that start within `range`.
@@ -94,23 +95,36 @@ fn line_end(source: &Source, range: Range<u64>) -> Result<Option<u64>> {
 }
 
 /// The lines of a stream, which one thread reads and many decode.
-fn streamed(
-    stream: Stream,
-    name: Arc<str>,
-    options: Arc<InputOptions>,
-    decode: Decode,
-) -> impl Iterator<Item = Result<Job<Piece>>> {
-    let mut reader =
-        LineReader { stream, rest: Vec::new(), discarding: false, longest: options.longest_record() };
+fn streamed(source: &Source, options: Arc<InputOptions>, decode: Decode) -> Vec<Part> {
+    sequential(source, move |stream| {
+        let mut reader =
+            LineReader { stream, rest: Vec::new(), discarding: false, longest: options.longest_record() };
+        Ok(move || {
+            let options = options.clone();
+            let job =
+                |lines: Lines| Job::new(lines.text.len() as u64, move || lines.decode(decode, &options));
+            Ok(reader.next()?.map(job))
+        })
+    })
+}
+
+/// Where the lines of `text` lie, without their LF or CRLF.
+pub(super) fn ranges(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let mut next = 0;
     std::iter::from_fn(move || {
-        let options = options.clone();
-        let job = |lines: Lines| Job::new(lines.text.len() as u64, move || lines.decode(decode, &options));
-        reader.next().at(&name).transpose().map(|lines| lines.map(job))
+        // A mark is dropped on any line, since files that have one get concatenated.
+        let start = next + if text[next..].starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
+        let Some(length) = memchr(b'\n', &text[start..]) else {
+            next = text.len();
+            return (start < next).then_some(start..next);
+        };
+        next = start + length + 1;
+        Some(start..next - 1 - usize::from(text[start..next].ends_with(b"\r\n")))
     })
 }
 
 struct LineReader {
-    stream: Stream,
+    stream: Reader,
     /// The start of a line that has not ended yet.
     rest: Vec<u8>,
     /// Whether that line was too long, and has been reported.
@@ -119,21 +133,19 @@ struct LineReader {
 }
 
 impl LineReader {
-    fn next(&mut self) -> std::io::Result<Option<Lines>> {
+    fn next(&mut self) -> Result<Option<Lines>> {
         let mut text = std::mem::take(&mut self.rest);
-        let mut input_bytes = 0;
         loop {
             let mut searched = text.len();
-            text.reserve(usize::try_from(PIECE_BYTES).unwrap_or_default());
-            let read = self.stream.by_ref().take(PIECE_BYTES).read_to_end(&mut text)? as u64;
-            input_bytes += read;
+            self.stream.append_some(PIECE_BYTES, &mut text)?;
+            let read = text.len() - searched;
             if self.discarding {
                 let end = memchr(b'\n', &text);
                 text.drain(..end.map_or(text.len(), |at| at + 1));
                 (self.discarding, searched) = (end.is_none(), 0);
             }
             let lines =
-                |text: Vec<u8>, then_too_long| Lines { text: text.into(), then_too_long, input_bytes };
+                |text: Vec<u8>, then_too_long| Lines { text: text.into(), then_too_long, input_bytes: 0 };
             if read == 0 {
                 return Ok((!text.is_empty()).then(|| lines(text, false)));
             } else if let Some(at) = memrchr(b'\n', &text[searched..]) {

@@ -4,24 +4,37 @@
 //! jobs, each of which decodes one [`Piece`] of about a megabyte. [`Inputs::read`] runs them all
 //! and keeps the order.
 
+mod arrow;
+mod compression;
+mod dataset;
+mod detect;
 mod discover;
+mod encoding;
+mod file;
+mod files;
 mod format;
 mod json;
 mod jsonl;
 mod lines;
+mod mds;
 mod options;
 mod parquet;
+mod partition;
 mod rejects;
+mod rows;
 mod source;
 mod stream;
 mod tables;
+mod text;
+mod tfrecord;
+mod webdataset;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
 pub(crate) use format::Format;
-pub(crate) use options::{InputOptions, OnError};
+pub(crate) use options::{CsvOptions, InputOptions, OnError};
 use shardctl_format::Hash;
 pub(crate) use stream::Position;
 
@@ -82,6 +95,8 @@ struct Piece {
     remarks: BTreeMap<String, u64>,
     /// The columns that `--columns` left out.
     other_columns: Vec<String>,
+    /// How a message names one of its records, if it knows better than [`Input::place`].
+    place: Option<Box<dyn Fn(usize) -> String + Send>>,
 }
 
 /// A record that cannot be a sample.

@@ -185,7 +185,7 @@ impl<T> Reading<T> {
         }
         self.position.next = address;
         let before = self.position.clone();
-        self.reject(&piece.rejects)?;
+        self.reject(&piece)?;
         let position = &mut self.position;
         position.records += piece.records;
         position.input_bytes += piece.input_bytes;
@@ -207,10 +207,15 @@ impl<T> Reading<T> {
         self.inputs.inputs[self.position.next.input].name()
     }
 
-    fn reject(&mut self, rejects: &[Reject]) -> Result<()> {
+    fn reject(&mut self, piece: &Piece) -> Result<()> {
+        let rejects = &piece.rejects;
         for reject in rejects {
-            let place =
-                self.inputs.inputs[self.position.next.input].place(self.position.records + reject.record);
+            let place = match (&piece.place, usize::try_from(reject.record)) {
+                (Some(place), Ok(record)) => place(record),
+                _ => {
+                    self.inputs.inputs[self.position.next.input].place(self.position.records + reject.record)
+                }
+            };
             if self.inputs.options.on_error == OnError::Fail {
                 let skip = "--on-error skip leaves such records out and counts them";
                 let help = reject.help.map_or(skip.to_owned(), |help| format!("{help}; {skip}"));

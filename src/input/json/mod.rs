@@ -5,6 +5,7 @@
 
 mod arrays;
 mod cells;
+mod document;
 mod strings;
 mod syntax;
 mod tokens;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use cells::Cells;
+pub(super) use document::parts;
 use jiter::Peek;
 use shardctl_format::limits::MAX_COLUMNS;
 use syntax::Failure;
@@ -78,7 +80,8 @@ impl<'a> Records<'a> {
                     self.end_batch()?;
                     return self.push(record, range);
                 }
-                let (cause, help) = failure.describe();
+                let is_utf8 = simdutf8::basic::from_utf8(&self.text[range.clone()]).is_ok();
+                let (cause, help) = if is_utf8 { failure } else { Failure::NotUtf8 }.describe();
                 self.piece.rejects.push(Reject { record, cause, help, raw: self.text.slice(range) });
             }
         }

@@ -3,6 +3,8 @@
 use jiter::{JiterError, JiterErrorType, JsonErrorType};
 use shardctl_format::limits::{MAX_COLUMNS, MAX_JSON_DEPTH};
 
+use crate::input::encoding::{NAME_THE_ENCODING, NOT_UTF8};
+
 pub(super) enum Failure {
     Syntax(JiterError),
     NotAnObject,
@@ -28,7 +30,7 @@ impl Failure {
             Self::NotAnObject => {
                 return ("the record is not a JSON object, so it has no columns".into(), None);
             }
-            Self::NotUtf8 => return ("the text is not UTF-8".into(), None),
+            Self::NotUtf8 => return (NOT_UTF8.into(), Some(NAME_THE_ENCODING)),
             Self::TooDeep => {
                 return (
                     format!("a value is nested deeper than the depth limit of {MAX_JSON_DEPTH} levels"),

@@ -1,0 +1,67 @@
+//! Another shardctl dataset. Each span is a part.
+
+use std::sync::Arc;
+
+use shardctl_format::Hash;
+
+use super::tables::{Table, column_names};
+use super::{Input, InputOptions, Part, Piece, lazy_part};
+use crate::error::Result;
+use crate::read::{Dataset, StoredBlock, choose_columns};
+
+pub(super) struct DatasetInput {
+    name: String,
+    dataset: Dataset,
+}
+
+impl DatasetInput {
+    pub fn input(dataset: Dataset) -> Box<dyn Input> {
+        Box::new(Self { name: dataset.store().locate(""), dataset })
+    }
+}
+
+impl Input for DatasetInput {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn size(&self) -> Option<u64> {
+        Some(self.dataset.snapshot().spans.iter().map(|span| span.stored_bytes).sum())
+    }
+
+    fn stamp(&self) -> Option<Hash> {
+        Some(self.dataset.manifest().hash())
+    }
+
+    fn place(&self, record: u64) -> String {
+        format!("{}: sample {record}", self.name)
+    }
+
+    fn columns(&self) -> Result<Option<Vec<String>>> {
+        Ok(Some(column_names(&self.dataset.schema())))
+    }
+
+    fn parts(&self, options: &Arc<InputOptions>) -> Result<Vec<Part>> {
+        let table = Table::new(&self.dataset.schema(), options);
+        let schema = choose_columns(&self.dataset.snapshot().schema, &column_names(&table.schema))?;
+        let schemas = Arc::new((schema, table.schema.clone()));
+        let decode = move |blocks: Vec<StoredBlock>| {
+            let mut piece = Piece::default();
+            for stored in blocks {
+                let records = stored.decode()?.to_batch(&schemas.0, &schemas.1);
+                let records = records.map_err(|error| stored.placed(error))?;
+                let first = piece.records;
+                piece.records += records.num_rows() as u64;
+                piece.input_bytes += u64::from(stored.block.entry.info.stored_bytes);
+                piece.batches.push((records.into(), (first..piece.records).collect()));
+            }
+            Ok(piece)
+        };
+        let mut parts: Vec<Part> = vec![Box::new([Ok(table.opening(0))].into_iter())];
+        parts.extend(self.dataset.snapshot().placed_spans().map(|(samples, _)| {
+            let (dataset, decode) = (self.dataset.clone(), decode.clone());
+            lazy_part(move || Ok(dataset.block_jobs(dataset.blocks(samples), decode)))
+        }));
+        Ok(parts)
+    }
+}

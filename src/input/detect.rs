@@ -1,0 +1,157 @@
+//! Which format, compression and encoding a file has.
+
+use std::sync::Arc;
+
+use jiter::Jiter;
+
+use super::compression::unpack;
+use super::encoding::{self, BYTE_ORDER_MARK};
+use super::file::{File, Unit};
+use super::parquet::Parquet;
+use super::source::Source;
+use super::{Format, Input, InputOptions, arrow, json, jsonl, text, tfrecord, webdataset};
+use crate::context::Context;
+use crate::error::{Error, Result};
+
+/// How many files are warned of one by one.
+const SHOWN_WARNINGS: usize = 10;
+
+/// A file whose bytes are those of its format, and UTF-8 if that is text.
+pub(super) struct Detected {
+    source: Source,
+    format: Format,
+    is_arrow_file: bool,
+    warnings: Vec<String>,
+}
+
+pub(super) fn detect(source: Source, given: Option<Format>, options: &InputOptions) -> Result<Detected> {
+    let (source, head) = unpack(source)?;
+    let (named, mut warnings) = (Format::from_name(&source.name), Vec::new());
+    let known = given.or_else(|| Format::from_mark(&head)).or(named);
+    if let Some(format) = known.filter(|format| !format.is_text()) {
+        return Ok(Detected { source, format, is_arrow_file: head.starts_with(arrow::FILE_MARK), warnings });
+    }
+    refuse_archives(&head).map_err(|error| error.at(&source.name))?;
+    let (source, head) = encoding::to_utf8(source, head, known, options, &mut warnings)?;
+    let start = head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&head).trim_ascii_start();
+    let format = match given {
+        Some(format) => format,
+        None => text_format(start, named, options, &mut warnings).map_err(|error| error.at(&source.name))?,
+    };
+    let source = match format {
+        Format::Csv | Format::Tsv => source,
+        _ => encoding::with_line_feeds(source, &head)?,
+    };
+    Ok(Detected { source, format, is_arrow_file: false, warnings })
+}
+
+fn refuse_archives(head: &[u8]) -> Result<()> {
+    let (what, help) = match head {
+        [b'P', b'K', 3, 4, ..] => ("a zip archive or a workbook", "unpack it, or save the sheet as CSV"),
+        [0xd0, 0xcf, 0x11, 0xe0, ..] => ("a workbook", "save the sheet as CSV"),
+        [0x04, 0x22, 0x4d, 0x18, ..] => ("compressed with LZ4", "pipe it through `lz4 -dc`"),
+        [b'7', b'z', 0xbc, 0xaf, ..] => ("a 7z archive", "unpack it"),
+        _ if head.starts_with(b"version https://git-lfs") => ("a Git LFS pointer", "run `git lfs pull`"),
+        _ => return Ok(()),
+    };
+    Err(Error::data(format!("the file is {what}, which cannot be read")).with_help(help))
+}
+
+fn text_format(
+    start: &[u8],
+    named: Option<Format>,
+    options: &InputOptions,
+    warnings: &mut Vec<String>,
+) -> Result<Format> {
+    let lines = || start.split(|byte| matches!(byte, b'\n' | b'\r')).map(<[u8]>::trim_ascii);
+    let has_objects = lines().take(10).any(|line| line.starts_with(b"{\""));
+    let opens = |outer: &[u8], inner: &[u8]| {
+        start
+            .strip_prefix(outer)
+            .is_some_and(|rest| rest.trim_ascii_start().first().is_none_or(|next| inner.contains(next)))
+    };
+    let is_json = opens(b"{", b"\"}") || opens(b"[", b"{]");
+    Ok(match named {
+        Some(Format::Json | Format::Jsonl) => json_format(start, named),
+        Some(Format::Text) => {
+            if is_json {
+                warnings.push(
+                    "it looks like JSON, and was read as lines of text; --format json reads it as that"
+                        .into(),
+                );
+            }
+            Format::Text
+        }
+        _ if is_json => json_format(start, named),
+        Some(format) => format,
+        None if has_objects || start.is_empty() => Format::Jsonl,
+        None if start.iter().any(|byte| *byte < 7) => {
+            let help = "--format names it; --format files makes one sample of each file";
+            return Err(Error::data("the format of the file is not known").with_help(help));
+        }
+        None => {
+            let _ = options;
+            warnings.push("it was read as plain text, one sample a line; --format says otherwise".into());
+            Format::Text
+        }
+    })
+}
+
+/// JSON Lines where the text allows it: it is read in parallel, and can go on after a broken record.
+fn json_format(start: &[u8], named: Option<Format>) -> Format {
+    let mut jiter = Jiter::new(start).with_allow_inf_nan();
+    let first = jiter.next_skip().ok().map(|()| start.split_at(jiter.current_index()));
+    let is_line_end = |byte: &u8| matches!(byte, b'\n' | b'\r');
+    let after_first = start.get(1..).unwrap_or_default();
+    let is_lines = match (start.first(), first) {
+        (Some(b'{'), Some((first, rest))) => {
+            let next = rest.trim_ascii_start();
+            let shares_its_line =
+                next.starts_with(b"{") && !rest[..rest.len() - next.len()].iter().any(is_line_end);
+            let goes_on_in_lines = named != Some(Format::Json) || next.starts_with(b"{\"");
+            !first.iter().any(is_line_end) && !shares_its_line && goes_on_in_lines
+        }
+        (Some(b'{'), None) => named != Some(Format::Json) && !after_first.first().is_some_and(is_line_end),
+        (Some(b'['), Some((_, rest))) if !rest.trim_ascii().is_empty() => named != Some(Format::Json),
+        (Some(b'['), _) => {
+            named != Some(Format::Json) && !matches!(after_first.trim_ascii_start(), [b'{' | b']', ..])
+        }
+        _ => true,
+    };
+    if is_lines { Format::Jsonl } else { Format::Json }
+}
+
+/// An input for each of `files`.
+pub(super) fn open_all(
+    files: Vec<Detected>,
+    _options: &Arc<InputOptions>,
+    context: &Context,
+) -> Result<Vec<Box<dyn Input>>> {
+    let mut warnings = files
+        .iter()
+        .flat_map(|file| file.warnings.iter().map(|warning| format!("{}: {warning}", file.source.name)));
+    warnings.by_ref().take(SHOWN_WARNINGS).for_each(|warning| context.observer.warn(&warning));
+    if let more @ 1.. = warnings.count() {
+        context.observer.warn(&format!("and {more} more such warnings"));
+    }
+    let open = |Detected { source, format, is_arrow_file, .. }| -> Result<Box<dyn Input>> {
+        Ok(match format {
+            Format::Jsonl => File::input(source, Unit::Line, jsonl::parts),
+            Format::Json => File::input(source, Unit::Line, json::parts),
+            Format::Text => File::input(source, Unit::Line, text::parts),
+            Format::Csv | Format::Tsv => return Err(Error::usage("Not built yet")),
+            Format::Parquet => Box::new(Parquet(source.seekable()?)),
+            Format::Arrow => arrow::open(source, is_arrow_file)?,
+            Format::Webdataset => File::input(source, Unit::Named("sample"), webdataset::parts),
+            Format::Tfrecord => File::input(source, Unit::Named("record"), tfrecord::parts),
+            Format::Mds => {
+                let error = Error::usage("MDS is read as a folder").at(&source.name);
+                return Err(error.with_help("name the folder that holds index.json"));
+            }
+            Format::Files => {
+                return Err(Error::usage("--format files reads files, not a pipe").at(&source.name));
+            }
+        })
+    };
+    files.into_iter().map(open).collect()
+}

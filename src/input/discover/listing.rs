@@ -1,0 +1,143 @@
+//! Files under one root, on this machine or in a bucket.
+
+use std::ffi::OsString;
+use std::fs;
+use std::io::{BufReader, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use shardctl_format::Hash;
+
+use crate::error::{At, Error, Result};
+use crate::input::source::{Source, stamp_of};
+
+#[derive(Clone)]
+pub(in crate::input) struct Entry {
+    /// From the root.
+    pub path: PathBuf,
+    pub size: u64,
+    pub stamp: Option<Hash>,
+}
+
+#[derive(Clone)]
+enum Root {
+    Local(PathBuf),
+}
+
+pub(in crate::input) struct Listing {
+    /// How a message names the root.
+    pub name: String,
+    root: Root,
+    pub files: Vec<Entry>,
+    /// The hidden folders, and what is neither file nor folder.
+    pub unlisted: Vec<PathBuf>,
+}
+
+fn entry(root: &Path, path: &Path, file: &fs::Metadata) -> Result<Entry> {
+    let stamp = Some(stamp_of(path, file)?);
+    Ok(Entry { path: path.strip_prefix(root).unwrap_or(path).into(), size: file.len(), stamp })
+}
+
+fn order(path: &Path) -> &[u8] {
+    path.as_os_str().as_encoded_bytes()
+}
+
+impl Listing {
+    fn local(root: &Path) -> Self {
+        let name = if root.as_os_str().is_empty() { ".".into() } else { root.display().to_string() };
+        Self { name, root: Root::Local(root.into()), files: Vec::new(), unlisted: Vec::new() }
+    }
+
+    /// The files at any depth under `folder`, sorted, except those under `output`.
+    pub(super) fn of_folder(folder: &Path, output: Option<&Path>) -> Result<Self> {
+        let mut listing = Self::local(folder);
+        let mut walk = walkdir::WalkDir::new(folder).min_depth(1).follow_links(true).into_iter();
+        let relative = |path: &Path| path.strip_prefix(folder).unwrap_or(path).to_owned();
+        let is_hidden =
+            |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        while let Some(found) = walk.next() {
+            let found = match found {
+                // Editors leave hidden links that lead nowhere.
+                Err(error) if error.path().is_some_and(|path| path != folder && is_hidden(path)) => {
+                    listing.unlisted.extend(error.path().map(relative));
+                    continue;
+                }
+                found => found.map_err(|error| walk_error(&error, folder))?,
+            };
+            let (path, kind) = (found.path(), found.file_type());
+            if kind.is_file() {
+                listing.files.push(entry(folder, path, &fs::metadata(path).at(path.display())?)?);
+            } else if !kind.is_dir() {
+                listing.unlisted.push(relative(path));
+            } else if is_hidden(path) {
+                listing.unlisted.push(relative(path));
+                walk.skip_current_dir();
+            } else if output.is_some() && path.canonicalize().ok().as_deref() == output {
+                walk.skip_current_dir();
+            }
+        }
+        listing.sort();
+        Ok(listing)
+    }
+
+    /// These files in this order, under the deepest folder that holds them all.
+    pub(super) fn of_files(paths: &[PathBuf]) -> Result<Self> {
+        let mut folders = paths.first().into_iter().flat_map(|first| first.ancestors().skip(1));
+        let root = folders.find(|folder| paths.iter().all(|path| path.starts_with(folder)));
+        let root = root.unwrap_or(Path::new(""));
+        let files = paths.iter().map(|path| entry(root, path, &fs::metadata(path).at(path.display())?));
+        Ok(Self { files: files.collect::<Result<_>>()?, ..Self::local(root) })
+    }
+
+    /// By the bytes of whole paths, as a bucket lists them.
+    fn sort(&mut self) {
+        self.files.sort_unstable_by(|a, b| order(&a.path).cmp(order(&b.path)));
+        self.unlisted.sort_unstable();
+    }
+
+    /// The file at `path` in a sorted listing. No name can lead out of the root this way.
+    pub(super) fn find(&self, path: &Path) -> Option<&Entry> {
+        self.files.binary_search_by(|file| order(&file.path).cmp(order(path))).ok().map(|at| &self.files[at])
+    }
+
+    /// How a message names `path`.
+    pub fn locate(&self, path: &Path) -> String {
+        match &self.root {
+            Root::Local(root) => root.join(path).display().to_string(),
+        }
+    }
+
+    /// The name under which the folder at `path` can be opened.
+    pub(super) fn location(&self, path: &Path) -> OsString {
+        match &self.root {
+            Root::Local(root) => root.join(path).into(),
+        }
+    }
+
+    pub fn source(&self, file: &Entry) -> Source {
+        match &self.root {
+            Root::Local(root) => Source::file(root.join(&file.path), file.size, file.stamp),
+        }
+    }
+
+    /// Whether `file` is the one that has the canonical path `other`.
+    pub(super) fn is_same_file(&self, file: &Entry, other: &Path) -> bool {
+        matches!(&self.root, Root::Local(root) if root.join(&file.path).canonicalize().is_ok_and(|path| path == other))
+    }
+
+    pub(super) fn parse<T: DeserializeOwned>(&self, file: &Entry) -> Result<T> {
+        let source = self.source(file);
+        serde_json::from_reader(BufReader::new(source.stream(0)?))
+            .map_err(std::io::Error::from)
+            .at(&source.name)
+    }
+}
+
+fn walk_error(error: &walkdir::Error, folder: &Path) -> Error {
+    let failure = match error.io_error() {
+        None => Error::data("the link leads to a folder that holds it"),
+        Some(cause) if cause.kind() == ErrorKind::NotFound => Error::data("the link leads nowhere"),
+        Some(cause) => Error::environment(cause),
+    };
+    failure.at(error.path().unwrap_or(folder).display())
+}

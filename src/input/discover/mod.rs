@@ -1,0 +1,170 @@
+//! From the names on a command line to inputs.
+
+mod containers;
+mod folder;
+mod listing;
+mod patterns;
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use containers::Container;
+pub(super) use listing::Listing;
+use patterns::{WILDCARDS, expand_braces, expand_glob, no_such_file};
+
+use super::dataset::DatasetInput;
+use super::detect::{Detected, detect};
+use super::partition::{self, Partition};
+use super::source::Source;
+use super::{Format, Input, InputOptions, Inputs};
+use crate::context::Context;
+use crate::error::{At, Result};
+use crate::parallel::Job;
+use crate::read::{Dataset, unknown_column, versions};
+
+impl Inputs {
+    /// The inputs that `names` stand for. The folder `output` is never one, even inside another.
+    pub fn discover(
+        names: &[OsString],
+        options: InputOptions,
+        output: Option<&Path>,
+        context: &Context,
+    ) -> Result<Self> {
+        let options = Arc::new(options);
+        let mut finder = Finder {
+            options: &options,
+            output: output.and_then(|path| path.canonicalize().ok()),
+            rejects: options.rejects.as_ref().and_then(|path| path.canonicalize().ok()),
+            context,
+            found: Vec::new(),
+            loose_files: Vec::new(),
+        };
+        names.iter().try_for_each(|name| finder.add(name))?;
+        finder.end_loose_files()?;
+        let inputs = Self { inputs: open(finder.found, &options, context)?.into(), options };
+        inputs.check_columns()?;
+        Ok(inputs)
+    }
+
+    /// Finds a misspelt column before any work, if every input can tell its columns.
+    fn check_columns(&self) -> Result<()> {
+        let mut missing = self.options.columns.clone().unwrap_or_default();
+        let mut known = Vec::new();
+        for input in self.inputs.iter() {
+            if missing.is_empty() {
+                break;
+            }
+            let Some(columns) = input.columns()? else { return Ok(()) };
+            missing.retain(|name| !columns.contains(name));
+            known.extend(columns.into_iter().filter(|name| !known.contains(name)).collect::<Vec<_>>());
+        }
+        missing.first().map_or(Ok(()), |name| Err(unknown_column(name, known.iter().map(String::as_str))))
+    }
+}
+
+enum Found {
+    Input(Box<dyn Input>),
+    /// A file that has not been looked into yet.
+    File {
+        source: Source,
+        format: Option<Format>,
+        partition: Partition,
+    },
+}
+
+fn open(found: Vec<Found>, options: &Arc<InputOptions>, context: &Context) -> Result<Vec<Box<dyn Input>>> {
+    let jobs = found.iter().filter_map(|found| {
+        let Found::File { source, format, .. } = found else { return None };
+        let (source, format, options) = (source.clone(), *format, options.clone());
+        Some(Ok(Job::new(0, move || detect(source, format, &options))))
+    });
+    let detected: Vec<Detected> = context.pool.run(jobs).collect::<Result<_>>()?;
+    let mut files = super::detect::open_all(detected, options, context)?.into_iter();
+    let inputs = found.into_iter().filter_map(|found| match found {
+        Found::Input(input) => Some((input, Partition::new())),
+        Found::File { partition, .. } => Some((files.next()?, partition)),
+    });
+    Ok(partition::add_columns(inputs.collect(), context))
+}
+
+struct Finder<'a> {
+    options: &'a InputOptions,
+    output: Option<PathBuf>,
+    rejects: Option<PathBuf>,
+    context: &'a Context,
+    found: Vec<Found>,
+    /// Files that were named one after the other. They share a root, whoever expanded the glob.
+    loose_files: Vec<PathBuf>,
+}
+
+impl Finder<'_> {
+    fn add(&mut self, name: &OsStr) -> Result<()> {
+        if name == "-" {
+            return self.add_pipe(Source::pipe("<stdin>", Box::new(std::io::stdin()))?);
+        }
+        let exists = |name: &OsStr| Path::new(name).try_exists().at(name.display());
+        if exists(name)? {
+            return self.add_path(name.as_ref());
+        }
+        for name in expand_braces(name.to_str().ok_or_else(|| no_such_file(name.display()))?)? {
+            let (root, version) = versions::split(name.as_ref());
+            if exists(name.as_ref())? {
+                self.add_path(name.as_ref())?;
+            } else if version.is_some() && exists(root)? {
+                self.add_dataset(name.as_ref())?;
+            } else if name.contains(WILDCARDS) {
+                let output = self.output.clone();
+                let is_output = |path: &PathBuf| {
+                    output
+                        .as_ref()
+                        .is_some_and(|output| path.canonicalize().is_ok_and(|path| path.starts_with(output)))
+                };
+                expand_glob(&name)?
+                    .iter()
+                    .filter(|path| !is_output(path))
+                    .try_for_each(|path| self.add_path(path))?;
+            } else {
+                return Err(no_such_file(name));
+            }
+        }
+        Ok(())
+    }
+
+    fn add_path(&mut self, path: &Path) -> Result<()> {
+        let kind = std::fs::metadata(path).at(path.display())?.file_type();
+        if kind.is_dir() {
+            if containers::is_dataset(path) && Container::Dataset.suits(self.options.format) {
+                return self.add_dataset(path.as_os_str());
+            }
+            self.end_loose_files()?;
+            self.add_folder(Listing::of_folder(path, self.output.as_deref())?)
+        } else if kind.is_file() {
+            self.loose_files.push(path.into());
+            Ok(())
+        } else {
+            let name = path.display().to_string();
+            self.add_pipe(Source::pipe(&name, Box::new(std::fs::File::open(path).at(&name)?))?)
+        }
+    }
+
+    fn add_pipe(&mut self, source: Source) -> Result<()> {
+        self.end_loose_files()?;
+        self.found.push(Found::File { source, format: self.options.format, partition: Partition::new() });
+        Ok(())
+    }
+
+    fn add_dataset(&mut self, location: &OsStr) -> Result<()> {
+        self.end_loose_files()?;
+        self.found.push(Found::Input(DatasetInput::input(Dataset::open_in(location, self.context)?)));
+        Ok(())
+    }
+
+    fn end_loose_files(&mut self) -> Result<()> {
+        if self.loose_files.is_empty() {
+            return Ok(());
+        }
+        let listing = Listing::of_files(&std::mem::take(&mut self.loose_files))?;
+        self.add_files(listing, self.options.format == Some(Format::Files))
+    }
+}

@@ -1,0 +1,190 @@
+//! TFRecord files of `Example` or `SequenceExample` messages.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_schema::DataType;
+use bytes::Bytes;
+use prost::Message;
+
+use super::file::{Reader, sequential};
+use super::rows::{Rows, Value, as_line};
+use super::source::Source;
+use super::{InputOptions, Part, Piece};
+use crate::batch::PIECE_BYTES;
+use crate::error::{Error, Result};
+use crate::parallel::Job;
+
+const RECORD: &str = "a record";
+
+/// An `Example` is one of these without lists.
+#[derive(Message)]
+struct SequenceExample {
+    #[prost(message, optional, tag = "1")]
+    context: Option<Features>,
+    #[prost(message, optional, tag = "2")]
+    lists: Option<FeatureLists>,
+}
+
+#[derive(Message)]
+struct Features {
+    #[prost(btree_map = "string, message", tag = "1")]
+    named: BTreeMap<String, Feature>,
+}
+
+#[derive(Message)]
+struct FeatureLists {
+    #[prost(btree_map = "string, message", tag = "1")]
+    named: BTreeMap<String, FeatureList>,
+}
+
+#[derive(PartialEq, Message)]
+struct FeatureList {
+    #[prost(message, repeated, tag = "1")]
+    steps: Vec<Feature>,
+}
+
+#[derive(PartialEq, Message)]
+struct Feature {
+    #[prost(oneof = "Values", tags = "1, 2, 3")]
+    values: Option<Values>,
+}
+
+#[derive(PartialEq, prost::Oneof)]
+enum Values {
+    #[prost(message, tag = "1")]
+    Bytes(BytesList),
+    #[prost(message, tag = "2")]
+    Floats(FloatList),
+    #[prost(message, tag = "3")]
+    Integers(IntegerList),
+}
+
+#[derive(PartialEq, Message)]
+struct BytesList {
+    #[prost(bytes = "bytes", repeated, tag = "1")]
+    items: Vec<Bytes>,
+}
+
+#[derive(PartialEq, Message)]
+struct FloatList {
+    #[prost(float, repeated, tag = "1")]
+    items: Vec<f32>,
+}
+
+#[derive(PartialEq, Message)]
+struct IntegerList {
+    #[prost(int64, repeated, tag = "1")]
+    items: Vec<i64>,
+}
+
+fn checksum(bytes: &[u8]) -> [u8; 4] {
+    crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()
+}
+
+/// Whether `head` starts with a length and its checksum.
+pub(super) fn starts(head: &[u8]) -> bool {
+    head.len() >= 12 && checksum(&head[..8]) == head[8..12]
+}
+
+pub(super) fn parts(source: &Source, options: &Arc<InputOptions>) -> Result<Vec<Part>> {
+    let options = options.clone();
+    Ok(sequential(source, move |mut reader| Ok(move || next_job(&mut reader, options.clone()))))
+}
+
+/// Where a record's payload lies, unless it was too long to read, and its checksum.
+type Frame = (Option<Range<usize>>, [u8; 4]);
+
+fn next_job(reader: &mut Reader, options: Arc<InputOptions>) -> Result<Option<Job<Piece>>> {
+    let (mut payloads, mut frames, start) = (Vec::new(), Vec::<Frame>::new(), reader.position);
+    while reader.position - start < PIECE_BYTES && !reader.at_end()? {
+        let (position, length) = (reader.position, reader.array::<8>(RECORD)?);
+        if reader.array(RECORD)? != checksum(&length) {
+            return Err(Error::data(format!(
+                "the length of the record at byte {position} fails its CRC check"
+            )));
+        }
+        let (length, from) = (u64::from_le_bytes(length), payloads.len());
+        let fits = length <= options.longest_record();
+        if fits {
+            reader.append(length, &mut payloads, RECORD)?
+        } else {
+            reader.skip(length, RECORD)?
+        }
+        frames.push((fits.then_some(from..payloads.len()), reader.array(RECORD)?));
+    }
+    let weight = payloads.len() as u64;
+    Ok((!frames.is_empty()).then(|| Job::new(weight, move || decode(&payloads.into(), &frames, &options))))
+}
+
+fn decode(payloads: &Bytes, frames: &[Frame], options: &InputOptions) -> Result<Piece> {
+    let parse = |(range, sum): &Frame| {
+        let payload = payloads.slice(range.clone()?);
+        Some((example(&payload, *sum), payload))
+    };
+    let examples: Vec<_> = frames.iter().map(parse).collect();
+    let mut rows = Rows::new(options);
+    for parsed in &examples {
+        match parsed {
+            None => rows.reject_too_large(Bytes::new()),
+            Some((example, payload)) => match example.as_ref().map_err(String::clone).and_then(row) {
+                Ok(row) => rows.push(row)?,
+                Err(cause) => rows.reject(cause, None, as_line(payload, options)),
+            },
+        }
+    }
+    rows.finish()
+}
+
+fn example(payload: &Bytes, sum: [u8; 4]) -> Result<SequenceExample, String> {
+    if checksum(payload) != sum {
+        return Err("the record is damaged: it fails its CRC check".into());
+    }
+    let example = has_only_known_fields(payload).then(|| SequenceExample::decode(payload.clone()).ok());
+    example.flatten().ok_or_else(|| "the record is neither an Example nor a SequenceExample".into())
+}
+
+/// A decoder passes over unknown fields, and would make an empty sample of any other message.
+fn has_only_known_fields(mut payload: &[u8]) -> bool {
+    while let [0x0a | 0x12, rest @ ..] = payload {
+        let mut rest = rest;
+        match prost::decode_length_delimiter(&mut rest).ok().and_then(|length| rest.get(length..)) {
+            Some(after) => payload = after,
+            None => return false,
+        }
+    }
+    payload.is_empty()
+}
+
+fn row(example: &SequenceExample) -> Result<Vec<(&str, Value<'_>)>, String> {
+    let context = example.context.iter().flat_map(|features| &features.named);
+    let mut row: Vec<_> =
+        context.filter_map(|(name, feature)| Some((name.as_str(), value(feature)?))).collect();
+    for (name, list) in example.lists.iter().flat_map(|lists| &lists.named) {
+        if example.context.as_ref().is_some_and(|features| features.named.contains_key(name)) {
+            return Err(format!("`{name}` names both a context feature and a feature list"));
+        }
+        let items: Vec<_> = list.steps.iter().map(value).collect();
+        let mut types = items.iter().flatten().map(Value::data_type);
+        let item = types.next().unwrap_or(DataType::Null);
+        if types.any(|other| other != item) {
+            return Err(format!("the steps of `{name}` differ in type"));
+        }
+        row.push((name, Value::List { item, items }));
+    }
+    Ok(row)
+}
+
+fn value(feature: &Feature) -> Option<Value<'_>> {
+    let (item, length, bytes): (_, _, Vec<u8>) = match feature.values.as_ref()? {
+        Values::Bytes(list) => return Some(Value::blobs(list.items.iter().map(Bytes::as_ref))),
+        Values::Floats(FloatList { items }) => {
+            (DataType::Float32, items.len(), items.iter().flat_map(|item| item.to_le_bytes()).collect())
+        }
+        Values::Integers(IntegerList { items }) => {
+            (DataType::Int64, items.len(), items.iter().flat_map(|item| item.to_le_bytes()).collect())
+        }
+    };
+    Some(Value::Numbers { item, shape: vec![length], same_shape: false, bytes: bytes.into() })
+}
