@@ -20,6 +20,8 @@ pub const SHARDS_FOLDER: &str = "shards";
 /// A manifest starts with this, then its hash, then the bytes that the hash covers.
 const OPENING: &str = "{\n  \"hash\": \"";
 const HASH_DIGITS: usize = 64;
+/// In a restated manifest this follows the hash, and then an object with no other inside it.
+const COLLECTION_KEY: &str = "\",\n  \"collection\": ";
 
 /// The file that holds version `version`.
 pub fn version_file(version: u64) -> String {
@@ -145,6 +147,11 @@ impl Snapshot {
 
     /// Whether a span names every sample of every shard.
     pub fn is_all_live(&self) -> bool {
+        !self.live_shards().contains(&false)
+    }
+
+    /// For each shard, whether a span names every sample of it.
+    pub fn live_shards(&self) -> Vec<bool> {
         let mut spans = self.spans.clone();
         spans.sort_by_key(|span| (span.shard, span.first));
         let mut covered = vec![0; self.shards.len()];
@@ -153,7 +160,7 @@ impl Snapshot {
                 covered[span.shard] = covered[span.shard].max(span.samples().end);
             }
         }
-        self.shards.iter().zip(covered).all(|(shard, covered)| shard.samples == covered)
+        self.shards.iter().zip(covered).map(|(shard, covered)| shard.samples == covered).collect()
     }
 
     /// Puts the samples of `later` after these.
@@ -239,6 +246,18 @@ impl History {
     }
 }
 
+/// What garbage collection has added to the current manifest. It changes no version.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Collection {
+    /// Rises with every restatement, so that a writer's conditional write cannot miss one.
+    pub round: u64,
+    /// Whether files are being deleted.
+    pub running: bool,
+    /// The versions before this one are dropped.
+    pub oldest: u64,
+}
+
 /// What a reader must understand before it looks at the rest.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Compatibility {
@@ -263,6 +282,13 @@ pub struct Manifest {
     hash: Hash,
     document: Document,
     bytes: Vec<u8>,
+    collection: Collection,
+}
+
+/// The file whose bytes after its hash are `covered`, and that hash.
+fn seal(covered: &[u8]) -> (Vec<u8>, Hash) {
+    let hash = Hash::of(covered);
+    ([OPENING.as_bytes(), hash.to_string().as_bytes(), covered].concat(), hash)
 }
 
 impl Manifest {
@@ -276,7 +302,7 @@ impl Manifest {
             return Err(Error::Unsupported(format!("the manifest would be over {MAX_MANIFEST_BYTES} bytes")));
         }
         // Reading it back means that nothing is published that cannot be opened.
-        Self::read(format!("{OPENING}{}{covered}", Hash::of(covered.as_bytes())).into_bytes())
+        Self::read(seal(covered.as_bytes()).0)
     }
 
     /// Checks and reads the bytes of a manifest file.
@@ -288,7 +314,15 @@ impl Manifest {
         require(hash.to_string().as_bytes() == stated, "the manifest does not match its own hash")?;
         let unreadable = |error| damaged(format!("the manifest is unreadable: {error}"));
         serde_json::from_slice::<Compatibility>(&bytes).map_err(unreadable)?.check()?;
-        let document: Document = serde_json::from_slice(&bytes).map_err(unreadable)?;
+        // The published hash is worked out, and not stated, so it authenticates a restated file too.
+        let ((bytes, hash), collection) = match covered.strip_prefix(COLLECTION_KEY.as_bytes()) {
+            Some(rest) => {
+                let (member, published) = rest.split_at(memchr::memchr(b'}', rest).map_or(0, |end| end + 1));
+                (seal(&[b"\"", published].concat()), serde_json::from_slice(member).map_err(unreadable)?)
+            }
+            None => ((bytes, hash), Collection::default()),
+        };
+        let mut document: Document = serde_json::from_slice(&bytes).map_err(unreadable)?;
         document.snapshot.check()?;
         require(
             document.id == document.snapshot.id(),
@@ -297,7 +331,20 @@ impl Manifest {
         let History { version, earlier, .. } = &document.history;
         let numbers = [0].into_iter().chain(earlier.iter().map(|earlier| earlier.version)).chain([*version]);
         require(numbers.is_sorted_by(|a, b| a < b), "the versions are out of order")?;
-        Ok(Self { hash, document, bytes })
+        document.history.earlier.retain(|earlier| earlier.version >= collection.oldest);
+        Ok(Self { hash, document, bytes, collection })
+    }
+
+    /// The bytes of a current manifest that says the same as this one, and `collection` too.
+    pub fn restated(&self, collection: Collection) -> Vec<u8> {
+        let member = serde_json::to_vec(&collection).expect("a collection has only text keys");
+        let published = &self.bytes[OPENING.len() + HASH_DIGITS + 1..];
+        seal(&[COLLECTION_KEY.as_bytes(), &member, published].concat()).0
+    }
+
+    /// What it was restated with. All is zero if it was not.
+    pub fn collection(&self) -> Collection {
+        self.collection
     }
 
     /// The hash that authenticates this version, and through it every byte of its shards.
@@ -326,7 +373,7 @@ impl Manifest {
         self.history().earlier.iter().copied().chain([Version { version, hash: self.hash, samples }])
     }
 
-    /// The bytes of its file.
+    /// The bytes that it was published as.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }

@@ -1,14 +1,57 @@
+use std::ffi::OsString;
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
 use super::Outcome;
 use super::terminal::Terminal;
 use crate::context::Context;
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::gc::{GcOptions, collect};
+use crate::text::{counted, listed, size};
 
-/// Not built yet
+/// Drop old versions, and delete the shards that only they use
+///
+/// It is safe beside readers of the kept versions, and beside writers. If it is cut off, run it again.
 #[derive(clap::Args)]
-pub(super) struct Gc {}
+pub(super) struct Gc {
+    dataset: OsString,
+    /// Keep the newest N versions [default: all]
+    #[arg(long, value_name = "N")]
+    keep: Option<NonZeroUsize>,
+    /// First publish the current samples again, in shards that hold no removed sample
+    #[arg(long)]
+    compact: bool,
+    /// Spare the files that no version names until they are this old; a writer may need them
+    #[arg(long, value_parser = humantime::parse_duration, value_name = "DURATION", default_value = "7d")]
+    grace: Duration,
+    /// Say what would be deleted, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
 
 impl Gc {
-    pub fn run(self, _: &Context, _: &Terminal) -> Result<Outcome> {
-        Err(Error::usage("this command is not built yet"))
+    pub fn run(self, context: &Context, terminal: &Terminal) -> Result<Outcome> {
+        let Self { dataset, keep, compact, grace, dry_run } = self;
+        let report = collect(&dataset, GcOptions { keep, compact, grace, dry_run }, context)?;
+        let versions = |numbers: &[u64]| listed(numbers.iter().map(|number| format!("@{number}")));
+        let mut lines = vec![
+            format!("kept      {}", versions(&report.kept_versions)),
+            format!("dropped   {}", versions(&report.dropped_versions)),
+            format!("deleted   {} in {}", size(report.freed_bytes), counted(report.deleted_files, "file")),
+        ];
+        if report.rewritten_bytes > 0 {
+            lines.push(format!("rewrote   {}, as version {}", size(report.rewritten_bytes), report.version));
+        }
+        if report.spared_bytes > 0 {
+            lines.push(format!(
+                "spared    {} that no version names, until --grace is over",
+                size(report.spared_bytes)
+            ));
+        }
+        if dry_run {
+            lines.push("this was a dry run: nothing has changed".to_owned());
+        }
+        terminal.summary(&report, lines)?;
+        Ok(Outcome::Done)
     }
 }

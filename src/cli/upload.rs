@@ -1,14 +1,74 @@
+use std::ffi::OsString;
+use std::time::Instant;
+
+use indicatif::HumanCount;
+
 use super::Outcome;
+use super::flags::VersionFlags;
 use super::terminal::Terminal;
 use crate::context::Context;
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::text::{counted, size};
+use crate::upload::{UploadOptions, Uploaded, upload};
 
-/// Not built yet
+/// Copy a dataset to a bucket or a folder, sending only what is not there
+///
+/// With --overwrite, the blocks that the version there has are pointed at and not sent. If it is
+/// cut off, run it again and it continues.
 #[derive(clap::Args)]
-pub(super) struct Upload {}
+pub(super) struct Upload {
+    dataset: OsString,
+    /// A bucket's URL, or a folder to download to
+    destination: OsString,
+    /// Say what would be sent, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    versions: VersionFlags,
+}
 
 impl Upload {
-    pub fn run(self, _: &Context, _: &Terminal) -> Result<Outcome> {
-        Err(Error::usage("this command is not built yet"))
+    pub fn run(self, context: &Context, terminal: &Terminal) -> Result<Outcome> {
+        let started = Instant::now();
+        let options = UploadOptions {
+            mode: self.versions.mode(),
+            layout: self.versions.layout(),
+            dry_run: self.dry_run,
+        };
+        let report = upload(&self.dataset, &self.destination, options, context)?;
+        terminal.summary(&report, describe(&report, started))?;
+        Ok(Outcome::Done)
     }
+}
+
+fn describe(report: &Uploaded, started: Instant) -> Vec<String> {
+    let Uploaded { place, version, uploaded_bytes, reused_bytes, .. } = report;
+    let state = match (report.published, report.dry_run) {
+        (true, true) => "would be at",
+        (true, false) => "is at",
+        (false, _) => "already holds this dataset, as",
+    };
+    let (sent, mended) = if report.dry_run { ("to send", "to mend") } else { ("sent", "mended") };
+    let share = 100.0 * *reused_bytes as f64 / (reused_bytes + uploaded_bytes).max(1) as f64;
+    let mut lines = vec![
+        format!("{place} {state} version {version} ({:.2} s)", started.elapsed().as_secs_f64()),
+        format!("id        {}", report.id),
+        format!("samples   {}", HumanCount(report.samples)),
+        format!("{sent:9} {}", size(*uploaded_bytes)),
+        format!("reused    {} ({share:.1}%)", size(*reused_bytes)),
+    ];
+    if report.mended_shards > 0 {
+        lines.push(format!("{mended:9} {}", counted(report.mended_shards, "shard")));
+    }
+    if report.sought_reuse && share < 10.0 {
+        lines.push(
+            "almost nothing could be reused: a block is shared only if all its samples are unchanged"
+                .to_owned(),
+        );
+        lines.push(
+            "usual causes: renumbered ids, a new column, another order, another --level or --block-size"
+                .to_owned(),
+        );
+    }
+    lines
 }

@@ -7,7 +7,7 @@ use crate::context::Context;
 use crate::error::Result;
 use crate::schema_file;
 use crate::text::{counted, size};
-use crate::verify::{Depth, Expectations, Problem, Report, verify};
+use crate::verify::{Depth, Expectations, Problem, Report, repair, verify};
 
 /// Check every byte of a dataset against its hash
 ///
@@ -31,6 +31,9 @@ pub(super) struct Verify {
     /// Fail unless the columns and types are those in this file, such as `info --json` prints
     #[arg(long, value_name = "FILE")]
     expect_schema: Option<PathBuf>,
+    /// Restore what is damaged or missing from this copy of the dataset, and check again
+    #[arg(long, value_name = "DATASET")]
+    repair_from: Option<OsString>,
 }
 
 impl Verify {
@@ -42,14 +45,23 @@ impl Verify {
         };
         let schema = self.expect_schema.as_deref().map(schema_file::read).transpose()?;
         let expectations = Expectations { samples: self.expect_samples, id: self.expect_id, schema };
-        let report = verify(&self.dataset, depth, &expectations, context)?;
+        let check = || verify(&self.dataset, depth, &expectations, context);
+        let mut report = check()?;
+        // A restored manifest can bring more damage to light.
+        while let Some(other) = self.repair_from.as_ref().filter(|_| !report.ok)
+            && let repaired = repair(&self.dataset, other, &report, context)?
+            && !repaired.is_empty()
+        {
+            report = Report { repaired: [report.repaired, repaired].concat(), ..check()? };
+        }
+        let mut lines: Vec<String> = report.repaired.iter().map(|file| format!("{file}: repaired")).collect();
         if report.ok {
-            terminal.summary(&report, vec![sound(&report)])?;
+            lines.push(sound(&report));
+            terminal.summary(&report, lines)?;
             return Ok(Outcome::Done);
         }
-        let mut lines: Vec<String> =
-            report.problems.iter().map(|problem| describe(problem, &report)).collect();
-        lines.push(format!("failed: {}", counted(lines.len() as u64, "problem")));
+        lines.extend(report.problems.iter().map(|problem| describe(problem, &report)));
+        lines.push(format!("failed: {}", counted(report.problems.len() as u64, "problem")));
         terminal.result(&report, lines)?;
         Ok(Outcome::DataAtFault)
     }

@@ -75,13 +75,17 @@ pub(crate) fn earlier(store: &dyn Store, version: &Version) -> Result<Manifest> 
     }
 }
 
+/// The version that a file of this name holds.
+pub(crate) fn number_of(file: &str) -> Option<u64> {
+    let number =
+        file.strip_prefix(VERSIONS_FOLDER)?.strip_prefix('/')?.strip_suffix(".json")?.parse().ok()?;
+    (version_file(number) == file).then_some(number)
+}
+
 /// The sound manifests in the folder of versions, newest first.
 pub(crate) fn kept(store: &dyn Store) -> Result<impl Iterator<Item = Result<Manifest>>> {
-    let number = |name: &str| {
-        name.strip_prefix(VERSIONS_FOLDER)?.strip_prefix('/')?.strip_suffix(".json")?.parse().ok()
-    };
     let mut numbers: Vec<u64> =
-        store.list(VERSIONS_FOLDER)?.iter().filter_map(|file| number(&file.name)).collect();
+        store.list(VERSIONS_FOLDER)?.iter().filter_map(|file| number_of(&file.name)).collect();
     numbers.sort_unstable();
     Ok(numbers.into_iter().rev().filter_map(move |number| match read(store, &version_file(number)) {
         Ok(found) => found

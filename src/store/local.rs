@@ -14,7 +14,7 @@ use super::{
 };
 use crate::error::{At, Error, ErrorKind, Result};
 
-const LOCK_FILE: &str = "lock";
+pub(crate) const LOCK_FILE: &str = "lock";
 const TEMPORARY_PREFIX: &str = "partial-";
 
 #[derive(Clone)]

@@ -13,7 +13,7 @@ use std::time::SystemTime;
 
 pub(crate) use ahead::ahead;
 use bytes::Bytes;
-pub(crate) use local::{LocalStore, read_range};
+pub(crate) use local::{LOCK_FILE, LocalStore, read_range};
 pub(crate) use options::{Counters, StoreOptions};
 pub(crate) use remote::Sessions;
 
@@ -82,6 +82,7 @@ pub(crate) trait Store: Send + Sync {
     fn create(&self) -> Result<Box<dyn NewFile>>;
 
     /// Starts a file that will be finished as `name`, so that it can be sent while it is written.
+    /// A bucket tells the observer of the bytes as they arrive there.
     fn create_as(&self, _name: &str, _size: u64) -> Result<Box<dyn NewFile>> {
         self.create()
     }

@@ -2,6 +2,7 @@
 
 mod expect;
 mod hashing;
+mod repair;
 mod samples;
 mod shards;
 
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 pub(crate) use expect::Expectations;
 pub(crate) use hashing::hash_shards;
+pub(crate) use repair::repair;
 use serde::Serialize;
 use shardctl_format::manifest::{CURRENT_FILE, version_file};
 use shardctl_format::{Hash, Manifest};
@@ -66,6 +68,8 @@ pub(crate) struct Report {
     pub shards: u64,
     pub stored_bytes: u64,
     pub problems: Vec<Problem>,
+    /// The files that were restored from another copy.
+    pub repaired: Vec<String>,
 }
 
 /// Damage, as opposed to a failure that keeps us from looking.
@@ -94,6 +98,7 @@ pub(crate) fn verify(
         shards: 0,
         stored_bytes: 0,
         problems: Vec::new(),
+        repaired: Vec::new(),
     };
     let newest = match damage(versions::load(store.as_ref(), wanted.as_ref()))? {
         Ok(manifest) => Some(manifest),

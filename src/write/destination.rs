@@ -1,8 +1,10 @@
 //! The dataset that is being written to, and the one step that changes it.
 
+mod commit;
+
 use std::collections::HashSet;
 use std::ffi::OsStr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use shardctl_format::manifest::{CURRENT_FILE, History, Shard, Snapshot, VERSIONS_FOLDER, version_file};
@@ -21,6 +23,8 @@ pub(crate) struct Destination {
     pub mode: Mode,
     current: Option<(Dataset, Revision)>,
     lock: Option<Lock>,
+    /// Of the current version, from when it is first needed.
+    catalog: OnceLock<Arc<Catalog>>,
 }
 
 impl Destination {
@@ -33,14 +37,15 @@ impl Destination {
 
     /// The store at `location`, which must not name a version.
     pub fn store(location: &OsStr, context: &Context) -> Result<Arc<dyn Store>> {
-        if let (root, Some(version)) = versions::split(location) {
+        let (root, wanted) = versions::split(location);
+        let store = store::open(root, context)?;
+        if let Some(version) = wanted {
             let error =
                 Error::usage(format!("version {version} cannot be written to: versions never change"));
             return Err(error
-                .at(root.display())
+                .at(store.locate(""))
                 .with_help("leave out the `@`, and a new version is published"));
         }
-        let store = store::open(location, context)?;
         if store.folder().is_some_and(|folder| folder.exists() && !folder.is_dir()) {
             return Err(Error::usage("a dataset is a folder, and this is a file").at(store.locate("")));
         }
@@ -59,7 +64,13 @@ impl Destination {
         }
         let current =
             current.map(|(manifest, revision)| (Dataset::new(context, store.clone(), manifest), revision));
-        Ok(Self { context: context.clone(), store, mode, current, lock: None })
+        Ok(Self { context: context.clone(), store, mode, current, lock: None, catalog: OnceLock::new() })
+    }
+
+    /// Looks again at what is there.
+    pub fn refresh(&mut self) -> Result<()> {
+        self.adopt(versions::current(self.store.as_ref())?);
+        Ok(())
     }
 
     /// Opens `location` to put back its manifest: `restore` gives the versions, oldest first, to put
@@ -83,7 +94,7 @@ impl Destination {
             earlier.iter().try_for_each(|manifest| {
                 store.put(&version_file(manifest.history().version), bytes(manifest))
             })?;
-            if !store.swap(CURRENT_FILE, found.as_ref(), bytes(newest))? {
+            if !store.swap(CURRENT_FILE, found.as_ref(), without_dropped(store.as_ref(), newest)?)? {
                 return Err(lost_race(store.as_ref()));
             }
         }
@@ -127,14 +138,41 @@ impl Destination {
 
     /// The blocks that the new version may point at, and the salt for its own shards.
     pub(super) fn reusable(&self, layout: &Layout) -> Result<(Arc<Catalog>, Option<Hash>)> {
-        Ok(match self.current() {
-            Some(current) if layout.reuse && self.mode != Mode::Append => {
-                (Arc::new(Catalog::of(current)?), None)
+        // The same samples would make the very same shards, and a bucket would keep those that it has.
+        let salt = self.current_hash();
+        if !layout.reuse {
+            return Ok((Arc::default(), salt));
+        }
+        let catalog = if self.mode == Mode::Append { Arc::default() } else { self.catalog()? };
+        Ok((catalog.clone(), salt.filter(|_| catalog.hides_damage && self.store.folder().is_none())))
+    }
+
+    fn catalog(&self) -> Result<Arc<Catalog>> {
+        Ok(match (self.catalog.get(), self.current()) {
+            (Some(catalog), _) => catalog.clone(),
+            (None, Some(current)) => {
+                let catalog = Arc::new(Catalog::of(current)?);
+                self.catalog.get_or_init(|| catalog).clone()
             }
-            // The same samples would otherwise make the very same shards.
-            Some(current) if !layout.reuse => (Arc::default(), Some(current.manifest().hash())),
-            _ => (Arc::default(), None),
+            (None, None) => Arc::default(),
         })
+    }
+
+    /// The shards of the current version that cannot be trusted.
+    pub fn damaged_shards(&self) -> Result<Vec<Shard>> {
+        let catalog = self.catalog()?;
+        Ok(catalog
+            .shards
+            .iter()
+            .zip(&catalog.sound)
+            .filter(|(_, sound)| !**sound)
+            .map(|(shard, _)| shard.clone())
+            .collect())
+    }
+
+    /// Says that shards were put back since they were last looked at.
+    pub fn forget_damage(&mut self) {
+        self.catalog.take();
     }
 
     /// The manifest of the next version, which holds `snapshot`.
@@ -150,36 +188,16 @@ impl Destination {
         Ok(Manifest::new(snapshot, History::after(self.current().map(Dataset::manifest)))?)
     }
 
-    /// Makes `manifest` the current version, unless another writer was first.
-    pub fn publish(&mut self, manifest: Manifest) -> Result<Dataset> {
-        self.keep_current()?;
-        let bytes = Bytes::copy_from_slice(manifest.bytes());
-        if !self.store.swap(
-            CURRENT_FILE,
-            self.current.as_ref().map(|(_, revision)| revision),
-            bytes.clone(),
-        )? {
-            return Err(lost_race(self.store.as_ref()));
-        }
-        // The version is published whatever happens now, and the next writer makes this copy if we cannot.
-        if let Err(error) = self.store.put(&version_file(manifest.history().version), bytes) {
-            self.context
-                .observer
-                .warn(&format!("the new version is published, but its spare manifest is not: {error}"));
-        }
-        Ok(Dataset::new(&self.context, self.store.clone(), manifest))
-    }
-
     /// Makes sure that the current version has its copy among the versions.
     pub fn keep_current(&self) -> Result<()> {
-        let Some((current, revision)) = &self.current else { return Ok(()) };
+        let Some(current) = self.current() else { return Ok(()) };
         let file = version_file(current.version());
         let kept = match versions::read(self.store.as_ref(), &file) {
             Err(error) if error.kind() == ErrorKind::Data => false,
             copy => copy?.is_some_and(|(copy, _)| copy.hash() == current.manifest().hash()),
         };
         if !kept {
-            self.store.put(&file, revision.bytes.clone())?;
+            self.store.put(&file, Bytes::copy_from_slice(current.manifest().bytes()))?;
         }
         Ok(())
     }
@@ -195,6 +213,18 @@ impl Destination {
         }
         Ok(files)
     }
+}
+
+/// The current manifest for `spare`, which still lists the versions that were collected after it.
+fn without_dropped(store: &dyn Store, spare: &Manifest) -> Result<Bytes> {
+    let files = store.list(VERSIONS_FOLDER)?;
+    let first = files.iter().filter_map(|file| versions::number_of(&file.name)).min().unwrap_or(0);
+    let mut collection = spare.collection();
+    if spare.versions().any(|version| version.version < first) {
+        collection.oldest = first;
+    }
+    collection.running = false;
+    Ok(if collection.oldest > 0 { spare.restated(collection) } else { spare.bytes().to_vec() }.into())
 }
 
 fn lost_race(store: &dyn Store) -> Error {

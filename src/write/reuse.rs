@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use shardctl_format::block::BlockInfo;
-use shardctl_format::manifest::{Shard, Span};
+use shardctl_format::manifest::{SHARDS_FOLDER, Shard, Span};
 
 use crate::error::{ErrorKind, Result};
-use crate::parallel::Job;
 use crate::read::Dataset;
+use crate::store::{Store, ahead};
 use crate::verify::hash_shards;
 
 /// Fewer blocks in a row than this are stored again, unless they are as large as the next limit:
@@ -21,28 +21,64 @@ const SMALLEST_STRETCH: u64 = 128 << 10;
 pub(super) struct Catalog {
     /// That version's shards. The spans below are numbered by this list.
     pub shards: Vec<Shard>,
+    /// For each shard, whether it can be trusted.
+    pub sound: Vec<bool>,
+    /// Whether a shard is damaged although it has its size.
+    pub hides_damage: bool,
     blocks: Vec<(Key, Span)>,
-    first_with: HashMap<Key, usize>,
+    /// By the start of the key, to save memory.
+    first_with: HashMap<u64, usize>,
 }
 
 type Key = [u8; 32];
 
+fn start_of(key: &Key) -> u64 {
+    key.first_chunk().map_or(0, |start| u64::from_le_bytes(*start))
+}
+
 impl Catalog {
-    /// The blocks of `old` that lie in sound shards.
+    /// The blocks of `old` that lie in sound shards. Every byte is checked where reading it is free.
     pub fn of(old: &Dataset) -> Result<Self> {
-        let sound = sound_shards(old)?;
-        let mut catalog = Self { shards: old.snapshot().shards.clone(), ..Self::default() };
-        for span in old.snapshot().spans.iter().filter(|span| sound[span.shard]) {
-            let (entries, live) = (old.index(span.shard)?, span.samples());
+        let (store, shards) = (old.store(), &old.snapshot().shards);
+        let whole = have_their_sizes(store.as_ref(), shards)?;
+        let positions = || (0..shards.len()).filter(|position| whole[*position]);
+        let fetches = positions().map(|position| {
+            let range = shards[position].index_range();
+            Ok((range.end - range.start, (position, store.fetch(&shards[position].file(), range))))
+        });
+        let mut indexes = vec![None; shards.len()];
+        for fetch in ahead(store.as_ref(), fetches) {
+            let (position, fetch) = fetch?;
+            indexes[position] = match fetch().and_then(|bytes| Ok(shards[position].read_index(&bytes)?)) {
+                Err(error) if error.kind() == ErrorKind::Data => None,
+                other => Some(other?),
+            };
+        }
+        if store.folder().is_some() {
+            let files =
+                positions().map(|position| (shards[position].file(), shards[position].size)).collect();
+            for (position, hash) in positions().zip(hash_shards(old.context(), store, files, |_| ())?) {
+                indexes[position].take_if(|_| hash != shards[position].hash);
+            }
+        }
+
+        let sound: Vec<bool> = indexes.iter().map(Option::is_some).collect();
+        let mut catalog =
+            Self { shards: shards.clone(), hides_damage: sound != whole, sound, ..Self::default() };
+        for span in &old.snapshot().spans {
+            let (entries, live) = (indexes[span.shard].as_deref().unwrap_or_default(), span.samples());
             let first = entries.partition_point(|entry| entry.first_sample < live.start);
             for entry in entries[first..].iter().take_while(|entry| entry.samples().end <= live.end) {
-                catalog.first_with.entry(entry.info.checksum.0).or_insert(catalog.blocks.len());
-                catalog
-                    .blocks
-                    .push((entry.info.checksum.0, span_of(span.shard, entry.first_sample, &entry.info)));
+                let key = entry.info.checksum.0;
+                catalog.first_with.entry(start_of(&key)).or_insert(catalog.blocks.len());
+                catalog.blocks.push((key, span_of(span.shard, entry.first_sample, &entry.info)));
             }
         }
         Ok(catalog)
+    }
+
+    fn find(&self, key: &Key) -> Option<usize> {
+        self.first_with.get(&start_of(key)).copied().filter(|position| self.blocks[*position].0 == *key)
     }
 }
 
@@ -57,34 +93,11 @@ pub(super) fn span_of(shard: usize, first: u64, info: &BlockInfo) -> Span {
     }
 }
 
-/// For each shard, whether it can be trusted. Every byte is checked where reading it is free.
-pub(crate) fn sound_shards(dataset: &Dataset) -> Result<Vec<bool>> {
-    let shards = &dataset.snapshot().shards;
-    let check = |position: usize| {
-        let dataset = dataset.clone();
-        Ok(Job::new(0, move || {
-            let shard = &dataset.snapshot().shards[position];
-            if dataset.store().size(&shard.file())? != Some(shard.size) {
-                return Ok(false);
-            }
-            match dataset.index(position) {
-                Err(error) if error.kind() == ErrorKind::Data => Ok(false),
-                other => other.map(|_| true),
-            }
-        }))
-    };
-    let mut sound =
-        dataset.context().pool.run((0..shards.len()).map(check)).collect::<Result<Vec<bool>>>()?;
-    if dataset.store().folder().is_some() {
-        let present: Vec<usize> = (0..shards.len()).filter(|position| sound[*position]).collect();
-        let files =
-            present.iter().map(|position| (shards[*position].file(), shards[*position].size)).collect();
-        let hashes = hash_shards(dataset.context(), dataset.store(), files, |_| ())?;
-        for (position, hash) in present.into_iter().zip(hashes) {
-            sound[position] = hash == shards[position].hash;
-        }
-    }
-    Ok(sound)
+/// For each of `shards`, whether `store` has a file of its name and size. It takes one listing.
+pub(super) fn have_their_sizes(store: &dyn Store, shards: &[Shard]) -> Result<Vec<bool>> {
+    let sizes: HashMap<_, _> =
+        store.list(SHARDS_FOLDER)?.into_iter().map(|file| (file.name, file.size)).collect();
+    Ok(shards.iter().map(|shard| sizes.get(&shard.file()) == Some(&shard.size)).collect())
 }
 
 /// What becomes of a block.
@@ -114,7 +127,7 @@ impl<T> Reuse<T> {
         let continued =
             self.next.filter(|next| self.catalog.blocks.get(*next).is_some_and(|old| old.0 == *key));
         let mut decided = if continued.is_some() { Vec::new() } else { self.end_stretch() };
-        let Some(position) = continued.or_else(|| self.catalog.first_with.get(key).copied()) else {
+        let Some(position) = continued.or_else(|| self.catalog.find(key)) else {
             decided.push(Placement::Store(block));
             return decided;
         };

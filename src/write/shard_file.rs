@@ -17,6 +17,8 @@ const MOST_BYTES_ENDING: u64 = 130 << 20;
 const MOST_SHARDS_ENDING: usize = 16;
 /// How many writes a slow disk may fall behind.
 const BACKLOG: usize = 256;
+/// About how much one write is.
+const WRITE_BYTES: usize = 256 << 10;
 
 /// Runs on a shard's thread when all its blocks are written. It gives the bytes that follow them,
 /// and what to do with the size and hash of the whole before the file gets its name.
@@ -56,19 +58,31 @@ impl ShardFiles {
         Self { store, open: None, ending: VecDeque::new(), stored: Vec::new() }
     }
 
+    /// Starts a shard that is known beforehand. It is stored even if a file has its name and size.
+    pub fn begin(&mut self, shard: &Shard) -> Result<()> {
+        self.open = Some(self.start(Some(shard.clone()))?);
+        Ok(())
+    }
+
     /// Adds to the open shard, or starts one.
-    pub fn write(&mut self, bytes: Bytes) -> Result<()> {
-        let open = match &mut self.open {
-            Some(open) => open,
-            None => {
-                let open = self.start()?;
-                self.open.insert(open)
+    pub fn write(&mut self, mut bytes: Bytes) -> Result<()> {
+        while !bytes.is_empty() {
+            let open = match &mut self.open {
+                Some(open) => open,
+                None => {
+                    let open = self.start(None)?;
+                    self.open.insert(open)
+                }
+            };
+            let piece = bytes.split_to(bytes.len().min(WRITE_BYTES));
+            open.size += piece.len() as u64;
+            open.unsent_bytes += piece.len();
+            open.unsent.push(piece);
+            if open.unsent_bytes >= WRITE_BYTES {
+                self.send(None)?;
             }
-        };
-        open.size += bytes.len() as u64;
-        open.unsent_bytes += bytes.len();
-        open.unsent.push(bytes);
-        if open.unsent_bytes >= 256 << 10 { self.send(None) } else { Ok(()) }
+        }
+        Ok(())
     }
 
     /// Ends the open shard.
@@ -99,7 +113,7 @@ impl ShardFiles {
         Ok(())
     }
 
-    fn start(&mut self) -> Result<Open> {
+    fn start(&mut self, known: Option<Shard>) -> Result<Open> {
         while self.ending.len() >= MOST_SHARDS_ENDING
             || self.ending.iter().map(|(size, _)| size).sum::<u64>() > MOST_BYTES_ENDING
             || self.ending.front().is_some_and(|(_, thread)| thread.is_finished())
@@ -109,7 +123,7 @@ impl ShardFiles {
         let (messages, received) = sync_channel(BACKLOG);
         let store = self.store.clone();
         let thread =
-            thread::Builder::new().spawn(move || write_shard(store.as_ref(), received.into_iter()))?;
+            thread::Builder::new().spawn(move || write_shard(store.as_ref(), known, received.into_iter()))?;
         Ok(Open { messages, thread, unsent: Vec::new(), unsent_bytes: 0, size: 0 })
     }
 
@@ -131,8 +145,14 @@ impl Drop for ShardFiles {
     }
 }
 
-fn write_shard(store: &dyn Store, messages: impl Iterator<Item = Message>) -> Result<Stored> {
-    let (mut file, mut hasher) = (store.create()?, blake3::Hasher::new());
+fn write_shard(
+    store: &dyn Store,
+    known: Option<Shard>,
+    messages: impl Iterator<Item = Message>,
+) -> Result<Stored> {
+    let mut file =
+        known.as_ref().map_or_else(|| store.create(), |shard| store.create_as(&shard.file(), shard.size))?;
+    let mut hasher = blake3::Hasher::new();
     for message in messages {
         let (chunks, naming) = match message {
             Message::Write(chunks) => (chunks, None),
@@ -145,7 +165,8 @@ fn write_shard(store: &dyn Store, messages: impl Iterator<Item = Message>) -> Re
         if let Some(naming) = naming {
             let shard = naming(hasher.count(), hasher.finalize().into())?;
             // The name holds the hash, so a run that was cut off need not send it again.
-            let sent = store.folder().is_some() || store.size(&shard.file())? != Some(shard.size);
+            let sent =
+                known.is_some() || store.folder().is_some() || store.size(&shard.file())? != Some(shard.size);
             if sent {
                 file.finish(&shard.file())?;
             }

@@ -1,5 +1,6 @@
 //! Brings the blocks of one dataset into another, without decoding them.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use shardctl_format::Hash;
@@ -8,77 +9,130 @@ use shardctl_format::shard;
 
 use super::blocks::Encoded;
 use super::packer::Packer;
-use super::reuse::{Catalog, Placement, Reuse};
+use super::reuse::{Catalog, Placement, Reuse, have_their_sizes, span_of};
 use super::shard_file::{Naming, ShardFiles};
 use super::{Destination, Layout};
+use crate::context::Observer;
 use crate::error::{Error, Result};
 use crate::read::{Block, Dataset, StoredBlock};
-use crate::store::ahead;
+use crate::store::{Store, ahead};
 
 const COPY_CHUNK: u64 = 4 << 20;
+
+enum Method {
+    /// These shards are copied byte for byte, and the destination has the source's others.
+    Copy(Vec<Shard>),
+    /// The blocks that the catalog lacks go into new shards.
+    Reuse(Arc<Catalog>),
+    /// The source is the destination, and the blocks of the shards that are marked go into new ones.
+    Rewrite(Vec<bool>),
+}
 
 /// A transfer that is worked out from the indexes alone, and has not started.
 pub(crate) struct Transfer<'a> {
     source: &'a Dataset,
     destination: &'a Destination,
     shard_size: u64,
-    catalog: Arc<Catalog>,
+    method: Method,
     salt: Option<Hash>,
-    /// The stored bytes of the blocks that the destination lacks.
+    /// The stored bytes of what the destination lacks.
     pub new_bytes: u64,
-    /// The stored bytes of the blocks that will be pointed at.
+    /// The stored bytes of what it has already.
     pub reused_bytes: u64,
 }
 
 impl<'a> Transfer<'a> {
     pub fn plan(source: &'a Dataset, destination: &'a Destination, layout: &Layout) -> Result<Self> {
-        let (catalog, salt) = destination.reusable(layout)?;
+        let ((catalog, salt), snapshot) = (destination.reusable(layout)?, source.snapshot());
         let mut transfer = Self {
-            source,
-            destination,
             shard_size: layout.shard_size,
-            catalog,
             salt,
-            new_bytes: 0,
-            reused_bytes: 0,
+            ..Self::new(source, destination, Method::Reuse(catalog.clone()))
         };
-        if transfer.catalog.shards.is_empty() {
-            transfer.new_bytes = source.snapshot().spans.iter().map(|span| span.stored_bytes).sum();
+        if catalog.shards.is_empty() {
+            transfer.new_bytes = snapshot.spans.iter().map(|span| span.stored_bytes).sum();
+        } else {
+            transfer.count()?;
+        }
+        // A shard with removed samples in it must not travel whole: they may be private.
+        if salt.is_some() || !snapshot.is_all_live() {
             return Ok(transfer);
         }
-        for placement in transfer.placements() {
-            match placement? {
-                Placement::Reuse(span) => transfer.reused_bytes += span.stored_bytes,
-                Placement::Store(block) => transfer.new_bytes += u64::from(block.entry.info.stored_bytes),
-            }
+        let present = if destination.store.folder().is_some() {
+            // A local file is cheap to write again, which also mends it.
+            let sound = catalog.shards.iter().zip(&catalog.sound).filter(|(_, sound)| **sound);
+            let sound: HashSet<_> = sound.map(|(shard, _)| &shard.name).collect();
+            snapshot.shards.iter().map(|shard| sound.contains(&shard.name)).collect()
+        } else {
+            have_their_sizes(destination.store.as_ref(), &snapshot.shards)?
+        };
+        let absent =
+            || snapshot.shards.iter().zip(&present).filter(|(_, present)| !**present).map(|(shard, _)| shard);
+        if absent().map(Shard::block_bytes).sum::<u64>() <= transfer.new_bytes {
+            transfer.new_bytes = absent().map(|shard| shard.size).sum();
+            transfer.reused_bytes =
+                snapshot.shards.iter().map(|shard| shard.size).sum::<u64>() - transfer.new_bytes;
+            transfer.method = Method::Copy(absent().cloned().collect());
         }
         Ok(transfer)
     }
 
+    /// Plans to move the live blocks of the shards that are `marked` in `current` into new shards.
+    pub fn rewrite(current: &'a Dataset, destination: &'a Destination, marked: Vec<bool>) -> Self {
+        let spans = current.snapshot().spans.iter();
+        let new_bytes = spans.filter(|span| marked[span.shard]).map(|span| span.stored_bytes).sum();
+        // Without a salt, a new shard could take the name of an old file that is about to be deleted.
+        let salt = Some(current.manifest().hash());
+        Self { new_bytes, salt, ..Self::new(current, destination, Method::Rewrite(marked)) }
+    }
+
+    fn new(source: &'a Dataset, destination: &'a Destination, method: Method) -> Self {
+        let shard_size = Layout::default().shard_size;
+        Self { source, destination, shard_size, method, salt: None, new_bytes: 0, reused_bytes: 0 }
+    }
+
+    fn count(&mut self) -> Result<()> {
+        for placement in self.placements() {
+            match placement? {
+                Placement::Reuse(span) => self.reused_bytes += span.stored_bytes,
+                Placement::Store(block) => self.new_bytes += u64::from(block.entry.info.stored_bytes),
+            }
+        }
+        Ok(())
+    }
+
     /// Stores what is missing. Gives the source's samples as they now lie, and the bytes sent.
     pub fn run(self) -> Result<(Snapshot, u64)> {
-        let snapshot = self.source.snapshot();
-        // A shard with removed samples in it must not travel whole: they may be private.
-        if self.reused_bytes == 0 && self.salt.is_none() && snapshot.is_all_live() {
-            Ok((snapshot.clone(), copy_shards(self.source, self.destination, &snapshot.shards)?))
-        } else {
-            self.repack()
+        let (from, to) = (self.source.store().as_ref(), self.destination);
+        match &self.method {
+            Method::Copy(shards) => {
+                Self::copy_shards(from, &to.store, shards, to.context.observer.as_ref())?;
+                Ok((self.source.snapshot().clone(), self.new_bytes))
+            }
+            Method::Reuse(catalog) => self.repack(catalog.shards.clone()),
+            Method::Rewrite(_) => self.repack(self.source.snapshot().shards.clone()),
         }
     }
 
     fn placements(&self) -> impl Iterator<Item = Result<Placement<Block>>> + use<> {
-        let mut reuse = Reuse::new(self.catalog.clone());
+        let (catalog, marked) = match &self.method {
+            Method::Reuse(catalog) => (catalog.clone(), Vec::new()),
+            Method::Rewrite(marked) => (Arc::default(), marked.clone()),
+            Method::Copy(_) => Default::default(),
+        };
+        let mut reuse = Reuse::new(catalog);
         let blocks = self.source.blocks(0..self.source.len()).map(Some).chain([None]);
         blocks.flat_map(move |block| {
             let decided = match block {
-                Some(Ok(block)) if block.rows.len() == block.entry.info.samples as usize => {
-                    reuse.push(&{ block.entry.info }, block)
-                }
-                Some(Ok(_)) => {
+                Some(Ok(block)) if block.rows.len() != block.entry.info.samples as usize => {
                     return vec![Err(Error::data(
                         "a span ends inside a block, so the blocks cannot be copied",
                     ))];
                 }
+                Some(Ok(Block { shard, entry, .. })) if marked.get(shard) == Some(&false) => {
+                    vec![Placement::Reuse(span_of(shard, entry.first_sample, &entry.info))]
+                }
+                Some(Ok(block)) => reuse.push(&{ block.entry.info }, block),
                 Some(Err(error)) => return vec![Err(error)],
                 None => reuse.end_stretch(),
             };
@@ -86,7 +140,8 @@ impl<'a> Transfer<'a> {
         })
     }
 
-    fn repack(self) -> Result<(Snapshot, u64)> {
+    /// `old` are the shards that the placements point into.
+    fn repack(&self, old: Vec<Shard>) -> Result<(Snapshot, u64)> {
         let context = &self.destination.context;
         let missing = self.placements().filter_map(|placement| match placement {
             Ok(Placement::Reuse(_)) => None,
@@ -98,12 +153,7 @@ impl<'a> Transfer<'a> {
         let groups = context.pool.run(self.source.block_jobs(missing, check));
         let mut fetched = groups.flat_map(|group| group.unwrap_or_else(|error| vec![Err(error)]));
 
-        let mut packer = Packer::new(
-            self.destination.store.clone(),
-            self.shard_size,
-            self.catalog.shards.clone(),
-            self.salt,
-        );
+        let mut packer = Packer::new(self.destination.store.clone(), self.shard_size, old, self.salt);
         for placement in self.placements() {
             match placement? {
                 Placement::Reuse(span) => packer.refer(span),
@@ -121,39 +171,39 @@ impl<'a> Transfer<'a> {
         let packed = packer.finish(run, self.reused_bytes > 0)?;
         Ok((packed.snapshot, packed.sent_bytes))
     }
-}
 
-/// Copies `shards` of `source` byte for byte, each checked before it gets its name. Gives the bytes sent.
-pub(crate) fn copy_shards(source: &Dataset, destination: &Destination, shards: &[Shard]) -> Result<u64> {
-    let (from, to, observer) = (source.store(), &destination.store, &destination.context.observer);
-    let mut files = ShardFiles::new(to.clone());
-    let mut missing = Vec::new();
-    for shard in shards {
-        // A local file is cheap to write again, which also mends it.
-        if to.folder().is_none() && to.size(&shard.file())? == Some(shard.size) {
-            observer.advance(shard.block_bytes());
-        } else {
-            missing.push(shard);
+    /// Copies `shards` byte for byte, each checked before it gets its name.
+    pub fn copy_shards(
+        from: &dyn Store,
+        to: &Arc<dyn Store>,
+        shards: &[Shard],
+        observer: &dyn Observer,
+    ) -> Result<()> {
+        let mut files = ShardFiles::new(to.clone());
+        let chunks = shards.iter().flat_map(|shard| {
+            (0..shard.size.div_ceil(COPY_CHUNK)).map(move |chunk| {
+                let range = chunk * COPY_CHUNK..shard.size.min((chunk + 1) * COPY_CHUNK);
+                Ok((range.end - range.start, (shard, range.clone(), from.fetch(&shard.file(), range))))
+            })
+        });
+        for chunk in ahead(from, chunks) {
+            let (shard, range, fetch) = chunk?;
+            if range.start == 0 {
+                files.begin(shard)?;
+            }
+            files.write(fetch()?)?;
+            if to.folder().is_some() {
+                observer.advance(range.end - range.start);
+            }
+            if range.end == shard.size {
+                let (shard, place) = (shard.clone(), from.locate(&shard.file()));
+                let damaged = Error::data("the shard does not match its hash").at(place);
+                let damaged = damaged.with_help("`shardctl verify` lists all damage");
+                let naming: Naming =
+                    Box::new(move |_, hash| if hash == shard.hash { Ok(shard) } else { Err(damaged) });
+                files.end(Box::new(|| Ok((bytes::Bytes::new(), naming))))?;
+            }
         }
+        files.finish().map(drop)
     }
-    let chunks = missing.into_iter().flat_map(|shard| {
-        (0..shard.size.div_ceil(COPY_CHUNK)).map(move |chunk| {
-            let range = chunk * COPY_CHUNK..shard.size.min((chunk + 1) * COPY_CHUNK);
-            Ok((range.end - range.start, (shard, range.end == shard.size, from.fetch(&shard.file(), range))))
-        })
-    });
-    for chunk in ahead(from.as_ref(), chunks) {
-        let (shard, last, fetch) = chunk?;
-        let bytes = fetch()?;
-        observer.advance(bytes.len() as u64);
-        files.write(bytes)?;
-        if last {
-            let (shard, place) = (shard.clone(), from.locate(&shard.file()));
-            let damaged = Error::data("the shard does not match its hash").at(place);
-            let naming: Naming =
-                Box::new(move |_, hash| if hash == shard.hash { Ok(shard) } else { Err(damaged) });
-            files.end(Box::new(|| Ok((bytes::Bytes::new(), naming))))?;
-        }
-    }
-    Ok(files.finish()?.iter().filter(|stored| stored.sent).map(|stored| stored.shard.size).sum())
 }

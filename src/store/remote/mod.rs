@@ -79,27 +79,10 @@ impl RemoteStore {
         Task::start(self.request(name)?.run(Try::new(self.address.key(name), once)))?.wait()
     }
 
-    /// Queues a request that moves `bytes` of `name`.
-    fn transfer<T, F, R>(&self, request: Request, name: &str, bytes: u64, once: F) -> Result<Task<T>>
-    where
-        T: Send + 'static,
-        F: Fn(Arc<dyn Backend>, String) -> R + Send + Sync + 'static,
-        R: Future<Output = Tried<T>> + Send + 'static,
-    {
-        let (turn, once) = (request.session.gate.queue(), Try::new(self.address.key(name), once));
-        Task::start(async move {
-            let turn = turn.await;
-            // Boxed, so that a request takes little memory while it waits.
-            let value = Box::pin(request.run(once)).await?;
-            turn.into_iter().for_each(|turn| turn.end(bytes));
-            Ok(value)
-        })
-    }
-
     fn start_fetch(&self, name: &str, range: Range<u64>) -> Result<Task<Bytes>> {
         let request = Request { hedged: true, ..self.request(name)? };
         let (length, counters, place) = (range.end - range.start, self.counters.clone(), self.locate(name));
-        self.transfer(request, name, length, move |backend, key| {
+        let once = Try::new(self.address.key(name), move |backend, key| {
             let (range, counters, place) = (range.clone(), counters.clone(), place.clone());
             async move {
                 let bytes = backend.fetch(&key, range.clone()).await.map_err(|failure| match failure {
@@ -110,7 +93,8 @@ impl RemoteStore {
                 counters.fetched_bytes.fetch_add(length, Relaxed);
                 Ok(bytes)
             }
-        })
+        });
+        Task::start(request.in_turn(length, once))
     }
 }
 
@@ -164,7 +148,9 @@ impl Store for RemoteStore {
     }
 
     fn create_as(&self, name: &str, size: u64) -> Result<Box<dyn NewFile>> {
-        Ok(Box::new(new_file::Named::new(self.clone(), name, size)))
+        let mut file = new_file::Named::new(self.clone(), name, size);
+        file.observed = true;
+        Ok(Box::new(file))
     }
 
     fn swap(&self, name: &str, expected: Option<&Revision>, bytes: Bytes) -> Result<bool> {

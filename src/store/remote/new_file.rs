@@ -3,15 +3,17 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{Read, Seek, Write};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::TryFutureExt;
 use object_store::multipart::PartId;
 use object_store::{ObjectStoreExt, PutPayload};
 
 use super::RemoteStore;
-use super::backend::path;
-use super::failure::if_present;
+use super::backend::{Backend, path};
+use super::failure::{Tried, if_present};
 use super::process::Task;
 use super::retry::{Request, Try};
 use crate::error::{At, Error, Result};
@@ -74,6 +76,8 @@ pub(super) struct Named {
     store: RemoteStore,
     name: String,
     size: u64,
+    /// Whether the observer is told of the bytes that have arrived.
+    pub observed: bool,
     /// The same for all parts but the last, as some stores demand.
     part_bytes: usize,
     unsent: Vec<Bytes>,
@@ -90,6 +94,7 @@ impl Named {
             store,
             name: name.to_owned(),
             size,
+            observed: false,
             part_bytes: usize::try_from(PART_BYTES.max(size.div_ceil(MOST_PARTS))).unwrap_or(usize::MAX),
             unsent: Vec::new(),
             unsent_bytes: 0,
@@ -104,6 +109,20 @@ impl Named {
         self.unsent.drain(..).collect()
     }
 
+    fn transfer<T, F, R>(&self, bytes: u64, once: F) -> Result<Task<T>>
+    where
+        T: Send + 'static,
+        F: Fn(Arc<dyn Backend>, String) -> R + Send + Sync + 'static,
+        R: Future<Output = Tried<T>> + Send + 'static,
+    {
+        let observer = self.observed.then(|| self.store.observer.clone());
+        let sending = self
+            .store
+            .request(&self.name)?
+            .in_turn(bytes, Try::new(self.store.address.key(&self.name), once));
+        Task::start(sending.inspect_ok(move |_| observer.iter().for_each(|observer| observer.advance(bytes))))
+    }
+
     fn send_part(&mut self) -> Result<()> {
         let upload = match self.upload.clone() {
             Some(upload) => upload,
@@ -114,8 +133,7 @@ impl Named {
         self.upload = Some(upload.clone());
         self.wait_for_parts(MOST_PARTS_IN_FLIGHT - 1)?;
         let (number, part) = (self.sent.len() + self.in_flight.len(), self.take_unsent());
-        let (request, bytes) = (self.store.request(&self.name)?, part.content_length() as u64);
-        self.in_flight.push_back(self.store.transfer(request, &self.name, bytes, move |backend, key| {
+        self.in_flight.push_back(self.transfer(part.content_length() as u64, move |backend, key| {
             let (upload, part) = (upload.clone(), part.clone());
             async move { Ok(backend.bucket()?.put_part(&path(&key)?, &upload, number, part).await?) }
         })?);
@@ -177,8 +195,8 @@ impl NewFile for Named {
         if let Some(upload) = self.upload.clone() {
             return self.complete(upload);
         }
-        let (request, whole) = (self.store.request(&self.name)?, self.take_unsent());
-        let put = self.store.transfer(request, &self.name, self.size, move |backend, key| {
+        let whole = self.take_unsent();
+        let put = self.transfer(self.size, move |backend, key| {
             let whole = whole.clone();
             async move { Ok(backend.bucket()?.put(&path(&key)?, whole).await?) }
         });

@@ -61,6 +61,18 @@ pub(super) struct Request {
 }
 
 impl Request {
+    /// As [`Self::run`], for a request that moves `bytes`. It takes its place in the queue at once.
+    pub fn in_turn<T>(self, bytes: u64, once: Try<T>) -> impl Future<Output = Result<T>> {
+        let turn = self.session.gate.queue();
+        async move {
+            let turn = turn.await;
+            // Boxed, so that a request takes little memory while it waits.
+            let value = Box::pin(self.run(once)).await?;
+            turn.into_iter().for_each(|turn| turn.end(bytes));
+            Ok(value)
+        }
+    }
+
     pub async fn run<T>(self, once: Try<T>) -> Result<T> {
         let (mut pause, mut silences, mut first_failure, mut logged_in_again) =
             (SHORTEST_PAUSE, 0, None, false);

@@ -166,6 +166,10 @@ impl Bucket {
         MINIO.runtime.block_on(MINIO.client.delete(&self.key(name))).unwrap();
     }
 
+    pub fn holds_text(&self, folder: &str, text: &str) -> bool {
+        self.list(folder).keys().any(|name| memchr::memmem::find(&self.get(name), text.as_bytes()).is_some())
+    }
+
     /// The size of every file under `folder`, by the name that [`Self::get`] takes.
     pub fn list(&self, folder: &str) -> BTreeMap<String, u64> {
         let listing = MINIO.client.list(Some(&self.key(folder)));
