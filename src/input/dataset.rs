@@ -41,6 +41,14 @@ impl Input for DatasetInput {
         Ok(Some(column_names(&self.dataset.schema())))
     }
 
+    fn part_sizes(&self) -> Result<Option<Vec<u64>>> {
+        Ok(Some(
+            [0].into_iter()
+                .chain(self.dataset.snapshot().spans.iter().map(|span| span.stored_bytes))
+                .collect(),
+        ))
+    }
+
     fn parts(&self, options: &Arc<InputOptions>) -> Result<Vec<Part>> {
         let table = Table::new(&self.dataset.schema(), options);
         let schema = choose_columns(&self.dataset.snapshot().schema, &column_names(&table.schema))?;

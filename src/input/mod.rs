@@ -22,6 +22,7 @@ mod parquet;
 mod partition;
 mod rejects;
 mod rows;
+mod share;
 mod source;
 mod stream;
 mod tables;
@@ -36,7 +37,7 @@ use bytes::Bytes;
 pub(crate) use format::Format;
 pub(crate) use options::{CsvOptions, InputOptions, OnError};
 use shardctl_format::Hash;
-pub(crate) use stream::Position;
+pub(crate) use stream::{Position, Reading};
 
 use crate::batch::Batch;
 use crate::error::Result;
@@ -58,6 +59,11 @@ trait Input: Send + Sync {
 
     /// Its columns, if they are known without reading its records.
     fn columns(&self) -> Result<Option<Vec<String>>> {
+        Ok(None)
+    }
+
+    /// About how large each of its parts is, so that tasks get even shares. Without it they count alike.
+    fn part_sizes(&self) -> Result<Option<Vec<u64>>> {
         Ok(None)
     }
 

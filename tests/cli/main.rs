@@ -16,4 +16,5 @@ mod rebuild;
 mod round_trip;
 mod stream;
 mod support;
+mod tasks;
 mod versions;

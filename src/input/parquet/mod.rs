@@ -48,6 +48,16 @@ impl Input for Parquet {
         Ok(Some(column_names(self.metadata()?.schema())))
     }
 
+    fn part_sizes(&self) -> Result<Option<Vec<u64>>> {
+        let file = self.metadata()?;
+        let groups = file
+            .metadata()
+            .row_groups()
+            .iter()
+            .map(|group| u64::from(u32::try_from(group.compressed_size()).unwrap_or(u32::MAX)));
+        Ok(Some([0].into_iter().chain(groups).collect()))
+    }
+
     fn parts(&self, options: &Arc<InputOptions>) -> Result<Vec<Part>> {
         let file = self.metadata()?;
         let wanted = Table::new(file.schema(), options).positions;
