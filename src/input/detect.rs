@@ -9,7 +9,7 @@ use super::encoding::{self, BYTE_ORDER_MARK};
 use super::file::{File, Unit};
 use super::parquet::Parquet;
 use super::source::Source;
-use super::{Format, Input, InputOptions, arrow, json, jsonl, text, tfrecord, webdataset};
+use super::{Format, Input, InputOptions, arrow, csv, json, jsonl, text, tfrecord, webdataset};
 use crate::context::Context;
 use crate::error::{Error, Result};
 
@@ -73,14 +73,23 @@ fn text_format(
     let is_json = opens(b"{", b"\"}") || opens(b"[", b"{]");
     Ok(match named {
         Some(Format::Json | Format::Jsonl) => json_format(start, named),
+        Some(Format::Text) if options.csv.delimiter.is_some() => Format::Csv,
         Some(Format::Text) => {
             if is_json {
                 warnings.push(
                     "it looks like JSON, and was read as lines of text; --format json reads it as that"
                         .into(),
                 );
+            } else if lines().next().is_some_and(|line| line.contains(&b'\t')) && csv::looks_tabular(start) {
+                warnings.push(
+                    "it looks like a table, and was read as lines of text; --format tsv reads it as one"
+                        .into(),
+                );
             }
             Format::Text
+        }
+        _ if start.get(..14).is_some_and(|start| start.eq_ignore_ascii_case(b"<!doctype html")) => {
+            return Err(Error::data("the file is a web page").with_help("--format text reads its lines"));
         }
         _ if is_json => json_format(start, named),
         Some(format) => format,
@@ -89,8 +98,8 @@ fn text_format(
             let help = "--format names it; --format files makes one sample of each file";
             return Err(Error::data("the format of the file is not known").with_help(help));
         }
+        None if options.csv.delimiter.is_some() || csv::looks_tabular(start) => Format::Csv,
         None => {
-            let _ = options;
             warnings.push("it was read as plain text, one sample a line; --format says otherwise".into());
             Format::Text
         }
@@ -121,10 +130,32 @@ fn json_format(start: &[u8], named: Option<Format>) -> Format {
     if is_lines { Format::Jsonl } else { Format::Json }
 }
 
+fn usual_delimiter(format: Format) -> u8 {
+    if format == Format::Tsv { b'\t' } else { b',' }
+}
+
+fn csv_types(files: &mut [Detected], options: &Arc<InputOptions>, context: &Context) -> Result<csv::Types> {
+    let mut delimited = Vec::new();
+    for file in files
+        .iter_mut()
+        .filter(|file| matches!(file.format, Format::Csv | Format::Tsv) && !options.csv.no_infer)
+    {
+        if file.source.is_pipe() {
+            file.source = file.source.clone().seekable()?;
+        }
+        delimited.push((file.source.clone(), usual_delimiter(file.format)));
+    }
+    if delimited.is_empty() {
+        Ok(csv::Types::default())
+    } else {
+        csv::Types::find(delimited, options, context)
+    }
+}
+
 /// An input for each of `files`.
 pub(super) fn open_all(
-    files: Vec<Detected>,
-    _options: &Arc<InputOptions>,
+    mut files: Vec<Detected>,
+    options: &Arc<InputOptions>,
     context: &Context,
 ) -> Result<Vec<Box<dyn Input>>> {
     let mut warnings = files
@@ -134,12 +165,13 @@ pub(super) fn open_all(
     if let more @ 1.. = warnings.count() {
         context.observer.warn(&format!("and {more} more such warnings"));
     }
+    let types = Arc::new(csv_types(&mut files, options, context)?);
     let open = |Detected { source, format, is_arrow_file, .. }| -> Result<Box<dyn Input>> {
         Ok(match format {
             Format::Jsonl => File::input(source, Unit::Line, jsonl::parts),
             Format::Json => File::input(source, Unit::Line, json::parts),
             Format::Text => File::input(source, Unit::Line, text::parts),
-            Format::Csv | Format::Tsv => return Err(Error::usage("Not built yet")),
+            Format::Csv | Format::Tsv => types.input((source, usual_delimiter(format))),
             Format::Parquet => Box::new(Parquet(source.seekable()?)),
             Format::Arrow => arrow::open(source, is_arrow_file)?,
             Format::Webdataset => File::input(source, Unit::Named("sample"), webdataset::parts),

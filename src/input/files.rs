@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use shardctl_format::Hash;
 
-use super::discover::Listing;
+use super::discover::{Entry, Listing};
 use super::rows::{Rows, Value};
 use super::{Input, InputOptions, Part, Piece};
 use crate::batch::PIECE_BYTES;
-use crate::error::{At, Result};
+use crate::error::Result;
 use crate::parallel::Job;
+use crate::store::{Fetch, ahead};
 
 /// What opening a file costs, in bytes read.
 const FILE_WEIGHT: u64 = 4 << 10;
@@ -28,14 +29,21 @@ impl Files {
         Box::new(Self { listing: Arc::new(listing), labelled })
     }
 
-    fn read(&self, files: Range<usize>, options: &InputOptions) -> Result<Piece> {
-        let files = &self.listing.files[files];
-        let mut read = Vec::with_capacity(files.len());
-        for file in files {
-            let path = steps(&file.path).collect::<Option<Vec<_>>>().map(|steps| steps.join("/"));
+    /// Starts to read `files`, and gives the job that makes their piece.
+    fn job(&self, files: Range<usize>, weight: u64, options: Arc<InputOptions>) -> Job<Piece> {
+        let fetch = |file: &Entry| {
             let size = if options.wants("data") { file.size } else { 0 };
-            let data = (size <= options.max_sample_size).then(|| self.listing.source(file).read_at(0..size));
-            read.push((path, data.transpose().at(self.listing.locate(&file.path))?));
+            (size <= options.max_sample_size).then(|| self.listing.fetch(file, size))
+        };
+        let (input, fetches) = (self.clone(), self.listing.files[files.clone()].iter().map(fetch).collect());
+        Job::new(weight, move || input.read(&input.listing.files[files], fetches, &options))
+    }
+
+    fn read(&self, files: &[Entry], fetches: Vec<Option<Fetch>>, options: &InputOptions) -> Result<Piece> {
+        let mut read = Vec::with_capacity(files.len());
+        for (file, fetch) in files.iter().zip(fetches) {
+            let path = steps(&file.path).collect::<Option<Vec<_>>>().map(|steps| steps.join("/"));
+            read.push((path, fetch.map(|fetch| fetch()).transpose()?));
         }
         let mut rows = Rows::new(options);
         for (file, read) in files.iter().zip(&read) {
@@ -90,15 +98,18 @@ impl Input for Files {
 
     fn parts(&self, options: &Arc<InputOptions>) -> Result<Vec<Part>> {
         let (input, options, mut end) = (self.clone(), options.clone(), 0);
-        Ok(vec![Box::new(std::iter::from_fn(move || {
+        let jobs = std::iter::from_fn(move || {
             let (start, mut weight) = (end, 0);
             while weight < PIECE_BYTES
                 && let Some(file) = input.listing.files.get(end)
             {
                 (weight, end) = (weight + file.size + FILE_WEIGHT, end + 1);
             }
-            let (input, options) = (input.clone(), options.clone());
-            (start < end).then(|| Ok(Job::new(weight, move || input.read(start..end, &options))))
-        }))])
+            (start < end).then(|| Ok((weight, input.job(start..end, weight, options.clone()))))
+        });
+        Ok(vec![match self.listing.store() {
+            Some(store) => Box::new(ahead(store, jobs)),
+            None => Box::new(jobs.map(|job| job.map(|(_, job)| job))),
+        }])
     }
 }

@@ -5,7 +5,9 @@
 //! and keeps the order.
 
 mod arrow;
+mod cast;
 mod compression;
+mod csv;
 mod dataset;
 mod detect;
 mod discover;
@@ -17,10 +19,12 @@ mod json;
 mod jsonl;
 mod lines;
 mod mds;
+mod numbers;
 mod options;
 mod parquet;
 mod partition;
 mod rejects;
+mod remote;
 mod rows;
 mod share;
 mod source;

@@ -28,7 +28,7 @@ pub(super) fn of_path(path: &Path) -> Partition {
 }
 
 /// Undoes percent-encoding, in which `+` stands for itself.
-fn unescape(text: &str) -> String {
+pub(super) fn unescape(text: &str) -> String {
     let escaped = text.replace('+', "%2B").replace('&', "%26").replace('=', "%3D");
     url::form_urlencoded::parse(escaped.as_bytes()).map(|(text, _)| text).collect()
 }

@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use bytes::Bytes;
 use shardctl_format::Hash;
 
+use super::remote::RemoteFile;
 use crate::error::{At, Error, Result};
 use crate::store::read_range;
 
@@ -33,6 +34,10 @@ enum Origin {
     File {
         path: PathBuf,
         size: u64,
+        stamp: Option<Hash>,
+    },
+    Remote {
+        file: RemoteFile,
         stamp: Option<Hash>,
     },
     /// What was read of it to detect its format, and the rest until somebody takes it.
@@ -65,6 +70,10 @@ impl Source {
         Self { name: path.display().to_string().into(), origin: Arc::new(Origin::File { path, size, stamp }) }
     }
 
+    pub fn remote(name: String, file: RemoteFile, stamp: Option<Hash>) -> Self {
+        Self { name: name.into(), origin: Arc::new(Origin::Remote { file, stamp }) }
+    }
+
     pub fn pipe(name: &str, mut stream: Stream) -> Result<Self> {
         let head = read_head(&mut stream).at(name)?;
         Ok(Self {
@@ -85,6 +94,10 @@ impl Source {
         Ok(Self { name, origin: Arc::new(Origin::Filtered { stored: self, filter: Box::new(filter) }) })
     }
 
+    pub fn is_remote(&self) -> bool {
+        matches!(*self.origin, Origin::Remote { .. })
+    }
+
     /// Whether it can be read only once.
     pub fn is_pipe(&self) -> bool {
         matches!(*self.origin, Origin::Pipe { .. })
@@ -94,6 +107,7 @@ impl Source {
     pub fn size(&self) -> Option<u64> {
         match *self.origin {
             Origin::File { size, .. } | Origin::Spooled { size, .. } => Some(size),
+            Origin::Remote { ref file, .. } => Some(file.size()),
             Origin::Pipe { .. } | Origin::Filtered { .. } => None,
         }
     }
@@ -109,7 +123,7 @@ impl Source {
     /// Changes whenever its bytes may have.
     pub fn stamp(&self) -> Option<Hash> {
         match &*self.origin {
-            Origin::File { stamp, .. } => *stamp,
+            Origin::File { stamp, .. } | Origin::Remote { stamp, .. } => *stamp,
             Origin::Filtered { stored, .. } => stored.stamp(),
             Origin::Pipe { .. } | Origin::Spooled { .. } => None,
         }
@@ -119,7 +133,13 @@ impl Source {
     pub fn head(&self) -> Result<Bytes> {
         match &*self.origin {
             Origin::Pipe { head, .. } => Ok(head.clone()),
-            _ => read_head(&mut self.through_filters(&|stored| stored.stream(0))?).at(&self.name),
+            _ => {
+                let probe = |stored: &Self| match &*stored.origin {
+                    Origin::Remote { file, .. } => Ok(file.probe()),
+                    _ => stored.stream(0),
+                };
+                read_head(&mut self.through_filters(&probe)?).at(&self.name)
+            }
         }
     }
 
@@ -127,6 +147,7 @@ impl Source {
     pub fn read_at(&self, range: Range<u64>) -> Result<Bytes> {
         match &*self.origin {
             Origin::File { path, .. } => read_range(path, range),
+            Origin::Remote { file, .. } => file.read_at(range).at(&self.name),
             Origin::Spooled { .. } => {
                 let (mut bytes, length) = (Vec::new(), range.end.saturating_sub(range.start));
                 if self.stream(range.start)?.take(length).read_to_end(&mut bytes)? as u64 != length {
@@ -149,6 +170,7 @@ impl Source {
                 Ok(Box::new(file))
             }
             Origin::Spooled { file, .. } => Ok(Box::new(SharedFile { file: file.clone(), position: start })),
+            Origin::Remote { file, .. } => Ok(file.stream(start)),
             Origin::Pipe { head, rest } => {
                 let rest = rest.lock().unwrap_or_else(PoisonError::into_inner).take();
                 let rest = rest.ok_or_else(|| Error::usage("a pipe can only be read once").at(&self.name))?;

@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use shardctl_format::{JsonWriter, Schema};
 
+use super::cast::cast;
 use super::rejects::RejectsFile;
 use super::{InputOptions, Inputs, OnError, Piece, Reject};
 use crate::batch::{Batch, size_of_rows};
@@ -92,6 +94,15 @@ impl Inputs {
         })
     }
 
+    /// Decodes every piece, for what its job does on the side.
+    pub(super) fn decode_all(&self, context: &Context) -> Result<()> {
+        let jobs = self.jobs(Address::default(), context).map(|job| job.map(|(_, job)| job));
+        context
+            .pool
+            .run(jobs)
+            .try_for_each(|piece| piece.map(|piece| context.observer.advance(piece.input_bytes)))
+    }
+
     /// The jobs from `start` on. The parts after the current one are already being read.
     fn jobs(
         &self,
@@ -140,8 +151,24 @@ fn work_on<T>(
     work: &impl Fn(&Batch) -> Result<T>,
 ) -> Result<(Vec<T>, Piece)> {
     let mut outputs = Vec::new();
-    for (batch, records) in std::mem::take(&mut piece.batches) {
-        let mut stretches: Vec<Range<usize>> = std::iter::once(0..batch.rows()).collect();
+    for (uncast, records) in std::mem::take(&mut piece.batches) {
+        let raw = |row| -> Result<Bytes> {
+            let mut raw = Vec::new();
+            if options.rejects.is_some() {
+                JsonWriter::samples(&uncast.records.slice(row, 1))?.write(0, &mut raw);
+            }
+            Ok(raw.into())
+        };
+        let mut batch = uncast.clone();
+        let misfits = options.schema.as_ref().map(|schema| cast(&mut batch, schema)).transpose()?;
+        // The rows between the misfits, last first.
+        let (mut stretches, mut end): (Vec<Range<usize>>, _) = (Vec::new(), batch.rows());
+        for (row, cause) in misfits.into_iter().flatten().rev() {
+            piece.rejects.push(Reject { record: records[row], cause, help: None, raw: raw(row)? });
+            stretches.push(row + 1..std::mem::replace(&mut end, row));
+        }
+        stretches.push(0..end);
+        stretches.retain(|rows| !rows.is_empty() || batch.rows() == 0);
         while let Some(rows) = stretches.pop() {
             let stretch =
                 if rows.len() == batch.rows() { batch.clone() } else { batch.slice(rows.clone())? };
@@ -155,13 +182,9 @@ fn work_on<T>(
                     (rows.start + error.row().ok_or_else(|| error.clone())?, Some(error.cause().to_owned()))
                 }
             };
-            let mut raw = Vec::new();
-            if options.rejects.is_some() {
-                JsonWriter::samples(&batch.records.slice(row, 1))?.write(0, &mut raw);
-            }
             piece.rejects.push(match cause {
-                Some(cause) => Reject { record: records[row], cause, help: None, raw: raw.into() },
-                None => Reject::too_large(records[row], options, raw.into()),
+                Some(cause) => Reject { record: records[row], cause, help: None, raw: raw(row)? },
+                None => Reject::too_large(records[row], options, raw(row)?),
             });
             stretches
                 .extend([row + 1..rows.end, rows.start..row].into_iter().filter(|rows| !rows.is_empty()));
@@ -233,10 +256,20 @@ impl<T> Reading<T> {
     }
 
     /// Ends the reading with its warnings. Gives the tallies, and `schema` in the order of `--columns`.
-    pub fn finish(self, schema: Schema) -> Result<(Position, Schema)> {
+    pub fn finish(self, mut schema: Schema) -> Result<(Position, Schema)> {
         for (remark, count) in &self.position.remarks {
             let often = if *count > 1 { format!(" ({})", counted(*count, "time")) } else { String::new() };
             self.context.observer.warn(&format!("{remark}{often}"));
+        }
+        let options = &self.inputs.options;
+        for column in options.schema.iter().flat_map(|declared| &declared.columns) {
+            if options.wants(&column.name) && schema.column(&column.name).is_none() {
+                let name = &column.name;
+                self.context
+                    .observer
+                    .warn(&format!("--schema names the column `{name}`, which no sample has"));
+                schema.columns.push(column.clone());
+            }
         }
         let known = || {
             schema.columns.iter().map(|column| &column.name).chain(&self.other_columns).map(String::as_str)

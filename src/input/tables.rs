@@ -38,6 +38,10 @@ pub(super) fn distinct_names<'a>(names: impl Iterator<Item = &'a str> + Clone) -
     names.map(rename).collect()
 }
 
+pub(super) fn renaming(repeated: &str, distinct: &str) -> String {
+    format!("two columns are named `{repeated}`, so the later one became `{distinct}`")
+}
+
 pub(super) fn column_names(schema: &Schema) -> Vec<String> {
     distinct_names(schema.fields().iter().map(|field| field.name().as_str()))
 }
@@ -52,10 +56,7 @@ impl Table {
                 continue;
             }
             if name != *field.name() {
-                remarks.push(format!(
-                    "two columns are named `{}`, so the later one became `{name}`",
-                    field.name()
-                ));
+                remarks.push(renaming(field.name(), &name));
             }
             fields.push(field.as_ref().clone().with_name(name));
             positions.push(position);

@@ -4,12 +4,15 @@ use std::ffi::OsString;
 use std::fs;
 use std::io::{BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use shardctl_format::Hash;
 
 use crate::error::{At, Error, Result};
+use crate::input::remote::ReadAhead;
 use crate::input::source::{Source, stamp_of};
+use crate::store::{Fetch, Listed, Store, read_range};
 
 #[derive(Clone)]
 pub(in crate::input) struct Entry {
@@ -19,9 +22,9 @@ pub(in crate::input) struct Entry {
     pub stamp: Option<Hash>,
 }
 
-#[derive(Clone)]
 enum Root {
     Local(PathBuf),
+    Remote { url: String, store: Arc<dyn Store>, read_ahead: ReadAhead },
 }
 
 pub(in crate::input) struct Listing {
@@ -89,6 +92,36 @@ impl Listing {
         Ok(Self { files: files.collect::<Result<_>>()?, ..Self::local(root) })
     }
 
+    /// These files of `store`, whose root is `url`, in this order.
+    pub(super) fn of_store(
+        url: &str,
+        store: Arc<dyn Store>,
+        files: Vec<Listed>,
+        read_ahead: ReadAhead,
+    ) -> Self {
+        let entry = |Listed { name, size, tag, .. }| {
+            let stamp = tag.map(|tag| Hash::of(format!("{size} {tag:?} {}", store.locate(&name)).as_bytes()));
+            Entry { path: name.into(), size, stamp }
+        };
+        let (name, files) = (store.locate(""), files.into_iter().map(entry).collect());
+        Self { name, root: Root::Remote { url: url.into(), store, read_ahead }, files, unlisted: Vec::new() }
+    }
+
+    pub fn store(&self) -> Option<&dyn Store> {
+        if let Root::Remote { store, .. } = &self.root { Some(store.as_ref()) } else { None }
+    }
+
+    /// Starts to read the first `size` bytes of `file`.
+    pub fn fetch(&self, file: &Entry, size: u64) -> Fetch {
+        match &self.root {
+            Root::Local(root) => {
+                let path = root.join(&file.path);
+                Box::new(move || read_range(&path, 0..size))
+            }
+            Root::Remote { store, .. } => store.fetch(&file.path.to_string_lossy(), 0..size),
+        }
+    }
+
     /// By the bytes of whole paths, as a bucket lists them.
     fn sort(&mut self) {
         self.files.sort_unstable_by(|a, b| order(&a.path).cmp(order(&b.path)));
@@ -104,6 +137,7 @@ impl Listing {
     pub fn locate(&self, path: &Path) -> String {
         match &self.root {
             Root::Local(root) => root.join(path).display().to_string(),
+            Root::Remote { store, .. } => store.locate(&path.to_string_lossy()),
         }
     }
 
@@ -111,12 +145,17 @@ impl Listing {
     pub(super) fn location(&self, path: &Path) -> OsString {
         match &self.root {
             Root::Local(root) => root.join(path).into(),
+            Root::Remote { url, .. } => Path::new(url).join(path).into(),
         }
     }
 
     pub fn source(&self, file: &Entry) -> Source {
         match &self.root {
             Root::Local(root) => Source::file(root.join(&file.path), file.size, file.stamp),
+            Root::Remote { store, read_ahead, .. } => {
+                let remote = read_ahead.add(store.clone(), file.path.to_string_lossy().into(), file.size);
+                Source::remote(self.locate(&file.path), remote, file.stamp)
+            }
         }
     }
 

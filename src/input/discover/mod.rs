@@ -4,23 +4,25 @@ mod containers;
 mod folder;
 mod listing;
 mod patterns;
+mod urls;
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use containers::Container;
-pub(super) use listing::Listing;
+pub(super) use listing::{Entry, Listing};
 use patterns::{WILDCARDS, expand_braces, expand_glob, no_such_file};
 
 use super::dataset::DatasetInput;
 use super::detect::{Detected, detect};
 use super::partition::{self, Partition};
+use super::remote::ReadAhead;
 use super::source::Source;
 use super::{Format, Input, InputOptions, Inputs};
 use crate::context::Context;
-use crate::error::{At, Result};
-use crate::parallel::Job;
+use crate::error::{At, Error, Result};
+use crate::parallel::{Job, Pool};
 use crate::read::{Dataset, unknown_column, versions};
 
 impl Inputs {
@@ -35,6 +37,8 @@ impl Inputs {
         let mut finder = Finder {
             options: &options,
             output: output.and_then(|path| path.canonicalize().ok()),
+            output_url: output.and_then(Path::to_str).map(|url| format!("{}/", url.trim_end_matches('/'))),
+            read_ahead: ReadAhead::default(),
             rejects: options.rejects.as_ref().and_then(|path| path.canonicalize().ok()),
             context,
             found: Vec::new(),
@@ -73,13 +77,21 @@ enum Found {
     },
 }
 
+/// Threads for small requests, which mostly wait.
+fn waiting_pool() -> Result<Pool> {
+    Pool::new(32).map_err(|error| Error::environment(format!("cannot start threads: {error}")))
+}
+
 fn open(found: Vec<Found>, options: &Arc<InputOptions>, context: &Context) -> Result<Vec<Box<dyn Input>>> {
     let jobs = found.iter().filter_map(|found| {
         let Found::File { source, format, .. } = found else { return None };
         let (source, format, options) = (source.clone(), *format, options.clone());
         Some(Ok(Job::new(0, move || detect(source, format, &options))))
     });
-    let detected: Vec<Detected> = context.pool.run(jobs).collect::<Result<_>>()?;
+    let remote =
+        found.iter().filter(|found| matches!(found, Found::File { source, .. } if source.is_remote()));
+    let pool = if remote.count() > 1 { waiting_pool()? } else { context.pool.clone() };
+    let detected: Vec<Detected> = pool.run(jobs).collect::<Result<_>>()?;
     let mut files = super::detect::open_all(detected, options, context)?.into_iter();
     let inputs = found.into_iter().filter_map(|found| match found {
         Found::Input(input) => Some((input, Partition::new())),
@@ -91,6 +103,8 @@ fn open(found: Vec<Found>, options: &Arc<InputOptions>, context: &Context) -> Re
 struct Finder<'a> {
     options: &'a InputOptions,
     output: Option<PathBuf>,
+    output_url: Option<String>,
+    read_ahead: ReadAhead,
     rejects: Option<PathBuf>,
     context: &'a Context,
     found: Vec<Found>,
@@ -102,6 +116,9 @@ impl Finder<'_> {
     fn add(&mut self, name: &OsStr) -> Result<()> {
         if name == "-" {
             return self.add_pipe(Source::pipe("<stdin>", Box::new(std::io::stdin()))?);
+        }
+        if let Some(url) = name.to_str().filter(|_| crate::store::is_url(name)) {
+            return self.add_url(url);
         }
         let exists = |name: &OsStr| Path::new(name).try_exists().at(name.display());
         if exists(name)? {

@@ -9,6 +9,7 @@ mod document;
 mod strings;
 mod syntax;
 mod tokens;
+mod verbatim;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -21,6 +22,7 @@ use jiter::Peek;
 use shardctl_format::limits::MAX_COLUMNS;
 use syntax::Failure;
 use tokens::Tokens;
+use verbatim::Verbatim;
 
 use super::{InputOptions, Piece, Reject};
 use crate::batch::Batch;
@@ -37,11 +39,17 @@ pub(super) struct Records<'a> {
     tape: Vec<u8>,
 }
 
+enum Values {
+    Unwanted,
+    Inferred(Cells),
+    Declared(Verbatim),
+}
+
 /// The batch that is being filled.
 #[derive(Default)]
 struct Table {
-    /// Each key in the order of its first appearance, with its cells if it is wanted.
-    columns: Vec<(String, Option<Cells>)>,
+    /// Each key in the order of its first appearance, with its values.
+    columns: Vec<(String, Values)>,
     positions: HashMap<String, usize>,
     wanted: usize,
     /// The record of each row.
@@ -105,15 +113,17 @@ impl<'a> Records<'a> {
             return Ok(());
         }
         let (mut arrays, mut mixed) = (Vec::new(), Vec::new());
-        for (name, cells) in columns {
-            let Some(cells) = cells else {
-                self.piece.other_columns.push(name);
-                continue;
-            };
-            let column = arrays::ParsedColumn::new(name, cells, self.text.clone());
-            arrays.push(column.array(0..records.len())?);
-            if !column.is_uniform() {
-                mixed.push((arrays.len() - 1, column));
+        for (name, values) in columns {
+            match values {
+                Values::Unwanted => self.piece.other_columns.push(name),
+                Values::Declared(texts) => arrays.push(texts.array(&name, records.len())?),
+                Values::Inferred(cells) => {
+                    let column = arrays::ParsedColumn::new(name, cells, self.text.clone());
+                    arrays.push(column.array(0..records.len())?);
+                    if !column.is_uniform() {
+                        mixed.push((arrays.len() - 1, column));
+                    }
+                }
             }
         }
         let mut batch = Batch::from_columns(arrays, records.len())?;
@@ -140,8 +150,9 @@ impl Table {
                 _ => self.position(key, options)?,
             };
             match &mut self.columns[position].1 {
-                Some(cells) => repeated += u64::from(cells.parse(tokens, row)?),
-                None => tokens.jiter.next_skip()?,
+                Values::Declared(texts) => repeated += u64::from(texts.parse(&mut tokens.jiter, row)?),
+                Values::Inferred(cells) => repeated += u64::from(cells.parse(tokens, row)?),
+                Values::Unwanted => tokens.jiter.next_skip()?,
             }
             expected = position + 1;
             next = tokens.jiter.next_key()?;
@@ -160,19 +171,27 @@ impl Table {
         }
         self.wanted += usize::from(wanted);
         self.positions.insert(key.to_owned(), self.columns.len());
-        self.columns.push((key.to_owned(), wanted.then(Cells::default)));
+        let values = match options.declared(key) {
+            _ if !wanted => Values::Unwanted,
+            Some(_) => Values::Declared(Verbatim::default()),
+            None => Values::Inferred(Cells::default()),
+        };
+        self.columns.push((key.to_owned(), values));
         Ok(self.columns.len() - 1)
     }
 
     /// Forgets what a failed row added to a table of `columns` columns.
     fn roll_back(&mut self, row: usize, columns: usize) {
-        for (name, cells) in self.columns.drain(columns..) {
+        for (name, values) in self.columns.drain(columns..) {
             self.positions.remove(&name);
-            self.wanted -= usize::from(cells.is_some());
+            self.wanted -= usize::from(!matches!(values, Values::Unwanted));
         }
-        self.columns
-            .iter_mut()
-            .filter_map(|(_, cells)| cells.as_mut())
-            .for_each(|cells| cells.roll_back(row));
+        for (_, values) in &mut self.columns {
+            match values {
+                Values::Unwanted => {}
+                Values::Inferred(cells) => cells.roll_back(row),
+                Values::Declared(texts) => texts.roll_back(row),
+            }
+        }
     }
 }

@@ -1,0 +1,150 @@
+//! What the cells of a column look like, and the type that holds them all.
+
+use std::ops::BitOrAssign;
+
+use crate::input::numbers::{keeps_digits, not_finite};
+
+/// A float gives back this many digits, whatever they are.
+const SAFE_DIGITS: usize = 15;
+
+/// The kinds of cell that were seen.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Seen(u16);
+
+const TEXT: u16 = 1;
+const SPACES: u16 = 1 << 1;
+const BOOLEAN: u16 = 1 << 2;
+const NUMBER: u16 = 1 << 3;
+const NEGATIVE: u16 = 1 << 4;
+const OVER_53_BITS: u16 = 1 << 5;
+const OVER_63_BITS: u16 = 1 << 6;
+const FLOAT: u16 = 1 << 7;
+const POINT: u16 = 1 << 8;
+const COMMA: u16 = 1 << 9;
+/// The point or comma cannot be one that sets off thousands.
+const SURE_MARK: u16 = 1 << 10;
+/// A comma in a file whose delimiter does not suggest decimal commas.
+const ODD_COMMA: u16 = 1 << 11;
+/// Such as `1,234,567` or `1.234,5`.
+const GROUPED: u16 = 1 << 12;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Type {
+    Null,
+    Boolean,
+    Integer,
+    Unsigned,
+    Float,
+    CommaFloat,
+    Text,
+    /// Text that may be numbers, but could be read in two ways.
+    Ambiguous,
+}
+
+impl BitOrAssign for Seen {
+    fn bitor_assign(&mut self, other: Self) {
+        self.0 |= other.0;
+    }
+}
+
+pub(super) fn is_number(cell: &str) -> bool {
+    Seen::of(cell.as_bytes(), true).has(NUMBER)
+}
+
+pub(super) fn boolean(cell: &[u8]) -> Option<bool> {
+    match cell {
+        b"true" | b"True" | b"TRUE" => Some(true),
+        b"false" | b"False" | b"FALSE" => Some(false),
+        _ => None,
+    }
+}
+
+fn digits(text: &str) -> (&str, &str) {
+    text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
+}
+
+fn number(text: &str, expects_commas: bool) -> Option<u16> {
+    let (whole, rest) = digits(text.strip_prefix('-').unwrap_or(text));
+    if whole.len() > 1 && whole.starts_with('0') {
+        return None;
+    }
+    if rest.is_empty() && text != "-0" {
+        let value: i128 =
+            text.parse().ok().filter(|value| (i64::MIN.into()..=u64::MAX.into()).contains(value))?;
+        let facts = [
+            (value < 0, NEGATIVE),
+            (value.abs() > 1 << 53, OVER_53_BITS),
+            (value > i64::MAX.into(), OVER_63_BITS),
+        ];
+        return Some(facts.iter().filter(|(holds, _)| *holds).fold(NUMBER, |seen, (_, fact)| seen | fact));
+    }
+    let (mark, (fraction, rest)) = match rest.as_bytes().first() {
+        Some(b'.') => (POINT, digits(&rest[1..])),
+        Some(b',') => (if expects_commas { COMMA } else { COMMA | ODD_COMMA }, digits(&rest[1..])),
+        _ => (0, ("", rest)),
+    };
+    let may_be_thousands = (1..=3).contains(&whole.len()) && whole != "0" && fraction.len() == 3;
+    if may_be_thousands && rest.starts_with(['.', ',']) {
+        return rest.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b',')).then_some(GROUPED);
+    }
+    let is_plain = rest.is_empty() && whole.len() + fraction.len() <= SAFE_DIGITS;
+    let is_exact = is_plain
+        || rest.bytes().next().is_none_or(|next| next | 0x20 == b'e') && {
+            let text = text.replacen(',', ".", 1);
+            keeps_digits(&text, text.parse().ok()?)
+        };
+    let sure = if mark == 0 || may_be_thousands && rest.is_empty() { 0 } else { SURE_MARK };
+    (is_exact && (mark == 0 || !fraction.is_empty())).then_some(NUMBER | FLOAT | mark | sure)
+}
+
+impl Seen {
+    pub fn of(cell: &[u8], expects_commas: bool) -> Self {
+        let trimmed = cell.trim_ascii();
+        Self(match str::from_utf8(trimmed) {
+            Ok("") => {
+                if cell.is_empty() {
+                    0
+                } else {
+                    SPACES
+                }
+            }
+            Ok(_) if boolean(trimmed).is_some() => BOOLEAN,
+            Ok(text) => {
+                number(text, expects_commas).or_else(|| not_finite(text).map(|_| FLOAT)).unwrap_or(TEXT)
+            }
+            Err(_) => TEXT,
+        })
+    }
+
+    fn has(self, kinds: u16) -> bool {
+        self.0 & kinds != 0
+    }
+
+    /// Whether no further cell can change the type.
+    pub fn is_text(self) -> bool {
+        self.has(TEXT)
+    }
+
+    /// Whether the column shows that its input writes decimal commas.
+    pub fn proves_commas(self) -> bool {
+        self.0 & (COMMA | SURE_MARK | POINT | ODD_COMMA | TEXT | GROUPED) == COMMA | SURE_MARK
+    }
+
+    /// The type that loses nothing. `commas` is whether the input is known to write decimal commas.
+    pub fn narrowest(self, commas: bool) -> Type {
+        let could_be_thousands = self.has(POINT) && !self.has(SURE_MARK) && commas;
+        let unclear_comma = self.has(COMMA) && (self.has(POINT | ODD_COMMA) || !commas);
+        match self.0 & !SPACES {
+            0 if self.0 == 0 => Type::Null,
+            BOOLEAN => Type::Boolean,
+            _ if self.has(TEXT | BOOLEAN) => Type::Text,
+            _ if self.has(GROUPED) || could_be_thousands || unclear_comma => Type::Ambiguous,
+            _ if !self.has(NUMBER) || self.has(FLOAT) && self.has(OVER_53_BITS) => Type::Text,
+            _ if self.has(COMMA) => Type::CommaFloat,
+            _ if self.has(FLOAT) => Type::Float,
+            _ if !self.has(OVER_63_BITS) => Type::Integer,
+            _ if self.has(NEGATIVE) => Type::Text,
+            _ => Type::Unsigned,
+        }
+    }
+}

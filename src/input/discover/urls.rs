@@ -1,0 +1,122 @@
+//! Files, prefixes, patterns and datasets in a bucket or on a web server.
+
+use std::ffi::OsStr;
+use std::sync::Arc;
+
+use shardctl_format::manifest::CURRENT_FILE;
+
+use super::containers::Container;
+use super::patterns::{MATCHING, WILDCARDS, expand_braces, no_match, no_such_file};
+use super::{Finder, Listing, waiting_pool};
+use crate::error::{Error, ErrorKind, Result};
+use crate::input::Format;
+use crate::input::partition::unescape;
+use crate::parallel::Job;
+use crate::read::versions;
+use crate::store::{self, Listed, Store};
+
+/// A URL, split after the last folder that holds no pattern.
+struct Url<'a> {
+    folder: &'a str,
+    rest: &'a str,
+    /// With its `?`. Only a web server has one, and it may hold a secret.
+    query: &'a str,
+    is_web: bool,
+}
+
+impl<'a> Url<'a> {
+    fn new(url: &'a str) -> Self {
+        let is_web = url.get(..4).is_some_and(|scheme| scheme.eq_ignore_ascii_case("http"));
+        let (path, query) = url.split_at(url.find('?').filter(|_| is_web).unwrap_or(url.len()));
+        let host = path.find("://").map_or(0, |at| at + 3);
+        let root = path[host..].find('/').map_or(path.len(), |at| host + at);
+        let is_special = |sign| sign == '{' || !is_web && WILDCARDS.contains(&sign);
+        let plain = path[root..].find(is_special).map_or(path.len(), |at| root + at);
+        let (folder, rest) = path.split_at(path[root..plain].rfind('/').map_or(root, |at| root + at));
+        Self { folder, rest: rest.strip_prefix('/').unwrap_or(rest), query, is_web }
+    }
+
+    fn with(&self, name: &str) -> String {
+        format!("{}/{name}{}", self.folder, self.query)
+    }
+
+    fn stat(&self, store: &Arc<dyn Store>, name: &str) -> Job<Option<Listed>> {
+        let (store, name) = (store.clone(), if self.is_web { unescape(name) } else { name.to_owned() });
+        Job::new(0, move || if name.is_empty() || name.ends_with('/') { Ok(None) } else { store.stat(&name) })
+    }
+}
+
+impl Finder<'_> {
+    pub(super) fn add_url(&mut self, url: &str) -> Result<()> {
+        self.end_loose_files()?;
+        let url = Url::new(url);
+        let root = url.with("");
+        let (store, names) = (store::open(root.as_ref(), self.context)?, expand_braces(url.rest)?);
+        let pool = if names.len() > 1 { waiting_pool()? } else { self.context.pool.clone() };
+        let (mut files, mut everything) = (Vec::new(), None);
+        for (name, file) in names.iter().zip(pool.run(names.iter().map(|name| Ok(url.stat(&store, name))))) {
+            // A web server may answer for a folder with a page, or with a refusal.
+            let may_be_folder = url.is_web && Format::from_name(name).is_none();
+            if may_be_folder && self.holds_dataset(&url.with(name)).unwrap_or(false) {
+                self.add_remote_files(&root, &store, std::mem::take(&mut files))?;
+                self.add_dataset(url.with(name).as_ref())?;
+            } else if let Some(file) = file? {
+                files.push(file);
+            } else if !url.is_web && name.contains(WILDCARDS) {
+                let everything = match &mut everything {
+                    Some(listed) => listed,
+                    None => everything.insert(store.list("")?),
+                };
+                files.extend(matching(everything, name, &store.locate(name))?);
+            } else {
+                self.add_remote_files(&root, &store, std::mem::take(&mut files))?;
+                self.add_prefix(&url.with(name), url.is_web)?;
+            }
+        }
+        self.add_remote_files(&root, &store, files)
+    }
+
+    fn holds_dataset(&self, location: &str) -> Result<bool> {
+        let store = store::open(versions::split(location.as_ref()).0, self.context)?;
+        Ok(Container::Dataset.suits(self.options.format) && store.stat(CURRENT_FILE)?.is_some())
+    }
+
+    fn add_remote_files(&mut self, root: &str, store: &Arc<dyn Store>, files: Vec<Listed>) -> Result<()> {
+        if files.is_empty() {
+            return Ok(());
+        }
+        let listing = Listing::of_store(root, store.clone(), files, self.read_ahead.clone());
+        self.add_files(listing, self.options.format == Some(Format::Files))
+    }
+
+    fn add_prefix(&mut self, location: &str, is_web: bool) -> Result<()> {
+        if self.holds_dataset(location)? {
+            match self.add_dataset(location.as_ref()) {
+                // Other tools write a manifest.json too, and the listing tells whose it is.
+                Err(error)
+                    if error.kind() == ErrorKind::Data && versions::split(location.as_ref()).1.is_none() => {}
+                added => return added,
+            }
+        }
+        let store = store::open(OsStr::new(location), self.context)?;
+        if is_web {
+            let help = "a web server cannot be listed: name its files, as in part-{00..15}.jsonl";
+            return Err(no_such_file(store.locate("")).with_help(help));
+        }
+        let mut files = store.list("")?;
+        files.retain(|file| {
+            self.output_url.as_ref().is_none_or(|output| !store.locate(&file.name).starts_with(output))
+        });
+        if files.is_empty() {
+            return Err(no_such_file(store.locate("")));
+        }
+        self.add_folder(Listing::of_store(location, store, files, self.read_ahead.clone()))
+    }
+}
+
+fn matching(files: &[Listed], pattern: &str, place: &str) -> Result<Vec<Listed>> {
+    let pattern = glob::Pattern::new(pattern).map_err(|error| Error::usage(error).at(place))?;
+    let files: Vec<Listed> =
+        files.iter().filter(|file| pattern.matches_with(&file.name, MATCHING)).cloned().collect();
+    if files.is_empty() { Err(no_match(place)) } else { Ok(files) }
+}
