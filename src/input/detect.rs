@@ -28,10 +28,12 @@ pub(super) fn detect(source: Source, given: Option<Format>, options: &InputOptio
     let (source, head) = unpack(source)?;
     let (named, mut warnings) = (Format::from_name(&source.name), Vec::new());
     let known = given.or_else(|| Format::from_mark(&head)).or(named);
+    if given.is_none() && Format::from_mark(&head).is_none() {
+        refuse_archives(&head).map_err(|error| error.at(&source.name))?;
+    }
     if let Some(format) = known.filter(|format| !format.is_text()) {
         return Ok(Detected { source, format, is_arrow_file: head.starts_with(arrow::FILE_MARK), warnings });
     }
-    refuse_archives(&head).map_err(|error| error.at(&source.name))?;
     let (source, head) = encoding::to_utf8(source, head, known, options, &mut warnings)?;
     let start = head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&head).trim_ascii_start();
     let format = match given {

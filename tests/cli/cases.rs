@@ -6,12 +6,11 @@ use crate::support::{Sandbox, fixture, parse_lines};
 
 #[test]
 fn each_case_gives_its_samples_or_its_error() {
-    let mut count = 0;
-    for case in fs::read_dir(fixture("cases")).unwrap().map(|entry| entry.unwrap().path()) {
-        let input = case.join("input.jsonl");
-        if !input.exists() {
-            continue;
-        }
+    let entries = |folder| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let cases: Vec<_> = entries(fixture("cases")).filter(|path| path.is_dir()).collect();
+    assert!(cases.len() >= 16);
+    for case in cases {
+        let input = entries(case.clone()).find(|path| path.file_prefix().unwrap() == "input").unwrap();
         let (sandbox, name) = (Sandbox::new(), input.file_name().unwrap().to_str().unwrap());
         sandbox.write(name, fs::read(&input).unwrap());
         let converted = sandbox.run(&format!("convert {name} -o ds"));
@@ -23,7 +22,5 @@ fn each_case_gives_its_samples_or_its_error() {
             converted.exits(1, &[fs::read_to_string(case.join("expected-error.txt")).unwrap().trim()]);
             assert!(!sandbox.path("ds").exists());
         }
-        count += 1;
     }
-    assert_eq!(count, 8);
 }
