@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from harness import HERE, Argument, Bench, Measurement, measure, megabytes
@@ -27,7 +28,7 @@ def quietly(bench: Bench, *arguments: Argument) -> Measurement:
 def start(
     bench: Bench, server: Server, *arguments: Argument, output: int = subprocess.DEVNULL
 ) -> subprocess.Popen[bytes]:
-    command = map(str, [bench.binary, "cat", URL, "--stats", *arguments])
+    command = map(str, [bench.binary, "cat", URL, "--stats", "--retry-for", "2m", *arguments])
     return subprocess.Popen(list(command), env=os.environ | server.env, stdout=output, stderr=subprocess.PIPE)
 
 
@@ -86,7 +87,7 @@ def repeated(bench: Bench, name: str, lengths: list[int], times: int) -> Path:
 def memory(bench: Bench, code: Path) -> None:
     bench.shardctl("convert", bench.data / "short.jsonl", "-o", bench.fresh("short"))
     large, small = [10**6], [100] * 99
-    cases = {
+    cases: dict[str, Callable[[], Measurement]] = {
         "short": lambda: quietly(bench, bench.scratch / "short", *SHUFFLE),
         "code": lambda: quietly(bench, code, *SHUFFLE),
         "code, --memory 200MB": lambda: quietly(bench, code, *SHUFFLE, "--memory", "200MB"),
@@ -135,8 +136,9 @@ def slow_link(bench: Bench, server: Server, stored_bytes: float) -> None:
     with link(server, latency=0.02, megabytes_a_second=50) as slow:
 
         def first_batch() -> Measurement:
+            cache = bench.fresh("cache")
             began = time.perf_counter()
-            with start(bench, slow, *SHUFFLE, "--cache-dir", bench.fresh("cache"), output=subprocess.PIPE) as reader:
+            with start(bench, slow, *SHUFFLE, "--cache-dir", cache, output=subprocess.PIPE) as reader:
                 if len([line for _, line in zip(range(32), reader.stdout or [], strict=False)]) < 32:
                     raise SystemExit("there was no first batch")
                 seconds = time.perf_counter() - began

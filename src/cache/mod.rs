@@ -10,13 +10,13 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 pub(crate) use claim::Claim;
-use claim::PATIENCE;
+use claim::{Claims, PATIENCE};
 use ledger::Ledger;
 pub(crate) use ledger::{Usage, disk_bytes};
 use shardctl_format::Hash;
@@ -57,6 +57,9 @@ pub(crate) struct DiskCache {
     /// Whether reading in stored order goes through it too.
     pub serves_scans: bool,
     pub hits: AtomicU64,
+    claims: Claims,
+    /// Threads queue here for the ledger, since its file lock can only be polled.
+    counting: Mutex<()>,
     failing: AtomicBool,
     warned: AtomicBool,
     observer: Arc<dyn Observer>,
@@ -70,6 +73,8 @@ impl DiskCache {
             limit: options.size.unwrap_or(DEFAULT_BYTES),
             serves_scans: options.folder.is_some(),
             hits: AtomicU64::new(0),
+            claims: Claims::default(),
+            counting: Mutex::new(()),
             failing: AtomicBool::new(false),
             warned: AtomicBool::new(false),
             observer,
@@ -141,13 +146,14 @@ impl DiskCache {
             fs::create_dir_all(&folder)?;
             builder.tempfile_in(&folder)
         })?;
+        let turn = self.counting.lock();
         // A process that is stopped while it holds the ledger should delay the others just once.
-        let patience = if self.is_failing() { Duration::ZERO } else { PATIENCE };
+        let patience = if self.is_failing() { Duration::from_millis(5) } else { PATIENCE };
         let mut ledger = Ledger::lock(&self.root, patience)?;
         ledger.add(key.0[0], disk_bytes(bytes.len() as u64), self.limit)?;
         // With its full length, another process that counts the bucket now counts it too.
         file.as_file().set_len(bytes.len() as u64)?;
-        drop(ledger);
+        drop((ledger, turn));
         match file.write_all(bytes).and_then(|()| file.persist(path).map_err(|failure| failure.error)) {
             // It was evicted or cleared while it was written.
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
@@ -156,8 +162,8 @@ impl DiskCache {
     }
 
     /// Waits until no other thread or process is fetching what `key` stands for.
-    pub fn claim(&self, key: &Hash) -> Option<Claim> {
-        Claim::take(&self.root, key)
+    pub fn claim(&self, key: &Hash) -> Claim<'_> {
+        self.claims.take(&self.root, key)
     }
 
     /// Counts the entries.

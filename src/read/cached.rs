@@ -60,7 +60,7 @@ impl Dataset {
         if let Some(cache) = cache
             && !look(&mut found, cache)
         {
-            _claim = cache.claim(&group_key(group));
+            _claim = Some(cache.claim(&group_key(group)));
             look(&mut found, cache);
         }
         let mut missing: Vec<usize> = wanted.iter().copied().filter(|at| found[*at].is_none()).collect();

@@ -7,6 +7,7 @@ use arrow_select::take::take_record_batch;
 use shardctl_format::{Samples, Schema};
 
 use super::StoredBlock;
+use crate::batch::size_of_rows;
 use crate::error::{Error, Result};
 
 /// The chosen columns. Rows are moved about in plain types, which have no shared dictionaries.
@@ -26,9 +27,16 @@ impl Columns {
         Self { arrow: schema.to_arrow(), plain_arrow: plain.to_arrow(), schema, plain, is_plain }
     }
 
-    /// The whole of `block`, in plain types.
-    pub fn decode(&self, block: &StoredBlock) -> Result<RecordBatch> {
-        block.decode_whole()?.to_batch(&self.plain, &self.plain_arrow).map_err(|error| block.placed(error))
+    /// Every row of `block` in plain types, and about how much memory that holds on to.
+    pub fn decode(&self, block: &StoredBlock) -> Result<(RecordBatch, u64)> {
+        let records = block.decode_whole()?.to_batch(&self.plain, &self.plain_arrow);
+        let (records, info) = (records.map_err(|error| block.placed(error))?, &block.block.entry.info);
+        let (chosen, raw) = (size_of_rows(&records), u64::from(info.raw_bytes));
+        // The arrays point into the block, and would keep its other columns in memory.
+        if chosen < raw / 2 {
+            return Ok((copy_rows(&records, &Vec::from_iter(0..info.samples))?, chosen));
+        }
+        Ok((records, raw.max(chosen)))
     }
 
     /// `plain` in the dataset's own types.

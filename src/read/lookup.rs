@@ -21,11 +21,11 @@ const BYTES_UNDER_WAY: u64 = 64 << 20;
 type Key = (usize, u64);
 
 #[derive(Clone)]
-struct ByRawBytes;
+struct BySize;
 
-impl Weighter<Key, (RecordBatch, u32)> for ByRawBytes {
-    fn weight(&self, _: &Key, (records, raw_bytes): &(RecordBatch, u32)) -> u64 {
-        u64::from(*raw_bytes) + 256 * (1 + records.num_columns() as u64)
+impl Weighter<Key, (RecordBatch, u64)> for BySize {
+    fn weight(&self, _: &Key, (records, bytes): &(RecordBatch, u64)) -> u64 {
+        bytes + 256 * (1 + records.num_columns() as u64)
     }
 }
 
@@ -37,13 +37,13 @@ impl Weighter<Key, (RecordBatch, u32)> for ByRawBytes {
 pub struct Lookup {
     dataset: Dataset,
     columns: Arc<Columns>,
-    decoded: Arc<Cache<Key, (RecordBatch, u32), ByRawBytes>>,
+    decoded: Arc<Cache<Key, (RecordBatch, u64), BySize>>,
 }
 
 impl Lookup {
     pub(super) fn new(dataset: Dataset) -> Self {
         let columns = Arc::new(Columns::new(dataset.snapshot().schema.clone()));
-        Self { dataset, columns, decoded: Arc::new(Cache::with_weighter(32, DEFAULT_MEMORY, ByRawBytes)) }
+        Self { dataset, columns, decoded: Arc::new(Cache::with_weighter(32, DEFAULT_MEMORY, BySize)) }
     }
 
     /// Only these columns, in this order.
@@ -56,7 +56,7 @@ impl Lookup {
 
     /// The most bytes of decoded blocks to keep: 128 MiB by default.
     pub fn memory(self, bytes: u64) -> Self {
-        Self { decoded: Arc::new(Cache::with_weighter(32, bytes, ByRawBytes)), ..self }
+        Self { decoded: Arc::new(Cache::with_weighter(32, bytes, BySize)), ..self }
     }
 
     /// The schema of every batch.
@@ -121,8 +121,8 @@ impl Lookup {
     }
 
     fn decode(&self, stored: &StoredBlock) -> Result<RecordBatch> {
-        let records = self.columns.decode(stored)?;
-        self.decoded.insert(key(&stored.block), (records.clone(), stored.block.entry.info.raw_bytes));
+        let (records, bytes) = self.columns.decode(stored)?;
+        self.decoded.insert(key(&stored.block), (records.clone(), bytes));
         Ok(records)
     }
 }

@@ -93,7 +93,7 @@ fn start_load(
 ) -> Task<Vec<(usize, Held)>> {
     let (dataset, loader, handover) = (&loader.datasets()[load.source], loader.clone(), handover.clone());
     let hold = move |(block, (piece, mut rows)): (StoredBlock, (usize, Vec<u32>))| {
-        let mut records = loader.columns().decode(&block)?;
+        let (mut records, _) = loader.columns().decode(&block)?;
         if rows.len() < records.num_rows() {
             records = copy_rows(&records, &rows)?;
             rows.iter_mut().zip(0..).for_each(|(row, copied)| *row = copied);
