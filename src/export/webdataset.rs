@@ -43,6 +43,16 @@ impl WebDataset {
         }
         let fields = || schema.columns.iter().filter(|column| column.name != KEY);
         check_fields(fields(), observer)?;
+        let untyped: Vec<_> = fields()
+            .filter(|column| !name_says_type(column))
+            .map(|column| format!("`{}`", column.name))
+            .collect();
+        if !untyped.is_empty() {
+            observer.note(&format!(
+                "WebDataset readers take a type from the end of a name, so these read back as bytes or as another type: {}",
+                listed(untyped)
+            ));
+        }
         let as_json = fields().filter(|column| !is_text(column) && !is_binary(column));
         warn_of_lost_types(Format::Webdataset, as_json, observer);
         Ok(Self { schema, key, digits: samples.to_string().len().max(9) })
@@ -94,6 +104,16 @@ fn check_fields<'a>(columns: impl Iterator<Item = &'a Column>, observer: &dyn Ob
     Ok(())
 }
 
+/// Whether readers decode a field of this name to the column's type.
+fn name_says_type(column: &Column) -> bool {
+    match column.name.to_lowercase().rsplit('.').next().unwrap_or_default() {
+        "txt" | "text" | "transcript" => is_text(column),
+        "json" | "jsn" => !is_text(column) && !is_binary(column),
+        "cls" | "cls2" | "class" | "count" | "index" | "inx" | "id" => column.data_type().is_integer(),
+        _ => is_binary(column),
+    }
+}
+
 fn has_unsafe_character(name: &str) -> bool {
     name.contains(|character: char| character == '\\' || character.is_control())
 }
@@ -121,7 +141,7 @@ fn fault_of_key(key: &str) -> Option<&'static str> {
 
 /// Whether readers pass over a member whose path starts with this part.
 fn is_metadata(part: &str) -> bool {
-    part.strip_prefix("__").is_some_and(|rest| rest.ends_with("__"))
+    part == "__MACOSX" || (part.starts_with("__") && part.ends_with("__"))
 }
 
 fn bad_key(sample: u64, cause: &str) -> Error {

@@ -37,8 +37,21 @@ fn without_keys_samples_go_by_their_numbers_in_the_dataset() {
 
 #[test]
 fn a_key_that_would_leave_the_folder_or_change_is_refused() {
-    let keys =
-        ["../up", "a/../../up", "/etc/x", "..", "a//b", "a/", "", "..\\up", "a.b", "a\0b", "a\nb", "__x__/a"];
+    let keys = [
+        "../up",
+        "a/../../up",
+        "/etc/x",
+        "..",
+        "a//b",
+        "a/",
+        "",
+        "..\\up",
+        "a.b",
+        "a\0b",
+        "a\nb",
+        "__x__/a",
+        "__MACOSX/a",
+    ];
     for key in keys.map(Value::from).into_iter().chain([Value::Null, "k".repeat(5000).into()]) {
         let samples = [json!({ "__key__": "fine", "txt": "a" }), json!({ "__key__": key, "txt": "b" })];
         is_refused(&samples, &["sample 1, column `__key__`", "--columns"]);
@@ -64,6 +77,17 @@ fn a_name_that_is_no_field_is_refused() {
         is_refused(&[json!({ "txt": "a", name: "b" })], &[&format!("column `{name}`")]);
     }
     with_samples(&[json!({ "Title": "a" })]).run("export data -o out.tar").exits(0, &["lower case: `Title`"]);
+}
+
+#[test]
+fn columns_that_lose_their_type_are_named() {
+    let sandbox = with_samples(&[json!({ "id": "7", "cls": 7, "a.txt": "b", "json": [1], "score": 0.5 })]);
+    sandbox.run("export data -o out.tar").exits(0, &["another type: `id`, `score`\n"]);
+    sandbox.run("convert out.tar -o back").ok();
+    assert_eq!(
+        sandbox.samples("back --columns cls,a.txt,json"),
+        sandbox.samples("data --columns cls,a.txt,json")
+    );
 }
 
 #[test]
