@@ -30,4 +30,6 @@ def run(bench: Bench) -> None:
         [[format, run.seconds, sizes[format], run.peak_mb, larger[format]] for format, run in runs.items()],
     )
     bench.target("peak MB", max(larger.values()), at_most=400)
-    bench.target("peak MB for one small column", export(bench, thrice, "parquet", "--columns", "id").peak_mb, at_most=400)
+    bench.target(
+        "peak MB for one small column", export(bench, thrice, "parquet", "--columns", "id").peak_mb, at_most=400
+    )

@@ -45,6 +45,11 @@ def test_a_saved_dataset_converts(cli, written, shards):
     assert cli.table("data").to_pylist() == written.to_list()
 
 
+def test_a_saved_dataset_without_samples_converts(cli, written):
+    written.remove_columns("image").select([]).save_to_disk(cli.folder / "saved")
+    assert cli.json("convert", "saved", "-o", "data")["samples"] == 0
+
+
 def test_the_cache_files_in_a_saved_dataset_are_not_samples(cli, written):
     written.save_to_disk(cli.folder / "saved")
     datasets.load_from_disk(cli.folder / "saved").map(lambda row: {"label": 0})

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 from PIL import Image
 from streaming import LocalDataset, MDSWriter, StreamingDataset
+from streaming.base.format.mds.encodings import JPEG
 from streaming.base.util import merge_index
 
 NUMBERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "float32", "float64"]
@@ -107,6 +108,18 @@ def test_images_and_pickles_stay_bytes(cli, picture):
         assert Image.open(io.BytesIO(converted[name])).tobytes() == read(cli.folder / "in")[0][name].tobytes()
 
 
+@pytest.mark.parametrize("encoding", ["list[png]", "list[jpeg]", "jpeg_array"])
+def test_lists_of_images_become_lists_of_files(cli, picture, encoding):
+    images = [picture(1), picture(2)]
+    if encoding == "jpeg_array":
+        images = [JPEG().encode(image) for image in images]
+    write(cli.folder / "in", {"images": encoding}, [{"images": images}])
+    cli.run("convert", "in", "-o", "data")
+    (files,) = cli.table("data")["images"].to_pylist()
+    expected = [image.tobytes() for image in read(cli.folder / "in")[0]["images"]]
+    assert [Image.open(io.BytesIO(file)).tobytes() for file in files] == expected
+
+
 def test_an_export_streams(cli):
     samples = documents(range(2000))
     cli.convert_samples(samples, "data")
@@ -165,3 +178,4 @@ def test_an_export_without_samples_reads(cli):
     cli.convert_samples(documents(range(1)), "data")
     cli.run("export", "data", "-o", "out", "--format", "mds", "--range", "0..0")
     assert read(cli.folder / "out") == []
+    assert cli.json("convert", "out", "-o", "back")["samples"] == 0
