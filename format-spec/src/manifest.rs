@@ -395,3 +395,34 @@ impl Compatibility {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn version_after(current: Option<&Manifest>) -> Manifest {
+        Manifest::new(Snapshot::default(), History::after(current)).unwrap()
+    }
+
+    #[test]
+    fn a_restatement_drops_versions_and_keeps_the_hash() {
+        let third = version_after(Some(&version_after(Some(&version_after(None)))));
+        let collection = Collection { round: 4, running: true, oldest: 2 };
+        let restated = Manifest::read(third.restated(collection)).unwrap();
+        assert_eq!(
+            (restated.hash(), restated.bytes(), restated.collection()),
+            (third.hash(), third.bytes(), collection)
+        );
+        assert_eq!(restated.versions().map(|version| version.version).collect::<Vec<_>>(), [2, 3]);
+    }
+
+    #[test]
+    fn a_restatement_cannot_say_anything_else_under_that_hash() {
+        let first = version_after(None);
+        let text = String::from_utf8(first.restated(Collection::default())).unwrap();
+        let changed = |from, to| seal(&text.replace(from, to).as_bytes()[OPENING.len() + HASH_DIGITS..]).0;
+        assert_ne!(Manifest::read(changed("\"version\": 1", "\"version\": 2")).unwrap().hash(), first.hash());
+        assert!(Manifest::read(changed("\"oldest\":0", "\"oldest\":{}")).is_err());
+        assert!(Manifest::read(text.replace("false", "true").into_bytes()).is_err());
+    }
+}

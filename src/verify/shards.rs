@@ -8,7 +8,7 @@ use shardctl_format::shard::{FOOTER_BYTES, HEADER, Trailer};
 
 use super::{Depth, Problem, Report, damage, hash_shards};
 use crate::error::{At, Result};
-use crate::parallel::Job;
+use crate::parallel::{Job, Pool};
 use crate::read::{Block, Dataset, StoredBlock};
 use crate::store::Store;
 
@@ -33,7 +33,11 @@ pub(super) fn check(
         let dataset = dataset.clone();
         Ok(Job::new(0, move || check_frame(&dataset, position)))
     });
-    let mut frames: Vec<Frame> = context.pool.run(jobs).collect::<Result<_>>()?;
+    // In a bucket these jobs only wait, so there may be more of them than cores.
+    let waiting =
+        dataset.store().folder().is_none().then(|| Pool::new(positions.len().clamp(1, 32)).ok()).flatten();
+    let mut frames: Vec<Frame> =
+        waiting.as_ref().unwrap_or(&context.pool).run(jobs).collect::<Result<_>>()?;
     if depth >= Depth::Full {
         context.observer.begin("verifying", Some(bytes));
         let whole = positions.iter().zip(&frames).filter(|(_, frame)| frame.has_its_size);

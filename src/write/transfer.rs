@@ -169,7 +169,9 @@ impl<'a> Transfer<'a> {
         let mut run = shard::Run::new(snapshot.content, snapshot.schema.clone());
         run.appended_to = self.destination.base().map(|base| base.manifest().id());
         let packed = packer.finish(run, self.reused_bytes > 0)?;
-        Ok((packed.snapshot, packed.sent_bytes))
+        let mut moved = snapshot.clone();
+        (moved.shards, moved.spans) = (packed.snapshot.shards, packed.snapshot.spans);
+        Ok((moved, packed.sent_bytes))
     }
 
     /// Copies `shards` byte for byte, each checked before it gets its name.

@@ -17,6 +17,7 @@ mod session;
 mod transport;
 mod web;
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -58,15 +59,16 @@ impl RemoteStore {
         })
     }
 
-    fn request(&self, name: &str) -> Result<Request> {
-        Ok(Request {
-            session: self.sessions.get(&self.address.service, &self.options)?,
+    fn request(&self, name: &str) -> Request {
+        Request {
+            session: self.sessions.get(&self.address.service, &self.options),
             counters: self.counters.clone(),
             observer: self.observer.clone(),
             place: self.locate(name),
             hedged: false,
+            sent_bytes: 0,
             budget: self.options.retry_for,
-        })
+        }
     }
 
     /// Makes a small request about `name` at once. `once` is given the file's key.
@@ -76,11 +78,11 @@ impl RemoteStore {
         F: Fn(Arc<dyn Backend>, String) -> R + Send + Sync + 'static,
         R: Future<Output = Tried<T>> + Send + 'static,
     {
-        Task::start(self.request(name)?.run(Try::new(self.address.key(name), once)))?.wait()
+        Task::start(self.request(name).run(Try::new(self.address.key(name), once)))?.wait()
     }
 
     fn start_fetch(&self, name: &str, range: Range<u64>) -> Result<Task<Bytes>> {
-        let request = Request { hedged: true, ..self.request(name)? };
+        let request = Request { hedged: true, ..self.request(name) };
         let (length, counters, place) = (range.end - range.start, self.counters.clone(), self.locate(name));
         let once = Try::new(self.address.key(name), move |backend, key| {
             let (range, counters, place) = (range.clone(), counters.clone(), place.clone());
@@ -138,7 +140,10 @@ impl Store for RemoteStore {
             file.name = file.name.strip_prefix(&root).unwrap_or_default().trim_start_matches('/').to_owned();
         }
         // Some tools mark a folder with an empty file of its name.
-        files.retain(|file| file.name != folder);
+        let parents =
+            files.iter().flat_map(|file| file.name.match_indices('/').map(|(at, _)| &file.name[..at]));
+        let folders: HashSet<String> = parents.chain([folder]).map(str::to_owned).collect();
+        files.retain(|file| file.size > 0 || !folders.contains(&file.name));
         files.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(files)
     }

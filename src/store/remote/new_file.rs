@@ -116,10 +116,8 @@ impl Named {
         R: Future<Output = Tried<T>> + Send + 'static,
     {
         let observer = self.observed.then(|| self.store.observer.clone());
-        let sending = self
-            .store
-            .request(&self.name)?
-            .in_turn(bytes, Try::new(self.store.address.key(&self.name), once));
+        let sending =
+            self.store.request(&self.name).in_turn(bytes, Try::new(self.store.address.key(&self.name), once));
         Task::start(sending.inspect_ok(move |_| observer.iter().for_each(|observer| observer.advance(bytes))))
     }
 
@@ -169,7 +167,7 @@ impl Named {
     }
 
     fn abort(&self, upload: String) -> Result<()> {
-        let request = Request { budget: Some(ABORT_BUDGET), ..self.store.request(&self.name)? };
+        let request = Request { budget: Some(ABORT_BUDGET), ..self.store.request(&self.name) };
         let abort = Try::new(self.store.address.key(&self.name), move |backend, key| {
             let upload = upload.clone();
             async move { Ok(backend.bucket()?.abort_multipart(&path(&key)?, &upload).await?) }

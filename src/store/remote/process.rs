@@ -1,7 +1,7 @@
 //! State that a forked child must not inherit, and the runtime that requests run on.
 
 use std::sync::mpsc::{Receiver, sync_channel};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use tokio::runtime::Runtime;
 use tokio::task::AbortHandle;
@@ -18,31 +18,38 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// A value that each process makes for itself. A child leaks its parent's: the threads behind it
 /// are gone, and its sockets are still the parent's.
-pub(super) struct PerProcess<T>(Mutex<Option<(u32, Arc<T>)>>);
+///
+/// Getting it takes no lock, which a fork could leave held for good.
+pub(super) struct PerProcess<T>(OnceLock<Box<Made<T>>>);
+
+struct Made<T> {
+    process: u32,
+    value: T,
+    /// That of the child, if this is one.
+    next: PerProcess<T>,
+}
 
 impl<T> PerProcess<T> {
     pub const fn new() -> Self {
-        Self(Mutex::new(None))
+        Self(OnceLock::new())
     }
 
-    pub fn get(&self, make: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
-        let (mut slot, process) = (lock(&self.0), std::process::id());
-        if let Some((_, value)) = slot.as_ref().filter(|(owner, _)| *owner == process) {
-            return Ok(value.clone());
-        }
-        let value = Arc::new(make()?);
-        std::mem::forget(slot.replace((process, value.clone())));
-        Ok(value)
+    pub fn get(&self, make: impl Fn() -> T) -> &T {
+        let process = std::process::id();
+        let made = self.0.get_or_init(|| Box::new(Made { process, value: make(), next: Self::new() }));
+        if made.process == process { &made.value } else { made.next.get(make) }
     }
 }
 
 impl<T> Drop for PerProcess<T> {
     fn drop(&mut self) {
-        std::mem::forget(lock(&self.0).take_if(|(owner, _)| *owner != std::process::id()));
+        if let Some(inherited) = self.0.take().filter(|made| made.process != std::process::id()) {
+            std::mem::forget(inherited.value);
+        }
     }
 }
 
-static RUNTIME: PerProcess<Runtime> = PerProcess::new();
+static RUNTIME: PerProcess<Result<Runtime>> = PerProcess::new();
 
 fn start_runtime() -> Result<Runtime> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
@@ -61,7 +68,11 @@ pub(super) struct Task<T> {
 impl<T: Send + 'static> Task<T> {
     pub fn start(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<Self> {
         let (sender, result) = sync_channel(1);
-        let running = RUNTIME.get(start_runtime)?.spawn(async move { drop(sender.send(work.await)) });
+        let running = RUNTIME
+            .get(start_runtime)
+            .as_ref()
+            .map_err(Error::clone)?
+            .spawn(async move { drop(sender.send(work.await)) });
         Ok(Self { result, running: running.abort_handle(), process: std::process::id() })
     }
 

@@ -23,6 +23,8 @@ const FIRST_CONTACT: Duration = Duration::from_secs(3);
 /// How long a try may be silent. It doubles each time that it runs out.
 const PATIENCE: Duration = Duration::from_secs(20);
 const FIRST_PATIENCE: Duration = Duration::from_secs(8);
+/// Bytes a second. A body can sit in buffers on the way, where nobody sees it move.
+const SLOWEST_DRAIN: u64 = 100_000;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 /// Trouble that is over sooner is not worth a word.
@@ -37,7 +39,9 @@ pub(super) struct Outage {
 }
 
 /// One try of a request. It may be called many times.
-pub(super) struct Try<T>(Box<dyn Fn(Arc<dyn Backend>) -> BoxFuture<'static, Tried<T>> + Send + Sync>);
+pub(super) struct Try<T>(Box<Start<T>>);
+
+type Start<T> = dyn Fn(Arc<dyn Backend>) -> BoxFuture<'static, Tried<T>> + Send + Sync;
 
 impl<T> Try<T> {
     /// `once` is given `key`.
@@ -57,6 +61,8 @@ pub(super) struct Request {
     /// The file, as messages name it.
     pub place: String,
     pub hedged: bool,
+    /// The length of its body.
+    pub sent_bytes: u64,
     pub budget: Option<Duration>,
 }
 
@@ -116,7 +122,8 @@ impl Request {
 
     fn patience(&self, silences: u32) -> Duration {
         let first = if self.session.answered.load(Relaxed) { PATIENCE } else { FIRST_PATIENCE };
-        (first * (1 << silences.min(5))).min(self.budget().max(FIRST_PATIENCE))
+        let (drain, doubled) = (Duration::from_secs(self.sent_bytes / SLOWEST_DRAIN), 1 << silences.min(5));
+        (first * doubled).min(self.budget().max(FIRST_PATIENCE)) + drain * doubled
     }
 
     /// One try, and a second beside it if the first falls silent.

@@ -13,7 +13,6 @@ use super::process::{PerProcess, lock};
 use super::retry::Outage;
 use super::web::Web;
 use super::{aws, clouds};
-use crate::error::Result;
 use crate::store::StoreOptions;
 
 type Key = (Service, StoreOptions);
@@ -28,8 +27,8 @@ impl Default for Sessions {
 }
 
 impl Sessions {
-    pub(super) fn get(&self, service: &Service, options: &StoreOptions) -> Result<Arc<Session>> {
-        let sessions = self.0.get(|| Ok(Mutex::default()))?;
+    pub(super) fn get(&self, service: &Service, options: &StoreOptions) -> Arc<Session> {
+        let sessions = self.0.get(Mutex::default);
         let start = |(service, options): &Key| {
             Arc::new(Session {
                 service: service.clone(),
@@ -41,7 +40,7 @@ impl Sessions {
                 outage: Mutex::default(),
             })
         };
-        Ok(lock(&sessions).entry((service.clone(), options.clone())).or_insert_with_key(start).clone())
+        lock(sessions).entry((service.clone(), options.clone())).or_insert_with_key(start).clone()
     }
 }
 

@@ -112,16 +112,18 @@ fn cost_of_reading(bucket: &Bucket, target: &str) -> (f64, f64) {
 
 #[test]
 fn fifty_versions_read_and_compact_nearly_as_a_fresh_copy_does() {
-    // As many blocks and requests as in a few hundred megabytes, in far fewer bytes.
-    let layout = || WriteOptions::new().uncompressed().block_size(2 << 10).shard_size(64 << 10);
-    let (bucket, mut texts) =
-        (Bucket::new(), (0..5000).map(|id| format!("{id:5}").repeat(500)).collect::<Vec<_>>());
+    // A scale model of 200 MB with ten edits a version: the same share of blocks dies, and small
+    // shards give a fresh copy as many requests. The benchmark runs the real size.
+    let bucket = Bucket::new();
+    let mut texts: Vec<_> = (0..1500).map(|id| format!("{id:5}").repeat(1000)).collect();
     let mut random = fastrand::Rng::with_seed(1);
     for version in 0..=50 {
-        (0..10).for_each(|_| texts[random.usize(..5000)].push('!'));
+        (0..3).for_each(|_| texts[random.usize(..1500)].push('!'));
         texts.insert(0, format!("new {version}"));
         let _ = std::fs::remove_dir_all(bucket.sandbox.path("local"));
-        let mut writer = Writer::create(bucket.sandbox.path("local"), layout()).unwrap();
+        let shard_size = if version % 50 == 0 { 36 << 10 } else { 64 << 20 };
+        let options = WriteOptions::new().uncompressed().block_size(2 << 10).shard_size(shard_size);
+        let mut writer = Writer::create(bucket.sandbox.path("local"), options).unwrap();
         let column: ArrayRef = Arc::new(StringArray::from_iter_values(&texts));
         writer.write(&RecordBatch::try_from_iter([("text", column)]).unwrap()).unwrap();
         writer.finish().unwrap();

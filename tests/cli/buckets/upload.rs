@@ -1,6 +1,6 @@
 //! What `upload` sends, and what it leaves.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Bucket;
 use super::steps::{Held, SMALL, convert, convert_large, edit, is_commit, number, shard_bytes_sent};
@@ -75,6 +75,11 @@ fn ten_edits_and_an_insertion_send_under_a_hundredth() {
     println!("of {stored} bytes, {sent} were sent and {fetched} fetched");
     assert!(sent * 100 <= stored && fetched * 15 <= stored);
     assert_eq!(report["uploaded_bytes"], shard_bytes_sent(&log));
+    let old: Value = serde_json::from_slice(&bucket.get("data/versions/000001.json")).unwrap();
+    let indexes: Vec<u64> =
+        old["shards"].as_array().unwrap().iter().map(|shard| number(&shard["index_offset"])).collect();
+    let mut reads = log.iter().filter(|request| request.is_shard() && request.method == "GET");
+    assert!(reads.all(|request| indexes.contains(&request.range.as_ref().unwrap().start)));
     bucket.run(&format!("verify s3:data --deep --expect-id {}", local["id"].as_str().unwrap())).ok();
     assert_eq!(bucket.samples("s3:data@1 --limit 100"), documents(0..100));
 }
