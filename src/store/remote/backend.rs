@@ -84,7 +84,9 @@ impl Backend for Bucket {
         let found = self.objects.get(&path(key)?).await.map_err(|error| match Failure::from(error) {
             Failure::Refused(refusal) if self.anonymous && matches!(refusal.status.as_u16(), 401 | 403) => {
                 let error = Error::environment("no login was found, and the file is not public");
-                error.with_help("set the keys in the environment, or choose a profile with --profile").into()
+                error
+                    .with_help("set the keys in the environment, or for S3 choose a profile with --profile")
+                    .into()
             }
             Failure::Refused(refusal)
                 if refusal.code.is_empty() && matches!(refusal.status.as_u16(), 400 | 404) =>

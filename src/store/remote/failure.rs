@@ -59,7 +59,7 @@ impl Refusal {
     }
 
     fn explain(&self) -> (&'static str, Option<&'static str>) {
-        const KEYS: &str = "check the keys in the environment, or choose a profile with --profile";
+        const KEYS: &str = "check the keys in the environment, or for S3 choose a profile with --profile";
         match (self.code.as_str(), self.status.as_u16()) {
             _ if self.lacks_bucket() => ("there is no such bucket", Some("check its name, and --endpoint")),
             _ if self.has_expired_keys() => ("the login has expired", Some("log in again")),
