@@ -26,6 +26,7 @@ FORMAT_VERSION = 1
 MAGIC = b"SHARDCTL"
 HEADER = MAGIC + struct.pack("<II", FORMAT_VERSION, 0)
 MANIFEST_START = b'{\n  "hash": "'
+COLLECTION_START = b'",\n  "collection": '
 ENTRY = struct.Struct("<QQIIII32s")
 DIRECTORY_ENTRY = struct.Struct("<Q32s")
 FOOTER = struct.Struct("<Q32s8s")
@@ -60,6 +61,10 @@ def read_manifest(path: Path) -> dict[str, Any]:
         raise TooNew(f"{path}: it has format version {manifest['format_version']}")
     if manifest["requires"]:
         raise TooNew(f"{path}: it requires {', '.join(manifest['requires'])}")
+    if data.startswith(COLLECTION_START, start + 64):
+        manifest["hash"] = blake3(b'"' + data[data.index(b"}") + 1 :]).hexdigest()
+        oldest = manifest["collection"]["oldest"]
+        manifest["earlier"] = [earlier for earlier in manifest["earlier"] if earlier["version"] >= oldest]
     return manifest
 
 

@@ -203,6 +203,18 @@ def test_every_version_reads_with_its_reused_blocks(cli):
         Dataset(cli.folder / "data", 1)
 
 
+def test_a_collection_drops_versions_and_keeps_the_manifests_hash(cli):
+    for count in (1, 2, 3):
+        cli.convert_samples(documents(range(count)), "data", "--overwrite")
+    published = Dataset(cli.folder / "data").manifest["hash"]
+    cli.run("gc", "data", "--keep", 2)
+    manifest = verified(cli, "data").manifest
+    assert (manifest["collection"]["oldest"], manifest["hash"]) == (2, published)
+    assert list(verified(cli, "data", 2)) == documents(range(2))
+    with pytest.raises(LookupError, match="no version 1"):
+        Dataset(cli.folder / "data", 1)
+
+
 def test_an_empty_dataset_has_an_id(cli):
     pq.write_table(pa.table({"a": pa.array([], pa.int8())}), cli.folder / "empty.parquet")
     cli.run("convert", "empty.parquet", "-o", "data")
