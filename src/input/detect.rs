@@ -13,9 +13,6 @@ use super::{Format, Input, InputOptions, arrow, csv, json, jsonl, text, tfrecord
 use crate::context::Context;
 use crate::error::{Error, Result};
 
-/// How many files are warned of one by one.
-const SHOWN_WARNINGS: usize = 10;
-
 /// A file whose bytes are those of its format, and UTF-8 if that is text.
 pub(super) struct Detected {
     source: Source,
@@ -160,13 +157,10 @@ pub(super) fn open_all(
     options: &Arc<InputOptions>,
     context: &Context,
 ) -> Result<Vec<Box<dyn Input>>> {
-    let mut warnings = files
+    let warnings = files
         .iter()
         .flat_map(|file| file.warnings.iter().map(|warning| format!("{}: {warning}", file.source.name)));
-    warnings.by_ref().take(SHOWN_WARNINGS).for_each(|warning| context.observer.warn(&warning));
-    if let more @ 1.. = warnings.count() {
-        context.observer.warn(&format!("and {more} more such warnings"));
-    }
+    super::warn_of_each(warnings, context);
     let types = Arc::new(csv_types(&mut files, options, context)?);
     let open = |Detected { source, format, is_arrow_file, .. }| -> Result<Box<dyn Input>> {
         Ok(match format {

@@ -126,6 +126,14 @@ impl Reject {
     }
 }
 
+/// Shows the first few of `warnings`, and counts the rest.
+fn warn_of_each(mut warnings: impl Iterator<Item = String>, context: &crate::context::Context) {
+    warnings.by_ref().take(10).for_each(|warning| context.observer.warn(&warning));
+    if let more @ 1.. = warnings.count() {
+        context.observer.warn(&format!("and {more} more such warnings"));
+    }
+}
+
 /// All the inputs of a command, in order.
 #[derive(Clone)]
 pub(crate) struct Inputs {

@@ -1,11 +1,12 @@
 //! What the cells of a column look like, and the type that holds them all.
 
-use std::ops::BitOrAssign;
-
 use crate::input::numbers::{keeps_digits, not_finite};
 
 /// A float gives back this many digits, whatever they are.
 const SAFE_DIGITS: usize = 15;
+/// With this many more words than numbers, the rest of a column needs no look.
+const SETTLING_WORDS: u64 = 16;
+const EXAMPLE_BYTES: usize = 40;
 
 /// The kinds of cell that were seen.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -41,9 +42,49 @@ pub(super) enum Type {
     Ambiguous,
 }
 
-impl BitOrAssign for Seen {
-    fn bitor_assign(&mut self, other: Self) {
-        self.0 |= other.0;
+/// What the first pass learns of a column.
+#[derive(Clone, Default)]
+pub(super) struct Survey {
+    pub seen: Seen,
+    numbers: u64,
+    words: u64,
+    /// The least of the cells that are not numbers, so that the order of the pieces does not matter.
+    example: Option<Vec<u8>>,
+    is_mostly_words: bool,
+}
+
+impl Survey {
+    pub fn add(&mut self, cell: &[u8], expects_commas: bool) {
+        if self.is_mostly_words {
+            return;
+        }
+        let seen = Seen::of(cell, expects_commas);
+        self.seen.0 |= seen.0;
+        self.numbers += u64::from(seen.has(NUMBER));
+        if seen.has(TEXT) {
+            self.words += 1;
+            self.is_mostly_words = self.words > self.numbers + SETTLING_WORDS;
+            self.note_example(&cell[..cell.len().min(EXAMPLE_BYTES)]);
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.seen.0 |= other.seen.0;
+        self.numbers += other.numbers;
+        self.words += other.words;
+        self.is_mostly_words |= other.is_mostly_words;
+        other.example.iter().for_each(|cell| self.note_example(cell));
+    }
+
+    fn note_example(&mut self, cell: &[u8]) {
+        if self.example.as_deref().is_none_or(|known| cell < known) {
+            self.example = Some(cell.into());
+        }
+    }
+
+    /// A cell that keeps the column from being numeric, if most of its cells are numbers.
+    pub fn spoiler(&self) -> Option<&[u8]> {
+        self.example.as_deref().filter(|_| !self.is_mostly_words && self.numbers > self.words)
     }
 }
 
@@ -98,7 +139,7 @@ fn number(text: &str, expects_commas: bool) -> Option<u16> {
 }
 
 impl Seen {
-    pub fn of(cell: &[u8], expects_commas: bool) -> Self {
+    fn of(cell: &[u8], expects_commas: bool) -> Self {
         let trimmed = cell.trim_ascii();
         Self(match str::from_utf8(trimmed) {
             Ok("") => {
@@ -118,11 +159,6 @@ impl Seen {
 
     fn has(self, kinds: u16) -> bool {
         self.0 & kinds != 0
-    }
-
-    /// Whether no further cell can change the type.
-    pub fn is_text(self) -> bool {
-        self.has(TEXT)
     }
 
     /// Whether the column shows that its input writes decimal commas.

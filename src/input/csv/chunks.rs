@@ -17,6 +17,8 @@ use crate::input::{InputOptions, Piece, Reject};
 const OVERHANG: u64 = 32 << 10;
 /// A record up to this size can be skipped, however low the limit on samples is.
 const ALWAYS_READ: u64 = 64 << 20;
+/// How many columns without a name a row may lack at its end.
+const MOST_LEFT_OUT: usize = 8;
 const EMPTY_ROW: &str = "passed over a row whose cells are all empty";
 const HEADER_AGAIN: &str = "passed over a row that repeats the header";
 const WRONG_WIDTH: &str =
@@ -95,6 +97,7 @@ impl Chunk {
         }
         let (is_utf8, width) = (simdutf8::basic::from_utf8(text).is_ok(), layout.names.len());
         let named = layout.unnamed.iter().rposition(|unnamed| !unnamed).map_or(0, |last| last + 1);
+        let named = named.max(width.saturating_sub(MOST_LEFT_OUT));
         let is_empty = |cell: &Cell| text[cell.range.clone()].trim_ascii().is_empty();
         while let Some(record) = scanner.next() {
             let (written, cells, line) =

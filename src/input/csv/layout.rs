@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use shardctl_format::limits::MAX_COLUMNS;
 
 use super::cells::is_number;
-use super::syntax::{Record, Scanner, Syntax};
+use super::syntax::{Cell, Record, Scanner, Syntax};
 use crate::error::{Error, Result};
 use crate::input::CsvOptions;
 use crate::input::encoding::{NAME_THE_ENCODING, NOT_UTF8};
@@ -74,14 +74,9 @@ impl Trial {
         {
             let cells =
                 scanner.cells.iter().map(|cell| String::from_utf8_lossy(&cell.value(text)).trim().to_owned());
-            let is_spaced = scanner.cells.iter().skip(1).all(|cell| {
-                let start = cell.range.start;
-                if cell.quoted {
-                    text[start - 2] == b' '
-                } else {
-                    cell.range.is_empty() || text[start] == b' '
-                }
-            });
+            let is_spaced =
+                |cell: &Cell| cell.quoted || cell.range.is_empty() || text[cell.range.start] == b' ';
+            let is_spaced = scanner.cells.iter().skip(1).all(is_spaced);
             if record.lines.start >= first_line {
                 rows.push(Row { record, next: scanner.at, cells: cells.collect(), is_spaced });
             }
@@ -126,7 +121,7 @@ impl Trial {
             && above.iter().all(is_title)
             && self.body(header).next().is_some()
             && self.agreement(header) >= 80
-            // The same holds for `Exported,today` in a table of many columns, and that is no header.
+            // A line such as `Exported,today` fits a wider table too, if it is padded with delimiters.
             && self.body(header).all(|row| row.width() <= 2 * names.filled() + 1)
     }
 

@@ -9,7 +9,7 @@ mod syntax;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use cells::{Seen, Type};
+use cells::{Survey, Type};
 use chunks::{Chunk, Chunks};
 use columns::Cells;
 pub(super) use layout::looks_tabular;
@@ -54,17 +54,14 @@ fn chunked(
 impl Types {
     /// Reads all of `files`, none of which is a pipe.
     pub fn find(files: Vec<Delimited>, options: &Arc<InputOptions>, context: &Context) -> Result<Self> {
-        let columns = Arc::new(Mutex::new(BTreeMap::<String, Seen>::new()));
+        let columns = Arc::new(Mutex::new(BTreeMap::<String, Survey>::new()));
         let shared = columns.clone();
         let survey = move |chunk: &Chunk, options: &InputOptions| {
-            let seen = survey(chunk, options);
+            let surveys = survey(chunk, options);
             let mut columns = shared.lock().unwrap_or_else(PoisonError::into_inner);
-            chunk
-                .layout
-                .names
-                .iter()
-                .zip(seen)
-                .for_each(|(name, seen)| *columns.entry(name.clone()).or_default() |= seen);
+            for (name, survey) in chunk.layout.names.iter().zip(&surveys) {
+                columns.entry(name.clone()).or_default().merge(survey);
+            }
             Ok(Piece::default())
         };
         let inputs = files.into_iter().map(|file| chunked(file, survey.clone())).collect();
@@ -72,17 +69,22 @@ impl Types {
         context.observer.begin("finding types", inputs.size());
         inputs.decode_all(context)?;
         let columns = std::mem::take(&mut *columns.lock().unwrap_or_else(PoisonError::into_inner));
-        let commas = options.csv.decimal_comma || columns.values().any(|seen| seen.proves_commas());
-        let types = Self(columns.into_iter().map(|(name, seen)| (name, seen.narrowest(commas))).collect());
-        for (name, _) in types.0.iter().filter(|(name, found)| {
-            **found == Type::Ambiguous && options.wants(name) && options.declared(name).is_none()
-        }) {
-            context.observer.warn(&format!(
-                "column `{name}` stays text: its commas or points could mark decimals or thousands; \
-                 --decimal-comma or --schema says how to read it"
-            ));
-        }
-        Ok(types)
+        let commas = options.csv.decimal_comma || columns.values().any(|column| column.seen.proves_commas());
+        let doubt = |(name, column): (&String, &Survey)| match column.spoiler() {
+            _ if !options.wants(name) || options.declared(name).is_some() => None,
+            Some(cell) => Some(format!(
+                "column `{name}` is mostly numbers, and stays text for cells such as `{}`; --schema sets its type",
+                String::from_utf8_lossy(cell)
+            )),
+            None => (column.seen.narrowest(commas) == Type::Ambiguous).then(|| {
+                format!(
+                    "column `{name}` stays text: its commas or points could mark decimals or thousands; \
+                     --decimal-comma or --schema says how to read it"
+                )
+            }),
+        };
+        super::warn_of_each(columns.iter().filter_map(doubt), context);
+        Ok(Self(columns.into_iter().map(|(name, column)| (name, column.seen.narrowest(commas))).collect()))
     }
 
     pub fn input(self: &Arc<Self>, file: Delimited) -> Box<dyn Input> {
@@ -118,12 +120,12 @@ impl Types {
     }
 }
 
-fn survey(chunk: &Chunk, options: &InputOptions) -> Vec<Seen> {
-    let mut columns = vec![Seen::default(); chunk.layout.names.len()];
+fn survey(chunk: &Chunk, options: &InputOptions) -> Vec<Survey> {
+    let mut columns = vec![Survey::default(); chunk.layout.names.len()];
     let expects_commas = options.csv.decimal_comma || chunk.layout.syntax.delimiter == b';';
     chunk.scan(options, |_, cells| {
-        for (seen, cell) in columns.iter_mut().zip(cells).filter(|(seen, _)| !seen.is_text()) {
-            *seen |= Seen::of(&chunk.text[cell.range.clone()], expects_commas);
+        for (column, cell) in columns.iter_mut().zip(cells) {
+            column.add(&chunk.text[cell.range.clone()], expects_commas);
         }
     });
     columns

@@ -1,5 +1,6 @@
 //! Files, prefixes, patterns and datasets in a bucket or on a web server.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::sync::Arc;
 
@@ -107,6 +108,13 @@ impl Finder<'_> {
         files.retain(|file| {
             self.output_url.as_ref().is_none_or(|output| !store.locate(&file.name).starts_with(output))
         });
+        // Consoles mark a folder with an empty file of its name.
+        let folders: HashSet<String> = files
+            .iter()
+            .flat_map(|file| file.name.match_indices('/').map(|(at, _)| &file.name[..at]))
+            .map(str::to_owned)
+            .collect();
+        files.retain(|file| file.size > 0 || !folders.contains(&file.name));
         if files.is_empty() {
             return Err(no_such_file(store.locate("")));
         }

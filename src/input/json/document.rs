@@ -163,7 +163,13 @@ impl Splitter {
 
     /// Nobody can tell where the next record starts after this, so it cannot be skipped.
     fn broken(&self, cause: &str) -> Error {
-        Error::data(format!("this is not JSON: {cause}")).at(self.place(self.line))
+        let error = Error::data(format!("this is not JSON: {cause}")).at(self.place(self.line));
+        match self.expected {
+            Expected::Document | Expected::NextValue => {
+                error.with_help("if each line is a record, --format jsonl can skip the bad ones")
+            }
+            _ => error,
+        }
     }
 }
 

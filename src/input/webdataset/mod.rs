@@ -17,7 +17,7 @@ use super::rows::{Rows, Value};
 use super::source::Source;
 use super::{InputOptions, Part, Piece};
 use crate::batch::PIECE_BYTES;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::parallel::Job;
 
 const KEY: &str = "__key__";
@@ -59,6 +59,9 @@ struct Sample {
     fields: Vec<(String, Range<usize>)>,
     size: u64,
 }
+
+/// Why a sample is a bad record, and what may get past it.
+type Flaw = (String, Option<&'static str>);
 
 /// The key and the field that a member's name stands for.
 fn split_name(name: &[u8]) -> Option<(&[u8], String)> {
@@ -120,7 +123,7 @@ impl Samples {
             match sample.row(&self.content, options) {
                 _ if sample.size > options.max_sample_size => rows.reject_too_large(raw()),
                 Ok(row) => rows.push(row)?,
-                Err((error, help)) => rows.reject(error.cause().into(), help, raw()),
+                Err((cause, help)) => rows.reject(cause, help, raw()),
             }
         }
         let mut piece = rows.finish()?;
@@ -137,16 +140,16 @@ impl Sample {
         &'a self,
         content: &'a [u8],
         options: &InputOptions,
-    ) -> Result<Vec<(&'a str, Value<'a>)>, (Error, Option<&'static str>)> {
-        let key = str::from_utf8(&self.key).map_err(|_| (Error::data("the key is not UTF-8"), None))?;
+    ) -> Result<Vec<(&'a str, Value<'a>)>, Flaw> {
+        let key = str::from_utf8(&self.key).map_err(|_| ("the key is not UTF-8".to_owned(), None))?;
         let (mut row, mut seen) = (vec![(KEY, Value::Text(key))], HashSet::from([KEY]));
         for (field, range) in &self.fields {
             if !seen.insert(field) {
-                return Err((Error::data(format!("the sample has the field `{field}` twice")), None));
+                return Err((format!("the sample has the field `{field}` twice"), None));
             }
             let value = value(field, &content[range.clone()], options).ok_or_else(|| {
                 let help = "--schema with the type binary keeps a field as it is";
-                (Error::data(format!("the field `{field}` is not UTF-8 text")), Some(help))
+                (format!("the field `{field}` is not UTF-8 text"), Some(help))
             })?;
             row.push((field, value));
         }

@@ -21,6 +21,7 @@ fn a_table_gives_the_same_samples_however_it_was_saved() {
         "# made by a script, today, for you\nname,score\nZoë,1.5\n\"a, b\",2\n".into(),
         " name , score \nZoë,1.5\n\"a, b\", 2 \n".into(),
         "name,score\nZoë,1.5,\nname,score\n\"a, b\",2,\n".into(),
+        "name, score\nZoë, 1.5\n\"a, b\", 2\n".into(),
         b"name,score\nZo\xeb,1.5\n\"a, b\",2\n".to_vec(),
         utf16("\u{feff}name\tscore\r\nZoë\t1.5\r\na, b\t2\r\n"),
         utf16("name\tscore\nZoë\t1.5\na, b\t2\n"),
@@ -96,6 +97,15 @@ fn what_is_ambiguous_names_the_flag_that_settles_it() {
     let sandbox = with_files(&[("a.csv", b"1,x\n2,y\n")]);
     converted(&sandbox, "a.csv", &["--header-line 0"]);
     assert_eq!(converted(&sandbox, "a.csv --header-line 0", &[])[0], json!({"column_1": 1, "column_2": "x"}));
+}
+
+#[test]
+fn a_cell_that_keeps_numbers_as_text_is_named() {
+    let sandbox = with_files(&[("a.csv", b"n, note\n1, a\n2,\"b\"\nTotal, c\n")]);
+    assert_eq!(
+        converted(&sandbox, "a.csv", &["`n` is mostly numbers", "`Total`"])[0],
+        json!({"n": "1", "note": "a"})
+    );
 }
 
 #[test]

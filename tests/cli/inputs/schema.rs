@@ -8,8 +8,9 @@ use crate::support::parse_lines;
 
 #[test]
 fn a_value_is_cast_exactly_or_is_a_bad_record() {
-    // A type, values that fit it with what they become, and values that do not.
-    let table: &[(&str, &[(&str, &str)], &[&str])] = &[
+    /// A type, values that fit it with what they become, and values that do not.
+    type Case<'a> = (&'a str, &'a [(&'a str, &'a str)], &'a [&'a str]);
+    let table: &[Case] = &[
         (
             "int8",
             &[("\"-128\"", "-128"), ("1e2", "100"), ("2.0", "2")],
