@@ -40,6 +40,15 @@ def stats(reader: subprocess.Popen[bytes]) -> dict[str, float]:
     return counters
 
 
+def all_stats(readers: list[subprocess.Popen[bytes]]) -> list[dict[str, float]]:
+    """If one fails, the others do not outlive the benchmark."""
+    try:
+        return [stats(reader) for reader in readers]
+    finally:
+        for reader in readers:
+            reader.kill()
+
+
 def mixing(bench: Bench) -> None:
     samples, size = 10**8, 32
 
@@ -114,11 +123,11 @@ def sharing(bench: Bench, server: Server, stored_bytes: float) -> None:
         stats(start(bench, counted, *flags, "--batch-size", 64 * 32))
         alone = counted.take_counts().requests - 1
         bench.fresh("cache")
-        for reader in [
-            start(bench, counted, *flags, *SHUFFLE[1:], "--rank", rank, "--world-size", 64) for rank in range(64)
-        ]:
-            stats(reader)
-        bench.target("requests of 64 processes over one's", (counted.take_counts().requests - 64) / alone, at_most=1.2)
+        flags += ["--batch-size", 32, "--world-size", 64]
+        ranks = all_stats([start(bench, counted, *flags, "--rank", rank) for rank in range(64)])
+        together, hedges = counted.take_counts().requests - 64, sum(rank["hedges"] for rank in ranks)
+        print(f"- one process makes {alone} requests, and 64 make {together}, of which {hedges:.0f} are hedges")
+        bench.target("requests of 64 processes over one's", together / alone, at_most=1.2)
 
     def four_nodes(epoch: int) -> float:
         flags: list[Argument] = [*SHUFFLE, "--columns", "path", "--epoch", epoch, "--world-size", 4]
@@ -126,7 +135,7 @@ def sharing(bench: Bench, server: Server, stored_bytes: float) -> None:
             start(bench, server, *flags, "--rank", node, "--cache-dir", bench.scratch / f"node{node}")
             for node in range(4)
         ]
-        return sum(stats(node)["bytes"] for node in nodes) / stored_bytes
+        return sum(node["bytes"] for node in all_stats(nodes)) / stored_bytes
 
     bench.target("bytes that four nodes fetch, over the shards'", four_nodes(0), at_most=1.3)
     bench.target("the same in a second epoch", four_nodes(1), at_most=0.02)
