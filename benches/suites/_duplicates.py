@@ -37,7 +37,8 @@ class Corpus:
 
     def jaccard(self, pair: Pair, grams: Grams) -> float:
         first, second = (grams(self[number]["text"]) for number in pair)
-        return len(first & second) / len(first | second)
+        shared = len(first & second)
+        return shared / (len(first) + len(second) - shared)
 
     def differing_pairs(self, key: str) -> list[Pair]:
         """The pairs of samples that have the same `key` and not the same text."""
@@ -48,17 +49,18 @@ class Corpus:
         return [(first, second) for (first, text), (second, other) in twins if text != other]
 
 
-def ngrams(items: Sequence[str], n: int) -> set[Hashable]:
-    """What is too short for one n-gram counts as one."""
-    return set(zip(*(items[start:] for start in range(n)), strict=False)) or {tuple(items)}
-
-
 def word_grams(text: str) -> set[Hashable]:
-    return ngrams(text.lower().split(), 5)
+    """A text that is too short for one 5-gram counts as one."""
+    words = text.lower().split()
+    return set(zip(*(words[start:] for start in range(5)), strict=False)) or {tuple(words)}
 
 
 def character_grams(n: int) -> Grams:
-    return lambda text: ngrams(" ".join(text.lower().split()), n)
+    def grams(text: str) -> set[Hashable]:
+        plain = " ".join(text.lower().split())
+        return {plain[start : start + n] for start in range(max(1, len(plain) - n + 1))}
+
+    return grams
 
 
 def plant_edits(text: str, edits: int, chance: random.Random) -> str:

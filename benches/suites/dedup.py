@@ -7,7 +7,7 @@ from dataclasses import astuple
 from harness import Bench, Measurement
 from suites._duplicates import Corpus, Quality, character_grams, judge, plant_edits, word_grams
 
-SAMPLED = 6000
+SAMPLED = 3000
 # Characters to an n-gram: about as much text as five words. Shorter ones are shown, and not judged.
 LANGUAGES = {"zh-CN": 13, "ja-JP": 13, "ar-MA": 25}
 SHORT_GRAM = 5

@@ -4,15 +4,19 @@ use std::time::Instant;
 
 use indicatif::HumanCount;
 use serde::Serialize;
+use serde_json::json;
 
 use super::flags::{InputFlags, LayoutFlags, VersionFlags};
 use super::info::published;
 use super::terminal::Terminal;
 use super::{Outcome, values};
 use crate::context::Context;
-use crate::dedup::{Example, Output, Relation, Request, Rules, Similarity, Summary, dedup};
+use crate::dedup::{
+    Done, Example, Output, Relation, Request, Rules, Similarity, Stage, Summary, dedup, run_stage,
+};
 use crate::error::{Error, Result};
 use crate::info::Info;
+use crate::task::Task;
 use crate::text::{counted, size};
 
 const BAR_WIDTH: u64 = 40;
@@ -64,6 +68,12 @@ pub(super) struct Dedup {
     /// The folder for what does not fit in memory [default: $TMPDIR, or /tmp]
     #[arg(long, value_name = "DIR")]
     scratch: Option<PathBuf>,
+    /// Do the I-th of N parts (from 0) of one --stage; `index` publishes the parts of the last
+    #[arg(long, requires = "stage", value_name = "I/N")]
+    task: Option<Task>,
+    /// Run one stage alone. All its tasks must have ended before the next stage starts
+    #[arg(long, conflicts_with = "dry_run")]
+    stage: Option<Stage>,
     #[command(flatten)]
     input: InputFlags,
     #[command(flatten)]
@@ -96,9 +106,26 @@ struct Json<'a> {
 
 impl Dedup {
     pub fn run(self, context: &Context, terminal: &Terminal) -> Result<Outcome> {
-        let started = Instant::now();
+        let (started, stage, task) = (Instant::now(), self.stage, self.task);
         let request = self.request()?;
-        let (summary, dataset) = dedup(&request, context)?;
+        let (summary, dataset) =
+            match stage.map(|stage| run_stage(&request, stage, task, context)).transpose()? {
+                None => dedup(&request, context)?,
+                Some(Done::Resolved(summary)) => (summary, None),
+                Some(Done::Signed { samples, skipped }) => {
+                    let line = format!("signed {}", counted(samples, "sample"));
+                    return end_task(json!({ "samples": samples, "skipped": skipped }), line, terminal);
+                }
+                Some(Done::Matched) => return end_task(json!({}), "matched".into(), terminal),
+                Some(Done::Written { samples, kept }) => {
+                    let line = format!("wrote {} of {}", HumanCount(kept), counted(samples, "sample"));
+                    return end_task(
+                        json!({ "samples": samples, "kept": kept, "removed": samples - kept }),
+                        line,
+                        terminal,
+                    );
+                }
+            };
         let mut lines = describe(&summary);
         let info = dataset.as_ref().map(Info::of);
         if let Some((dataset, info)) = dataset.as_ref().zip(info.as_ref()) {
@@ -114,10 +141,15 @@ impl Dedup {
             return Err(Error::usage("--against-on needs as many columns as --on"));
         }
         let (mode, layout) = (self.versions.mode(), self.layout.layout(&self.versions)?);
+        let mut options = self.input.options()?;
+        if let Some((rejects, task)) = options.rejects.as_mut().zip(self.task) {
+            // Tasks may share a file system.
+            rejects.as_mut_os_string().push(format!(".{}", task.index));
+        }
         Ok(Request {
             inputs: self.inputs,
             references: self.against,
-            options: self.input.options()?,
+            options,
             rules: Rules {
                 on: self.on,
                 against_on: self.against_on,
@@ -133,6 +165,10 @@ impl Dedup {
             scratch: self.scratch.unwrap_or_else(std::env::temp_dir),
         })
     }
+}
+
+fn end_task(json: serde_json::Value, line: String, terminal: &Terminal) -> Result<Outcome> {
+    terminal.summary(&json, vec![line]).map(|()| Outcome::Done)
 }
 
 fn gate(request: &Request, summary: &Summary, terminal: &Terminal) -> Outcome {

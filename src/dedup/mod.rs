@@ -2,8 +2,9 @@
 //!
 //! The work has four stages, which hand each other files of sorted records: [`sign`] reads the
 //! inputs, [`matching`] finds pairs, [`resolve`] decides who stays, and [`write`] reads the inputs
-//! again. One machine runs them in turn, as a run of a single task.
+//! again. One machine runs them in turn, as a job of a single task; [`stages`] runs them apart.
 
+mod chunks;
 mod contain;
 mod content;
 mod examples;
@@ -19,6 +20,7 @@ mod sketch;
 mod sketches;
 mod sort;
 mod sources;
+mod stages;
 mod table;
 mod write;
 
@@ -29,28 +31,31 @@ use std::sync::Arc;
 pub(crate) use pair::{Relation, Similarity};
 use report::Report;
 pub(crate) use report::{Example, Summary};
-use serde::Serialize;
+use serde_json::json;
 use shardctl_format::Hash;
 use shelf::{Scratch, Shelf};
 use sign::Share;
 use sort::Runs;
 use sources::Sources;
+pub(crate) use stages::{Done, Stage, run_stage};
 use write::Bookmark;
 
 use crate::context::Context;
 use crate::error::Result;
-use crate::input::InputOptions;
+use crate::input::{InputOptions, Inputs};
 use crate::read::Dataset;
+use crate::task::Task;
 use crate::text::counted;
-use crate::write::{Destination, Layout, Mode, Run, Start};
+use crate::write::{Destination, Layout, Mode, Run, Settings, Start};
 
+/// The only task of a run on one machine.
+const WHOLE: Task = Task { index: 0, count: 1 };
 /// A run that removes more than this has more likely compared the wrong column.
 const PLAUSIBLE_FRACTION: f64 = 0.5;
 /// Among fewer samples, no rate is a surprise.
 const FEW_SAMPLES: u64 = 20;
 
 /// Everything but the samples that decides which of them stay.
-#[derive(Serialize)]
 pub(crate) struct Rules {
     /// The paths of the values to compare. None stands for the whole sample.
     pub on: Vec<String>,
@@ -95,21 +100,40 @@ impl Request {
         self.max_duplicates.is_some_and(|most| summary.removed_fraction() > most)
     }
 
+    /// All that decides which samples stay, which the tasks of a job must agree on.
+    fn settings(&self, sources: &Sources) -> Settings {
+        let Rules { on, against_on, threshold, containment, only_against } = &self.rules;
+        let stamp = |inputs: &Inputs| inputs.stamp().map(|stamp| stamp.short());
+        let settings = [
+            ("shardctl", json!(env!("CARGO_PKG_VERSION"))),
+            ("inputs and input options", json!(stamp(&sources.again))),
+            ("--against", json!(sources.references.as_ref().map(stamp))),
+            ("--on", json!(on)),
+            ("--against-on", json!(against_on)),
+            ("--near --threshold", json!(threshold)),
+            ("--no-containment", json!(!containment)),
+            ("--only-against", json!(only_against)),
+        ];
+        settings.into_iter().map(|(name, value)| (name.to_owned(), value.to_string())).collect()
+    }
+
     /// Stands for the kept samples, if the inputs can tell when they change.
     fn stamp(&self, sources: &Sources) -> Option<Hash> {
-        Some(Hash::of(serde_json::json!([self.rules, sources.stamp()?]).to_string().as_bytes()))
+        sources.show_changes().then(|| Hash::of(json!(self.settings(sources)).to_string().as_bytes()))
     }
 
     fn work<'a>(&'a self, context: &'a Context) -> Work<'a> {
         let scratch = Scratch(Arc::new(self.scratch.clone()));
         let memory = usize::try_from(self.memory).unwrap_or(usize::MAX);
-        Work { rules: &self.rules, shelf: Shelf::private(&scratch), scratch, memory, context }
+        let chosen_columns = self.options.columns.as_deref().unwrap_or_default();
+        Work { rules: &self.rules, chosen_columns, shelf: Shelf::private(&scratch), scratch, memory, context }
     }
 }
 
 /// What every stage needs.
 struct Work<'a> {
     rules: &'a Rules,
+    chosen_columns: &'a [String],
     shelf: Shelf,
     scratch: Scratch,
     memory: usize,
@@ -144,10 +168,21 @@ impl Work<'_> {
 
     /// The first three stages, as one task.
     fn decide(&self, sources: &Sources, report: Option<&mut Report>) -> Result<(Runs, Summary)> {
-        let shares = [self.sign_share(sources, 0, 1)?];
+        let shares = [self.sign_share(sources, WHOLE)?];
         self.check_paths(&shares)?;
         let pairs = self.find_pairs(&shares)?;
-        let (removals, mut summary) = self.resolve(&shares, &[pairs], report)?;
+        self.conclude(sources, &shares, &[pairs], report)
+    }
+
+    /// Resolves the `pairs`, and makes the summary ready to be shown.
+    fn conclude(
+        &self,
+        sources: &Sources,
+        shares: &[Share],
+        pairs: &[Runs],
+        report: Option<&mut Report>,
+    ) -> Result<(Runs, Summary)> {
+        let (removals, mut summary) = self.resolve(shares, pairs, report)?;
         self.warn_of_surprises(&summary);
         self.add_excerpts(&mut summary.examples, sources)?;
         Ok((removals, summary))
@@ -160,10 +195,11 @@ pub(crate) fn dedup(request: &Request, context: &Context) -> Result<(Summary, Op
     let output = request.output.as_ref().filter(|_| !request.dry_run);
     let destination =
         output.map(|output| Destination::open(&output.location, output.mode, context)).transpose()?;
-    let mut report = sources::open_report(request)?;
+    sources::refuse_overwriting(request)?;
+    let mut report = request.report.as_deref().map(Report::create).transpose()?;
     let sources = Sources::discover(request, &work)?;
     let start = destination.zip(output).map(|(destination, output)| {
-        Run::start::<Bookmark>(destination, output.layout.clone(), request.stamp(&sources))
+        Run::start::<Bookmark>(destination, output.layout, request.stamp(&sources))
     });
     let (mut run, bookmark, mut dataset) = match start.transpose()? {
         Some(Start::Writing(run, bookmark)) => (Some(run), bookmark.unwrap_or_default(), None),
@@ -179,9 +215,9 @@ pub(crate) fn dedup(request: &Request, context: &Context) -> Result<(Summary, Op
         report.map_or(Ok(()), Report::finish)?;
         Ok((summary, schema))
     });
-    let (summary, schema) = match (finished, &mut run) {
-        (Ok(finished), _) => finished,
-        (Err(error), run) => return Err(run.take().map_or(error.clone(), |run| run.abandon(error))),
+    let (summary, schema) = match finished {
+        Ok(finished) => finished,
+        Err(error) => return Err(run.map_or(error.clone(), |run| run.abandon(error))),
     };
     if let Some((run, schema)) = run.zip(schema) {
         dataset = Some(run.publish(schema)?);

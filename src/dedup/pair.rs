@@ -4,7 +4,7 @@ use serde::{Serialize, Serializer};
 
 const NUMBER_BITS: u32 = 43;
 /// As many as an [`Id`] has room for.
-pub(super) const MOST_TASKS: usize = 1 << 20;
+pub(super) const MOST_TASKS: u32 = 1 << 20;
 
 /// Names a sample before it is known how many the tasks before its own have. Ids are in sample
 /// order, and the references (the samples of `--against`) come before all others.

@@ -48,7 +48,7 @@ fn locked(files: &OpenFiles) -> MutexGuard<'_, HashMap<String, Arc<File>>> {
 pub(super) enum Shelf {
     /// For this process alone.
     Private(Scratch, OpenFiles),
-    /// For every task: a store and a folder in it.
+    /// For every task: a store, and how the names start in it.
     Shared(Arc<dyn Store>, Arc<str>),
 }
 
@@ -60,7 +60,7 @@ impl Shelf {
     pub fn create(&self) -> Result<ShelfWriter> {
         let sink = match self {
             Self::Private(scratch, files) => Sink::Private(scratch.file()?, scratch.clone(), files.clone()),
-            Self::Shared(store, folder) => Sink::Shared(store.create()?, folder.clone()),
+            Self::Shared(store, prefix) => Sink::Shared(store.create()?, prefix.clone()),
         };
         let hasher = blake3::Hasher::new();
         Ok(ShelfWriter { sink, buffer: Vec::new(), flushed: 0, stretch_start: 0, hasher })
@@ -69,7 +69,7 @@ impl Shelf {
     /// Starts to read exactly `range` of a file.
     pub fn fetch(&self, name: &str, range: Range<u64>) -> Fetch {
         match self {
-            Self::Shared(store, folder) => store.fetch(&format!("{folder}/{name}"), range),
+            Self::Shared(store, prefix) => store.fetch(&format!("{prefix}{name}"), range),
             Self::Private(scratch, files) => {
                 let (scratch, file) = (scratch.clone(), locked(files).get(name).cloned());
                 Box::new(move || {
@@ -92,7 +92,7 @@ impl Shelf {
     pub fn damaged(&self, name: &str) -> Error {
         let place = match self {
             Self::Private(scratch, _) => scratch.folder().display().to_string(),
-            Self::Shared(store, folder) => store.locate(&format!("{folder}/{name}")),
+            Self::Shared(store, prefix) => store.locate(&format!("{prefix}{name}")),
         };
         Error::data("an intermediate file is damaged").at(place).with_help("run every stage again")
     }
@@ -168,7 +168,7 @@ impl ShelfWriter {
         match self.sink {
             _ if self.flushed == 0 => {}
             Sink::Private(file, _, files) => drop(locked(&files).insert(name.clone(), Arc::new(file))),
-            Sink::Shared(file, folder) => file.finish(&format!("{folder}/{name}"))?,
+            Sink::Shared(file, prefix) => file.finish(&format!("{prefix}{name}"))?,
         }
         Ok(name)
     }

@@ -7,15 +7,17 @@ use shardctl_format::limits::MAX_COLUMNS;
 use shardctl_format::{Hash, Schema, expanded_size};
 
 use super::Work;
+use super::chunks::Chunker;
 use super::content::{Content, Contents};
 use super::pair::Id;
 use super::select::{Met, Values, checked, hash, select};
-use super::sketch::{Bands, Chunker, reduce};
+use super::sketch::{Bands, reduce};
 use super::sort::{Runs, Sorter};
-use super::sources::Sources;
+use super::sources::{Sources, share};
 use crate::batch::Batch;
 use crate::error::Result;
 use crate::input::{Inputs, Position};
+use crate::task::Task;
 
 /// Set in the second word of a key that equal samples share, and clear in that of a band.
 pub(super) const IDENTITY: u64 = 1;
@@ -108,18 +110,22 @@ impl Signatures {
 }
 
 impl Work<'_> {
-    /// Signs the samples of task number `task` of `tasks`.
-    pub(super) fn sign_share(&self, sources: &Sources, task: usize, tasks: usize) -> Result<Share> {
-        let (rules, first) = (self.rules, Id::first_input(task));
-        let sign =
-            |references| self.sign(references, rules.reference_paths(), Id::first_reference(task), tasks);
+    /// Signs one task's share of the inputs and of the references.
+    pub(super) fn sign_share(&self, sources: &Sources, task: Task) -> Result<Share> {
+        let (rules, index, tasks) = (self.rules, task.index as usize, task.count as usize);
+        let sign = |all: &Inputs| {
+            self.sign(&share(all, task)?, rules.reference_paths(), Id::first_reference(index), tasks)
+        };
         let references = sources.references.as_ref().map(sign).transpose()?;
-        let inputs = self.sign(&sources.first, &rules.on, first, tasks)?;
-        let search =
-            |(references, threshold)| self.find_contained(&sources.again, first, references, threshold);
-        let containing =
-            sources.references.as_ref().zip(rules.threshold).filter(|_| rules.containment).map(search);
-        Ok(Share { inputs, references, containing: containing.transpose()? })
+        let first = Id::first_input(index);
+        let inputs = self.sign(&share(&sources.first, task)?, &rules.on, first, tasks)?;
+        let containing = match sources.references.as_ref().zip(rules.threshold) {
+            Some((all, threshold)) if rules.containment => {
+                Some(self.find_contained(&share(&sources.again, task)?, first, all, threshold)?)
+            }
+            _ => None,
+        };
+        Ok(Share { inputs, references, containing })
     }
 
     /// Signs the values at `paths` of `inputs`, whose first sample is `first`.
@@ -152,6 +158,8 @@ impl Work<'_> {
                 add_columns(&mut names, schema);
             }
         }
+        // Another task may be the only one to see a column.
+        let names = if tasks > 1 { self.with_chosen_columns(names) } else { names };
         Ok(Signed {
             samples,
             skipped: reading.finish(names)?.0.skipped,

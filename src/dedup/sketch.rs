@@ -1,6 +1,4 @@
-//! The content-defined chunks of a sample, and what is kept of them to compare it with others.
-
-use shardctl_format::Hash;
+//! What is kept of a sample's chunks to compare it with others.
 
 use super::pair::Similarity;
 
@@ -10,38 +8,7 @@ const FEWEST_CHUNKS: usize = 8;
 pub(super) const SKETCH_HASHES: usize = 512;
 const BANDS: usize = 16;
 const MOST_ROWS: usize = 8;
-const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
-
-/// Where chunks end: past `shortest` bytes, at one place in `spacing`, by the `window` bytes before.
-pub(super) struct Chunker {
-    shortest: usize,
-    spacing: u64,
-    window: u32,
-}
-
-impl Chunker {
-    /// About 20 bytes. With longer chunks, a few scattered edits hide a likeness.
-    pub const TEXT: Self = Self { shortest: 10, spacing: 11, window: 5 };
-    /// About 256 bytes.
-    pub const BINARY: Self = Self { shortest: 128, spacing: 128, window: 8 };
-
-    /// Appends the hash of each chunk of `bytes`.
-    #[inline]
-    pub fn hash_chunks(&self, mut bytes: &[u8], hashes: &mut Vec<u32>) {
-        let (unused_bits, limit) = (64 - 8 * self.window, u64::MAX / self.spacing);
-        let is_cut = |before: &[u8; 8]| {
-            (u64::from_le_bytes(*before) >> unused_bits).wrapping_mul(GOLDEN_RATIO) <= limit
-        };
-        while !bytes.is_empty() {
-            let longest = bytes.len().min(16 * self.shortest);
-            let cut =
-                bytes.get(self.shortest - 8..longest).and_then(|tail| tail.array_windows().position(is_cut));
-            let (chunk, rest) = bytes.split_at(cut.map_or(longest, |at| self.shortest + at));
-            hashes.push(u32::from_le_bytes(Hash::of(chunk).bytes_at(0)));
-            bytes = rest;
-        }
-    }
-}
+pub(super) const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// Turns chunk hashes into a sketch: the smallest, in order, or none if they are too few.
 pub(super) fn reduce(hashes: &mut Vec<u32>) {

@@ -3,18 +3,17 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use shardctl_format::Hash;
 use tempfile::TempPath;
 
-use super::report::Report;
 use super::shelf::Scratch;
 use super::{Request, Work};
 use crate::context::{Context, Observer};
 use crate::error::{At, Error, Result};
 use crate::input::{InputOptions, Inputs};
+use crate::task::Task;
 
 pub(super) struct Sources {
     /// For the first pass, which keeps the bad records.
@@ -39,17 +38,16 @@ impl Sources {
             Some(_) => discover_again(&names, request, work)?,
             None => first.clone(),
         };
-        let mut options = InputOptions { format: None, rejects: None, ..request.options.clone() };
-        options.columns.take_if(|_| !request.rules.on.is_empty() || !request.rules.against_on.is_empty());
+        let options = reference_options(request);
         let references =
             (!references.is_empty()).then(|| discover(&references, options, request, work.context));
         Ok(Self { first, again, references: references.transpose()?, names, spooled })
     }
 
-    /// Changes whenever the samples may have. `None` if that cannot be told.
-    pub fn stamp(&self) -> Option<Vec<Hash>> {
-        let stamps = self.references.iter().chain([&self.again]).map(Inputs::stamp);
-        stamps.collect::<Option<_>>().filter(|_| self.spooled.is_empty())
+    /// Whether their stamps change whenever their samples do.
+    pub fn show_changes(&self) -> bool {
+        self.spooled.is_empty()
+            && self.references.iter().chain([&self.again]).all(|inputs| inputs.stamp().is_some())
     }
 
     /// Samples are removed by their numbers, so each pass must have met the same ones.
@@ -60,6 +58,26 @@ impl Sources {
             Err(changed())
         }
     }
+}
+
+/// The references are parsed as the inputs are, but may have another format and other columns.
+fn reference_options(request: &Request) -> InputOptions {
+    let InputOptions { columns, schema, encoding, csv, max_sample_size, on_error, .. } =
+        request.options.clone();
+    InputOptions {
+        columns: columns.filter(|_| request.rules.on.is_empty()),
+        schema: schema.filter(|_| request.rules.against_on.is_empty()),
+        encoding,
+        csv,
+        max_sample_size,
+        on_error,
+        ..InputOptions::default()
+    }
+}
+
+/// What `task` reads of `inputs`. A lone task needs no sizes to tell.
+pub(super) fn share(inputs: &Inputs, task: Task) -> Result<Inputs> {
+    if task.count == 1 { Ok(inputs.clone()) } else { inputs.share(task) }
 }
 
 pub(super) fn changed() -> Error {
@@ -84,15 +102,20 @@ fn discover_again(names: &[OsString], request: &Request, work: &Work) -> Result<
     discover(names, InputOptions { rejects: None, ..request.options.clone() }, request, &work.silent())
 }
 
+pub(super) fn is_pipe(name: &OsStr) -> bool {
+    name == "-" || Path::new(name).metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
+}
+
 /// `name`, or if that is a pipe, the name of a copy of what comes through it.
 fn spool(name: &OsStr, scratch: &Scratch, copies: &mut Vec<TempPath>) -> Result<OsString> {
+    if !is_pipe(name) {
+        return Ok(name.into());
+    }
     let path = Path::new(name);
     let (pipe, shown): (Box<dyn Read>, _) = if name == "-" {
         (Box::new(io::stdin()), OsStr::new("stdin"))
-    } else if path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir()) {
-        (Box::new(File::open(path).at(path.display())?), path.file_name().unwrap_or_default())
     } else {
-        return Ok(name.into());
+        (Box::new(File::open(path).at(path.display())?), path.file_name().unwrap_or_default())
     };
     // The name stays at the end, for messages and for the format that it may tell.
     let mut suffix = OsString::from("-");
@@ -110,22 +133,20 @@ fn spool(name: &OsStr, scratch: &Scratch, copies: &mut Vec<TempPath>) -> Result<
     Ok(name)
 }
 
-/// Starts the report, once it is clear that neither it nor the rejects would overwrite an input.
-pub(super) fn open_report(request: &Request) -> Result<Option<Report>> {
+/// Fails if the report or the rejects would overwrite an input.
+pub(super) fn refuse_overwriting(request: &Request) -> Result<()> {
     let all = || request.inputs.iter().chain(&request.references);
     for (flag, path) in [("--report", &request.report), ("--rejects", &request.options.rejects)] {
         let Some(path) = path else { continue };
         let Some(file) = path.canonicalize().ok().filter(|file| file.is_file()) else { continue };
         let matches = |name: &OsString| name.to_str().and_then(|pattern| glob::glob(pattern).ok());
         let mut inputs = all().map(Into::into).chain(all().filter_map(matches).flatten().flatten());
-        if inputs
-            .any(|input: std::path::PathBuf| input.canonicalize().is_ok_and(|input| file.starts_with(input)))
-        {
+        if inputs.any(|input: PathBuf| input.canonicalize().is_ok_and(|input| file.starts_with(input))) {
             let error = Error::usage(format!("this is among the inputs, and {flag} would overwrite it"));
             return Err(error.at(path.display()));
         }
     }
-    request.report.as_deref().map(Report::create).transpose()
+    Ok(())
 }
 
 /// Passes on progress at most: the first pass has given the warnings.

@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use arrow_array::BooleanArray;
+use arrow_schema::DataType;
 use arrow_select::filter::filter_record_batch;
 use serde::{Deserialize, Serialize};
-use shardctl_format::Schema;
+use shardctl_format::{Column, Kind, Schema};
 
 use super::Work;
 use super::select::checked;
@@ -43,6 +44,15 @@ fn prepare(batch: &Batch, removed: &[usize]) -> Result<Vec<Prepared>> {
 }
 
 impl Work<'_> {
+    /// `schema`, and as a column of nulls whatever `--columns` names besides.
+    pub(super) fn with_chosen_columns(&self, mut schema: Schema) -> Schema {
+        let absent = self.chosen_columns.iter().filter(|name| schema.column(name).is_none());
+        let nulls: Vec<_> =
+            absent.map(|name| Column::new(name, Kind::Scalar(DataType::Null), Vec::new())).collect();
+        schema.columns.extend(nulls);
+        schema
+    }
+
     /// Writes the `samples` samples of `inputs` from `start` on, but for `removals`. Gives their schema.
     pub(super) fn write_kept(
         &self,
@@ -94,7 +104,7 @@ impl Work<'_> {
         if number != samples {
             return Err(changed());
         }
-        let (position, schema) = reading.finish(run.schema())?;
+        let (position, schema) = reading.finish(self.with_chosen_columns(run.schema()))?;
         run.bookmark(&Bookmark { position, samples });
         Ok(schema)
     }

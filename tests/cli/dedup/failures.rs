@@ -47,6 +47,17 @@ fn an_existing_dataset_is_kept_unless_a_new_version_is_asked_for() {
 }
 
 #[test]
+fn a_dataset_can_be_its_own_input_or_reference() {
+    let sandbox = Sandbox::new();
+    sandbox.write_texts("old.jsonl", &["a", "b", "a"]);
+    sandbox.write_texts("new.jsonl", &["b", "c", "c"]);
+    sandbox.run("convert old.jsonl -o out").ok();
+    sandbox.run("dedup out --on text -o out --overwrite").ok();
+    sandbox.run("dedup new.jsonl --on text --against out -o out --append").ok();
+    assert_eq!(sandbox.samples("out --columns text"), ["a", "b", "c"].map(|text| json!({ "text": text })));
+}
+
+#[test]
 fn empty_input_gives_an_empty_dataset_and_a_warning() {
     let sandbox = Sandbox::new();
     sandbox.write("in.jsonl", "");

@@ -4,6 +4,7 @@ mod against;
 mod exact;
 mod failures;
 mod near;
+mod stages;
 
 use serde_json::{Value, json};
 
