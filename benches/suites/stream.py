@@ -160,21 +160,27 @@ def slow_link(bench: Bench, server: Server, stored_bytes: float) -> None:
             bench.binary, "cat", URL, *SHUFFLE, "--cache-dir", bench.fresh("cache"), env=slow.env, keep_output=False
         )
         print(f"- a cold epoch runs at {stored_bytes / cold.seconds / 50e6:.0%} of that link's rate")
+        print(f"- it takes {cold.cpu_seconds:.1f} CPU seconds")
         bench.target("peak MB from a bucket", cold.peak_mb, at_most=1000)
 
 
 def hedging(bench: Bench, server: Server) -> None:
+    # At full speed a fetch mostly queues behind the others, which hides what a request takes.
+    few = ("--batch-size", 32, "--memory", "100MB", "--prefetch", 0)
+    cases = {"none, full speed": (0, SHUFFLE), "2%, full speed": (0.02, SHUFFLE), "2%, a few at a time": (0.02, few)}
     runs = {}
-    for name, share in ("none", 0), ("2% for 2 s", 0.02):
+    for name, (share, flags) in cases.items():
         with link(server, latency=0.02, stalled_share=share, stall_seconds=2) as stalling:
-            counters = stats(start(bench, stalling, *SHUFFLE, "--columns", "path", "--cache-dir", bench.fresh("cache")))
+            counters = stats(start(bench, stalling, *flags, "--columns", "path", "--cache-dir", bench.fresh("cache")))
             runs[name] = counters, stalling.take_counts()
     rows: list[list[str | float]] = [
         [name, counts.requests, counts.stalls, counters["hedges"], counters["fetch_p99_seconds"]]
         for name, (counters, counts) in runs.items()
     ]
-    bench.table("Stalled requests", ["stalls", "requests", "stalled", "hedges", "p99 of a fetch, seconds"], rows)
-    counters, counts = runs["2% for 2 s"]
+    bench.table(
+        "Requests stalled for 2 s", ["stalls", "requests", "stalled", "hedges", "p99 of a fetch, seconds"], rows
+    )
+    counters, counts = runs["2%, a few at a time"]
     # With over 1% stalled, the percentile without hedging is at least the stall.
     if counts.stalls <= counts.requests / 100:
         raise SystemExit("too few requests were stalled to tell")

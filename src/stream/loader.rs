@@ -171,7 +171,7 @@ impl Loader {
     /// The default leaves room for a window of each of 64 lanes, so that a block is decoded once.
     pub(super) fn budget(&self) -> Budget {
         let memory = self.0.options.memory;
-        Budget { held: memory / 4 * 3, working: memory / 16, ready: memory / 12, planned: memory / 512 }
+        Budget { held: memory / 16 * 11, working: memory / 16, ready: memory / 12, planned: memory / 512 }
     }
 }
 
