@@ -45,4 +45,9 @@ impl Context {
             sessions: Arc::default(),
         })
     }
+
+    /// The same, for work that the person need not hear of.
+    pub fn unobserved(&self) -> Self {
+        Self { observer: Arc::new(Unobserved), ..self.clone() }
+    }
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use shardctl_format::manifest::Version;
-use shardctl_format::{Hash, Schema};
+use shardctl_format::{Hash, Schema, TOKENIZER_KEY};
 
 use crate::read::Dataset;
 
@@ -29,6 +29,9 @@ pub(crate) struct ColumnInfo {
     pub name: String,
     #[serde(rename = "type")]
     pub type_name: String,
+    /// The hash of the tokenizer's file, if these are token ids.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokenizer: Option<String>,
 }
 
 impl Info {
@@ -53,6 +56,10 @@ fn columns(schema: &Schema) -> Vec<ColumnInfo> {
     schema
         .columns
         .iter()
-        .map(|column| ColumnInfo { name: column.name.clone(), type_name: column.to_string() })
+        .map(|column| ColumnInfo {
+            name: column.name.clone(),
+            type_name: column.to_string(),
+            tokenizer: column.metadata.get(TOKENIZER_KEY).cloned(),
+        })
         .collect()
 }

@@ -30,7 +30,7 @@ pub use error::{Error, Result};
 pub use hash::Hash;
 pub use manifest::Manifest;
 pub use samples::Samples;
-pub use schema::{Column, Integers, Kind, Schema};
+pub use schema::{Column, Integers, Kind, Schema, TOKENIZER_KEY};
 pub use values::{JsonWriter, expanded_size};
 
 /// The version of the format that this crate writes, and the highest that it reads.

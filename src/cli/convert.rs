@@ -1,4 +1,5 @@
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::Instant;
 
 use serde::Serialize;
@@ -7,10 +8,10 @@ use super::flags::{InputFlags, LayoutFlags, VersionFlags};
 use super::info::published;
 use super::terminal::Terminal;
 use crate::context::Context;
-use crate::convert::Conversion;
+use crate::convert::{Bookmark, Conversion};
 use crate::error::Result;
 use crate::info::Info;
-use crate::input::Position;
+use crate::prepare::{Preparation, PrepareOptions, Tally};
 use crate::task::Task;
 use crate::text::{counted, size};
 
@@ -31,9 +32,31 @@ pub(super) struct Convert {
     #[command(flatten)]
     input: InputFlags,
     #[command(flatten)]
+    prepare: PrepareFlags,
+    #[command(flatten)]
     versions: VersionFlags,
     #[command(flatten)]
     layout: LayoutFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Preparation")]
+struct PrepareFlags {
+    /// Keep only the samples for which this SQL condition holds
+    #[arg(long = "where", value_name = "EXPR", allow_hyphen_values = true)]
+    filter: Option<String>,
+    /// Turn this column of text into the column `tokens`
+    #[arg(long, value_name = "COLUMN", requires = "tokenizer")]
+    tokenize: Option<String>,
+    /// The tokenizer.json of a Hugging Face model
+    #[arg(long, value_name = "FILE", requires = "tokenize")]
+    tokenizer: Option<PathBuf>,
+    /// Put this token after each text; no other special token is added
+    #[arg(long, value_name = "TOKEN", requires = "tokenize")]
+    eos: Option<String>,
+    /// Join the texts into samples of exactly N tokens
+    #[arg(long, value_name = "N", requires = "eos", value_parser = clap::value_parser!(i32).range(1..=1 << 24))]
+    pack: Option<i32>,
 }
 
 #[derive(Serialize)]
@@ -41,6 +64,8 @@ struct Summary<T> {
     #[serde(flatten)]
     written: T,
     skipped: u64,
+    #[serde(flatten)]
+    tally: Tally,
 }
 
 #[derive(Serialize)]
@@ -59,9 +84,15 @@ impl Convert {
             // Tasks may share a file system.
             rejects.as_mut_os_string().push(format!(".{}", task.index));
         }
+        let PrepareFlags { filter, tokenize, tokenizer, eos, pack } = self.prepare;
+        let preparation = Preparation::new(
+            PrepareOptions { filter, tokenize: tokenizer.zip(tokenize), eos, pack },
+            options.columns.take(),
+        )?;
         let conversion = Conversion {
             inputs: self.inputs,
             options,
+            preparation,
             output: self.output,
             mode: self.versions.mode(),
             layout,
@@ -91,11 +122,26 @@ impl Convert {
 fn summarise(
     mut lines: Vec<String>,
     written: impl Serialize,
-    end: &Position,
+    end: &Bookmark,
     terminal: &Terminal,
 ) -> Result<()> {
-    if end.skipped > 0 {
-        lines.push(format!("skipped   {}", counted(end.skipped, "bad record")));
-    }
-    terminal.summary(&Summary { written, skipped: end.skipped }, lines)
+    let (skipped, tally) = (end.position.skipped, end.state.tally);
+    let counts = [
+        (skipped, format!("skipped   {}", counted(skipped, "bad record"))),
+        (tally.filtered, format!("filtered  {} dropped by --where", counted(tally.filtered, "sample"))),
+        (
+            tally.documents,
+            format!("tokenized {} into {}", counted(tally.documents, "text"), counted(tally.tokens, "token")),
+        ),
+        (tally.without_text, format!("no text   in {}", counted(tally.without_text, "sample"))),
+        (
+            tally.leftover_tokens,
+            format!(
+                "left over {} after the last whole sequence, not stored",
+                counted(tally.leftover_tokens, "token")
+            ),
+        ),
+    ];
+    lines.extend(counts.into_iter().filter(|(count, _)| *count > 0).map(|(_, line)| line));
+    terminal.summary(&Summary { written, skipped, tally }, lines)
 }

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use super::Work;
 use super::content::{Content, Contents};
 use super::pair::{Id, Likeness, Relation, Similarity};
-use super::select::{Met, checked, select};
 use super::sketch::{keep_smallest, mix};
 use super::sort::{Runs, Sorter};
 use crate::batch::Batch;
 use crate::error::Result;
 use crate::input::{Inputs, Position};
+use crate::select::{Met, checked, select};
 
 /// A shorter reference would be found in texts that have nothing to do with it.
 const SHORTEST_REFERENCE: usize = 32;

@@ -7,8 +7,8 @@ use jiter::{Jiter, JiterResult, Peek};
 use shardctl_format::{Hash, JsonWriter, SampleHash};
 
 use super::normalise::normalise;
-use super::select::{Values, hash};
 use crate::error::{Error, Result};
+use crate::select::{Values, hash};
 
 /// One column, and how to read it.
 struct Source {

@@ -3,11 +3,11 @@
 use super::Work;
 use super::content::{Content, Contents};
 use super::report::Example;
-use super::select::{Met, checked, select};
 use super::sources::Sources;
 use crate::batch::Batch;
 use crate::error::Result;
 use crate::input::{Inputs, Position};
+use crate::select::{Met, checked, select};
 
 /// An example that lies further into the inputs is not worth the wait, and has only its numbers.
 const SEARCHED_BYTES: u64 = 64 << 20;

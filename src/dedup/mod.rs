@@ -13,7 +13,6 @@ mod normalise;
 mod pair;
 mod report;
 mod resolve;
-mod select;
 mod shelf;
 mod sign;
 mod sketch;
@@ -45,6 +44,7 @@ use crate::error::Result;
 use crate::input::{InputOptions, Inputs};
 use crate::read::Dataset;
 use crate::task::Task;
+use crate::select::Met;
 use crate::text::counted;
 use crate::write::{Destination, Layout, Mode, Run, Settings, Start};
 
@@ -143,7 +143,7 @@ struct Work<'a> {
 impl Work<'_> {
     /// Fails if a path of `--on` led nowhere in any of `shares`.
     fn check_paths(&self, shares: &[Share]) -> Result<()> {
-        let (mut inputs, mut references) = (select::Met::default(), select::Met::default());
+        let (mut inputs, mut references) = (Met::default(), Met::default());
         for share in shares {
             inputs.add(&share.inputs.met);
             share.references.iter().for_each(|signed| references.add(&signed.met));

@@ -10,7 +10,6 @@ use super::Work;
 use super::chunks::Chunker;
 use super::content::{Content, Contents};
 use super::pair::Id;
-use super::select::{Met, Values, checked, hash, select};
 use super::sketch::{Bands, reduce};
 use super::sort::{Runs, Sorter};
 use super::sources::{Sources, share};
@@ -18,6 +17,7 @@ use crate::batch::Batch;
 use crate::error::Result;
 use crate::input::{Inputs, Position};
 use crate::task::Task;
+use crate::select::{Met, Values, checked, hash, select};
 
 /// Set in the second word of a key that equal samples share, and clear in that of a band.
 pub(super) const IDENTITY: u64 = 1;

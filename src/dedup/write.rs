@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize};
 use shardctl_format::{Column, Kind, Schema};
 
 use super::Work;
-use super::select::checked;
 use super::sort::{Merge, Runs};
 use super::sources::changed;
 use crate::batch::{Batch, size_of_rows};
 use crate::error::{At, Result};
 use crate::input::{Inputs, Position};
 use crate::parallel::{Job, Queue};
+use crate::select::checked;
 use crate::write::{Prepared, Run};
 
 /// A place in the inputs, and how many samples lie before it.

@@ -41,7 +41,7 @@ use bytes::Bytes;
 pub(crate) use format::Format;
 pub(crate) use options::{CsvOptions, InputOptions, OnError};
 use shardctl_format::Hash;
-pub(crate) use stream::{Position, Reading};
+pub(crate) use stream::Position;
 
 use crate::batch::Batch;
 use crate::error::Result;
@@ -145,6 +145,17 @@ impl Inputs {
     /// The bytes that reading them reports as progress, if that is known.
     pub fn size(&self) -> Option<u64> {
         self.inputs.iter().map(|input| input.size()).sum()
+    }
+
+    /// The same inputs with all their columns, for a reading that keeps nothing and stops at no record.
+    pub fn for_a_look(&self) -> Self {
+        let options = InputOptions {
+            columns: None,
+            on_error: OnError::Skip,
+            rejects: None,
+            ..self.options.as_ref().clone()
+        };
+        Self { options: Arc::new(options), ..self.clone() }
     }
 
     /// Changes whenever the samples may have. `None` if an input cannot be read twice.

@@ -36,8 +36,13 @@ impl Prepared {
         Ok(Self { schema, hashes, source: Arc::new(source) })
     }
 
-    pub fn hashes(&self) -> &[SampleHash] {
-        &self.hashes
+    /// Takes the types in `whole`, the schema of the batch that these samples were picked from.
+    pub fn typed_as(mut self, whole: &Schema) -> Self {
+        for column in &mut self.schema.columns {
+            whole.column(&column.name).inspect(|wider| column.clone_from(wider));
+        }
+        self.schema.metadata.clone_from(&whole.metadata);
+        self
     }
 }
 

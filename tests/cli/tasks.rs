@@ -56,6 +56,7 @@ fn more_tasks_than_samples_and_columns_that_only_some_tasks_see() {
         assert_eq!((&joined["id"], &joined["columns"]), (&whole["id"], &whole["columns"]));
     }
 
+    sandbox.run("convert in.jsonl -o typo --columns d --task 0/2").exits(2, &["no column `d`"]);
     sandbox.pipe("convert - -o piped --task 0/2", b"{}\n").exits(2, &["a pipe"]);
     sandbox.run("convert in.jsonl -o ds --task 2/2").exits(2, &["I/N"]);
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use arrow_schema::DataType::{self, *};
 
-use super::{Column, Integers, Kind, Schema};
+use super::{Column, Integers, Kind, Schema, TOKENIZER_KEY};
 use crate::error::{Error, Result};
 
 impl Schema {
@@ -35,7 +35,13 @@ fn agreed(a: &BTreeMap<String, String>, b: &BTreeMap<String, String>) -> BTreeMa
 impl Column {
     /// The narrowest type that holds the values of both.
     pub fn join(&self, later: &Self) -> Result<Self> {
-        if let Some(column) = self.widen(later) {
+        let tokenizers = self.metadata.get(TOKENIZER_KEY).zip(later.metadata.get(TOKENIZER_KEY));
+        if tokenizers.is_some_and(|(earlier, later)| earlier != later) {
+            Err(Error::Unsupported(format!(
+                "column `{}` has the ids of another tokenizer than before",
+                self.name
+            )))
+        } else if let Some(column) = self.widen(later) {
             Ok(column)
         } else if self.fits_json() && later.fits_json() {
             let required = self.required && later.required;

@@ -14,6 +14,9 @@ use crate::canonical::Encoding;
 use crate::error::{Error, Result};
 use crate::limits::{MAX_COLUMNS, MAX_TYPE_DEPTH};
 
+/// The key, in the metadata of a column of token ids, of the hash of the tokenizer's file.
+pub const TOKENIZER_KEY: &str = "shardctl:tokenizer";
+
 /// The columns of a dataset, in the order in which they first appeared.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]

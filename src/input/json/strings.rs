@@ -99,7 +99,7 @@ fn one_window(text: &[u8; REACH], out: &mut [u8; REACH]) -> Option<(usize, usize
 fn marks(window: &[u8; WINDOW], all: bool) -> u64 {
     let mut bits = 0;
     for (lane, bytes) in window.as_chunks().0.iter().enumerate() {
-        let bytes = u8x16::new(*bytes);
+        let bytes = u8x16::from_array(*bytes);
         let mut found = bytes.simd_eq(u8x16::splat(b'"'));
         if all {
             found |= bytes.simd_eq(u8x16::splat(b'\\')) | bytes.min(u8x16::splat(0x1f)).simd_eq(bytes);

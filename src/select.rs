@@ -1,4 +1,4 @@
-//! The values that `--on` names.
+//! The values that a path such as `meta.url` names.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -21,14 +21,14 @@ const REMEMBERED_COLUMNS: usize = 100;
 
 /// One value of each row, in a plain type.
 #[derive(Clone)]
-pub(super) struct Values {
+pub(crate) struct Values {
     pub column: Column,
     pub array: ArrayRef,
 }
 
 /// Which paths of `--on` were met, and what there was instead of the others.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Met {
+pub(crate) struct Met {
     found: BTreeSet<String>,
     known: BTreeSet<String>,
 }
@@ -38,6 +38,10 @@ impl Met {
         self.found.extend(other.found.iter().cloned());
         self.known
             .extend(other.known.iter().take(REMEMBERED_COLUMNS.saturating_sub(self.known.len())).cloned());
+    }
+
+    pub fn has(&self, path: &str) -> bool {
+        self.found.contains(path)
     }
 
     /// Fails if no sample had one of `paths`. Input without a column shows no name to be wrong.
@@ -53,7 +57,7 @@ impl Met {
 
 /// The samples of `batch`. Blames a row that the writer would refuse, so that every pass over the
 /// inputs numbers the samples alike.
-pub(super) fn checked(batch: &Batch) -> Result<Samples> {
+pub(crate) fn checked(batch: &Batch) -> Result<Samples> {
     let samples = Samples::from_batch(&batch.records)?.0;
     let mut with_json = columns(&samples);
     with_json.retain(|values| values.column.any(&Column::is_json));
@@ -68,7 +72,7 @@ fn columns(samples: &Samples) -> Vec<Values> {
 }
 
 /// The canonical hash of each row of `values`.
-pub(super) fn hash(values: &[Values], rows: usize) -> Result<Vec<SampleHash>> {
+pub(crate) fn hash(values: &[Values], rows: usize) -> Result<Vec<SampleHash>> {
     let columns =
         values.iter().map(|values| (values.column.to_arrow().with_nullable(true), values.array.clone()));
     Ok(Samples::from_batch(&Batch::from_columns(columns.collect(), rows)?.records)?.0.hash()?)
@@ -77,7 +81,7 @@ pub(super) fn hash(values: &[Values], rows: usize) -> Result<Vec<SampleHash>> {
 /// The values at `paths`, or without paths every column in the order of their names.
 ///
 /// The values at a path are named by its position, since `--against-on` may have other names.
-pub(super) fn select(samples: &Samples, paths: &[String], met: &mut Met) -> Result<Vec<Values>> {
+pub(crate) fn select(samples: &Samples, paths: &[String], met: &mut Met) -> Result<Vec<Values>> {
     let mut all = columns(samples);
     if paths.is_empty() {
         all.sort_by(|a, b| a.column.name.cmp(&b.column.name));
@@ -94,6 +98,11 @@ pub(super) fn select(samples: &Samples, paths: &[String], met: &mut Met) -> Resu
         }
     }
     Ok(selected)
+}
+
+/// The values at `path`, if any sample has one.
+pub(crate) fn at_path(samples: &Samples, path: &str) -> Result<Option<Values>> {
+    among(&columns(samples), path)
 }
 
 /// A name may hold dots itself, so the longest name that fits goes first.

@@ -1,0 +1,86 @@
+"""Tokenizing beside Hugging Face `datasets`, and what splitting a conversion into tasks costs."""
+
+import json
+import sys
+import time
+from itertools import chain
+from pathlib import Path
+
+from harness import HERE, Bench, Measurement, measure
+
+TOKENIZERS = HERE.parent / ".tools/tokenizers"
+GPT2, EOS, LENGTH, TASKS = TOKENIZERS / "gpt2.json", "<|endoftext|>", 2048, 8
+
+
+def pack_with_datasets(source: str, out: str) -> None:
+    """Runs in a process of its own, and prints its seconds without the imports."""
+    import datasets
+    from tokenizers import Tokenizer
+
+    start = time.perf_counter()
+    tokenizer = Tokenizer.from_file(str(GPT2))
+    eos = [tokenizer.token_to_id(EOS)]
+
+    def pack(batch: dict[str, list[str]]) -> dict[str, list[list[int]]]:
+        encoded = tokenizer.encode_batch_fast(batch["text"], add_special_tokens=False)
+        ids = list(chain.from_iterable(text.ids + eos for text in encoded))
+        return {"tokens": [ids[at : at + LENGTH] for at in range(0, len(ids) - LENGTH + 1, LENGTH)]}
+
+    datasets.disable_progress_bars()
+    texts = datasets.Dataset.from_json(source, cache_dir=out)
+    texts.map(pack, batched=True, remove_columns=texts.column_names)
+    print(time.perf_counter() - start)
+
+
+def check_token_ids(bench: Bench, source: Path, file: Path) -> None:
+    from tokenizers import Tokenizer
+
+    dataset = bench.fresh("ids")
+    bench.shardctl("convert", source, "-o", dataset, "--tokenizer", file, "--tokenize", "text")
+    ours = [json.loads(line)["tokens"] for line in bench.shardctl("cat", dataset, "--columns", "tokens").stdout.splitlines()]
+    texts = [json.loads(line)["text"] for line in source.open("rb")]
+    theirs = Tokenizer.from_file(str(file)).encode_batch_fast(texts, add_special_tokens=False)
+    differing = sum(ids != encoded.ids for ids, encoded in zip(ours, theirs, strict=True))
+    bench.target(f"texts of {source.name} whose {file.stem} ids differ from Python's", differing, at_most=0)
+
+
+def tokenizing(bench: Bench) -> None:
+    prose = bench.data / "prose.jsonl"
+    flags: list[str | int | Path] = ["--tokenizer", GPT2, "--tokenize", "text", "--pack", LENGTH, "--eos", EOS]
+
+    def with_datasets() -> Measurement:
+        environment = {"PYTHONPATH": str(HERE), "HF_DATASETS_OFFLINE": "1"}
+        run = measure(sys.executable, "-m", "suites.prepare", prose, bench.fresh("datasets"), env=environment)
+        run.seconds = float(run.stdout)
+        return run
+
+    runs = bench.race({"shardctl": lambda: bench.shardctl("convert", prose, "-o", bench.fresh("packed"), *flags), "datasets.map": with_datasets})
+    bench.table("Tokenize and pack prose.jsonl", ["", "seconds", "peak MB"], [[who, run.seconds, run.peak_mb] for who, run in runs.items()])
+    bench.target("speed over datasets.map's", runs["datasets.map"].seconds / runs["shardctl"].seconds, at_least=1)
+    for file in sorted(TOKENIZERS.glob("*.json")):
+        check_token_ids(bench, prose, file)
+
+
+def tasks(bench: Bench) -> None:
+    code = bench.data / "code.jsonl"
+
+    def in_tasks() -> Measurement:
+        dataset = bench.fresh("tasks")
+        runs = [bench.shardctl("convert", code, "-o", dataset, "--task", f"{task}/{TASKS}") for task in range(TASKS)]
+        runs.append(bench.shardctl("index", dataset))
+        return Measurement(sum(run.seconds for run in runs), sum(run.cpu_seconds for run in runs), max(run.peak_mb for run in runs))
+
+    runs = bench.race({"one run": lambda: bench.shardctl("convert", code, "-o", bench.fresh("whole")), "8 tasks and index": in_tasks})
+    bench.table("Convert code.jsonl in tasks", ["", "CPU seconds", "peak MB"], [[who, run.cpu_seconds, run.peak_mb] for who, run in runs.items()])
+    whole, split = runs.values()
+    bench.target("CPU time over one run's", split.cpu_seconds / whole.cpu_seconds, at_most=1.15)
+    bench.target("peak MB of a task", split.peak_mb, at_most=400)
+
+
+def run(bench: Bench) -> None:
+    tokenizing(bench)
+    tasks(bench)
+
+
+if __name__ == "__main__":
+    pack_with_datasets(*sys.argv[1:])
