@@ -36,17 +36,17 @@ pub(crate) struct ColumnInfo {
 
 impl Info {
     pub fn of(dataset: &Dataset) -> Self {
-        let (manifest, snapshot) = (dataset.manifest(), dataset.snapshot());
+        let (manifest, totals) = (dataset.manifest(), dataset.manifest().totals());
         Self {
             id: manifest.id(),
             version: dataset.version(),
             manifest_hash: manifest.hash(),
             samples: dataset.len(),
-            shards: snapshot.shards.len(),
-            raw_bytes: snapshot.spans.iter().map(|span| span.raw_bytes).fold(0, u64::saturating_add),
-            stored_bytes: snapshot.shards.iter().map(|shard| shard.size).fold(0, u64::saturating_add),
-            dead_bytes: snapshot.dead_bytes(),
-            columns: columns(&snapshot.schema),
+            shards: totals.shards,
+            raw_bytes: totals.raw_bytes,
+            stored_bytes: totals.stored_bytes,
+            dead_bytes: totals.dead_bytes,
+            columns: columns(manifest.schema()),
             versions: manifest.versions().collect(),
         }
     }

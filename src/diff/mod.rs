@@ -77,7 +77,7 @@ pub(crate) fn diff(old: &Dataset, new: &Dataset, quick: bool) -> Result<Differen
         }
     }
 
-    let (before, after) = (&old.snapshot().schema, &new.snapshot().schema);
+    let (before, after) = (old.columns(), new.columns());
     let only_in = |one: &shardctl_format::Schema, other: &shardctl_format::Schema| {
         one.columns
             .iter()

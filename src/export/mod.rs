@@ -126,10 +126,10 @@ impl Export<'_> {
     fn write<T: Target>(self, target: T) -> Result<Exported> {
         let Self { dataset, scan, samples, format, part_size, mut output } = self;
         let (target, context) = (Arc::new(target), dataset.context());
-        let sample_bytes = dataset.snapshot().content.logical_bytes().div_ceil(dataset.len().max(1));
+        let sample_bytes = dataset.content().logical_bytes().div_ceil(dataset.len().max(1));
         context.observer.begin("export", Some(sample_bytes * (samples.end - samples.start)));
 
-        let batches = pieces::batches(&scan, target.schema(), &dataset.snapshot().schema);
+        let batches = pieces::batches(&scan, target.schema(), dataset.columns());
         let jobs = pieces::pieces(batches, samples.start, target.shape().within(part_size)).map(|piece| {
             let (piece, target) = (piece?, target.clone());
             let (size, rows) = (piece.size, piece.rows());

@@ -26,16 +26,20 @@ pub(super) fn shards_to_rewrite(snapshot: &Snapshot) -> Option<Vec<bool>> {
 }
 
 /// The shards that would stay, and the bytes that would be written.
-pub(super) fn preview(current: &Dataset, destination: &Destination, marked: Vec<bool>) -> (Snapshot, u64) {
+pub(super) fn preview(
+    current: &Dataset,
+    destination: &Destination,
+    marked: Vec<bool>,
+) -> Result<(Snapshot, u64)> {
     let mut staying = Snapshot::default();
-    let shards = current.snapshot().shards.iter().zip(&marked);
+    let shards = current.snapshot()?.shards.iter().zip(&marked);
     staying.shards = shards.filter(|(_, marked)| !**marked).map(|(shard, _)| shard.clone()).collect();
-    (staying, Transfer::rewrite(current, destination, marked).new_bytes)
+    Ok((staying, Transfer::rewrite(current, destination, marked)?.new_bytes))
 }
 
 /// Gives the bytes written.
 pub(super) fn publish(current: &Dataset, destination: &mut Destination, marked: Vec<bool>) -> Result<u64> {
-    let transfer = Transfer::rewrite(current, destination, marked);
+    let transfer = Transfer::rewrite(current, destination, marked)?;
     destination.context.observer.begin("compacting", Some(transfer.new_bytes));
     let (snapshot, bytes) = transfer.run()?;
     destination.publish(destination.next_manifest(snapshot)?)?;

@@ -66,7 +66,7 @@ pub(crate) fn collect(location: &OsStr, options: GcOptions, context: &Context) -
     }
     let before = current(&destination)?;
     let mut oldest = oldest_kept(&before, options.keep);
-    let compaction = options.compact.then(|| compact::shards_to_rewrite(before.snapshot())).flatten();
+    let compaction = if options.compact { compact::shards_to_rewrite(before.snapshot()?) } else { None };
     // A compacted version pushes out no other version, but alone it is enough.
     if compaction.is_some() && options.keep == Some(NonZeroUsize::MIN) {
         oldest += 1;
@@ -76,7 +76,7 @@ pub(crate) fn collect(location: &OsStr, options: GcOptions, context: &Context) -
     if options.dry_run {
         let mut next = None;
         if let Some(marked) = compaction {
-            let (snapshot, bytes) = compact::preview(&before, &destination, marked);
+            let (snapshot, bytes) = compact::preview(&before, &destination, marked)?;
             (next, report.rewritten_bytes) = (Some(snapshot), bytes);
         }
         Plan::make(&before, next.as_ref(), oldest, options.grace)?.add_to(&mut report);

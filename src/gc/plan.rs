@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use shardctl_format::manifest::{SHARDS_FOLDER, Shard, Snapshot, VERSIONS_FOLDER};
+use shardctl_format::manifest::{PAGES_FOLDER, SHARDS_FOLDER, Shard, Snapshot, VERSIONS_FOLDER};
 
 use super::Collected;
 use crate::error::{ErrorKind, Result};
-use crate::read::{Dataset, versions};
+use crate::read::{Dataset, pages, versions};
 use crate::store::{LOCK_FILE, Listed, UNFINISHED_FOLDER};
 
 pub(super) struct Plan {
@@ -16,13 +16,15 @@ pub(super) struct Plan {
     spared_bytes: u64,
 }
 
-fn files(snapshot: &Snapshot) -> impl Iterator<Item = String> {
-    snapshot.shards.iter().map(Shard::file)
-}
-
 /// Whatever else lies among the shards is somebody's own file.
 fn is_shard(file: &Listed) -> bool {
     file.name.ends_with(".shard") && file.name.matches('/').count() == 1
+}
+
+fn is_page(file: &Listed) -> bool {
+    let name =
+        file.name.strip_prefix(PAGES_FOLDER).and_then(|name| name.strip_prefix('/')?.strip_suffix(".json"));
+    name.is_some_and(|name| name.parse::<shardctl_format::Hash>().is_ok())
 }
 
 impl Plan {
@@ -30,15 +32,14 @@ impl Plan {
     pub fn make(current: &Dataset, next: Option<&Snapshot>, oldest: u64, grace: Duration) -> Result<Self> {
         let store = current.store().as_ref();
         let (mut needed, mut released) = (HashSet::new(), HashSet::new());
-        needed.extend(next.into_iter().flat_map(files));
+        needed.extend(next.into_iter().flat_map(|next| &next.shards).map(Shard::file));
         if current.version() >= oldest { &mut needed } else { &mut released }
-            .extend(files(current.snapshot()));
+            .extend(pages::files(store, current.manifest())?);
         for version in current.manifest().history().earlier.iter().filter(|version| version.version >= oldest)
         {
             let help = "nothing was deleted; repair this version, or drop it with a smaller --keep";
-            needed.extend(files(
-                versions::earlier(store, version).map_err(|error| error.with_help(help))?.snapshot(),
-            ));
+            let files = versions::earlier(store, version).and_then(|manifest| pages::files(store, &manifest));
+            needed.extend(files.map_err(|error| error.with_help(help))?);
         }
 
         let mut manifests = Vec::new();
@@ -46,11 +47,13 @@ impl Plan {
             // A manifest past the current one is a version that `index` may yet bring back.
             let outside = |number: &u64| *number < oldest || *number > current.version();
             let Some(number) = versions::number_of(&file.name).filter(outside) else { continue };
-            let manifest = match versions::read(store, &file.name) {
-                Err(error) if error.kind() == ErrorKind::Data => None,
+            let files = |found: Option<_>| {
+                found.map_or(Ok(Vec::new()), |(manifest, _)| pages::files(store, &manifest))
+            };
+            let names = match versions::read(store, &file.name).and_then(files) {
+                Err(error) if error.kind() == ErrorKind::Data => Vec::new(),
                 other => other?,
             };
-            let names = manifest.iter().flat_map(|(manifest, _)| files(manifest.snapshot()));
             if number < oldest {
                 released.extend(names);
                 manifests.push(file);
@@ -60,10 +63,13 @@ impl Plan {
         }
 
         let is_old = |file: &Listed| file.modified.elapsed().unwrap_or_default() >= grace;
+        let pages = store.list(PAGES_FOLDER)?.into_iter().filter(is_page);
         let unneeded = store
             .list(SHARDS_FOLDER)?
             .into_iter()
-            .filter(|file| is_shard(file) && !needed.contains(&file.name));
+            .filter(is_shard)
+            .chain(pages)
+            .filter(|file| !needed.contains(&file.name));
         let (mut doomed, spared): (Vec<_>, Vec<_>) =
             unneeded.partition(|file| released.contains(&file.name) || is_old(file));
         doomed.extend(manifests);

@@ -23,9 +23,9 @@ pub(crate) fn join(
     destination.refuse_existing()?;
 
     // Before anything is copied.
-    let mut schema = destination.base().map(|base| base.snapshot().schema.clone()).unwrap_or_default();
+    let mut schema = destination.base().map(|base| base.columns().clone()).unwrap_or_default();
     for source in &sources {
-        let (later, place) = (&source.snapshot().schema, source.store().locate(""));
+        let (later, place) = (source.columns(), source.store().locate(""));
         check_extension(&schema, later).at(&place)?;
         schema = schema.join(later).at(&place)?;
     }

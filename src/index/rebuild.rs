@@ -5,12 +5,12 @@ use std::ffi::OsStr;
 use std::sync::Arc;
 
 use shardctl_format::Manifest;
-use shardctl_format::manifest::{History, Shard, Snapshot, VERSIONS_FOLDER, version_file};
+use shardctl_format::manifest::{History, Snapshot, VERSIONS_FOLDER, version_file};
 
 use super::runs::{FoundRun, Survey, survey};
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::read::{Dataset, versions};
+use crate::read::{Dataset, pages, versions};
 use crate::store::Store;
 use crate::text::{counted, listed};
 use crate::write::Destination;
@@ -33,7 +33,7 @@ pub(crate) fn rebuild(location: &OsStr, chosen: &[String], context: &Context) ->
             }
         })?;
     if !chosen.is_empty() && !published_chosen {
-        let current = destination.current().map(Dataset::snapshot);
+        let current = destination.current().map(Dataset::snapshot).transpose()?;
         let manifest =
             destination.next_manifest(chosen_runs(&destination.store, current, chosen, context)?)?;
         return destination.publish(manifest);
@@ -56,7 +56,7 @@ fn restore(
     if look_further {
         let mut known = HashSet::new();
         for kept in versions::kept(store.as_ref())? {
-            known.extend(kept?.snapshot().shards.iter().map(Shard::file));
+            known.extend(pages::files(store.as_ref(), &kept?)?);
         }
         let Survey { runs, strays } = survey(store, &known, context)?;
         let later_file =
@@ -112,7 +112,7 @@ fn from_trailers(store: &Arc<dyn Store>, context: &Context) -> Result<Vec<Manife
         let mut next =
             runs.iter().filter(|found| found.run.appended_to == manifests.last().map(Manifest::id));
         let (Some(found), None) = (next.next(), next.next()) else { return Err(ambiguous()) };
-        let mut snapshot = manifests.last().map(|base| base.snapshot().clone()).unwrap_or_default();
+        let mut snapshot = manifests.last().and_then(Manifest::snapshot).cloned().unwrap_or_default();
         snapshot.append(&found.snapshot(store, context)?)?;
         manifests.push(Manifest::new(snapshot, History::after(manifests.last()))?);
     }

@@ -33,7 +33,7 @@ pub(super) fn publish(location: &OsStr, chosen: &[String], context: &Context) ->
     }
     if let Some(current) = destination.current() {
         // Left by an `index` that was cut off after its commit, or by a task's slower twin.
-        let published: HashSet<Hash> = current.snapshot().shards.iter().map(|shard| shard.hash).collect();
+        let published: HashSet<Hash> = current.snapshot()?.shards.iter().map(|shard| shard.hash).collect();
         let is_published =
             |task: &FinishedTask| task.snapshot.shards.iter().all(|shard| published.contains(&shard.hash));
         jobs.retain(|_, tasks| !tasks.iter().all(is_published));
@@ -118,7 +118,7 @@ fn joined(tasks: &[FinishedTask], destination: &Destination) -> Result<Snapshot>
         joined.append(snapshot).at(format!("task {task}"))?;
     }
     if let Some(base) = destination.base() {
-        check_extension(&base.snapshot().schema, &joined.schema)?;
+        check_extension(base.columns(), &joined.schema)?;
     }
     Ok(joined)
 }

@@ -26,7 +26,7 @@ impl Input for DatasetInput {
     }
 
     fn size(&self) -> Option<u64> {
-        Some(self.dataset.snapshot().spans.iter().map(|span| span.stored_bytes).sum())
+        Some(self.dataset.manifest().totals().span_bytes)
     }
 
     fn stamp(&self) -> Option<Hash> {
@@ -44,14 +44,14 @@ impl Input for DatasetInput {
     fn part_sizes(&self) -> Result<Option<Vec<u64>>> {
         Ok(Some(
             [0].into_iter()
-                .chain(self.dataset.snapshot().spans.iter().map(|span| span.stored_bytes))
+                .chain(self.dataset.snapshot()?.spans.iter().map(|span| span.stored_bytes))
                 .collect(),
         ))
     }
 
     fn parts(&self, options: &Arc<InputOptions>) -> Result<Vec<Part>> {
         let table = Table::new(&self.dataset.schema(), options);
-        let schema = choose_columns(&self.dataset.snapshot().schema, &column_names(&table.schema))?;
+        let schema = choose_columns(self.dataset.columns(), &column_names(&table.schema))?;
         let schemas = Arc::new((schema, table.schema.clone()));
         let decode = move |blocks: Vec<StoredBlock>| {
             let mut piece = Piece::default();
@@ -66,7 +66,7 @@ impl Input for DatasetInput {
             Ok(piece)
         };
         let mut parts: Vec<Part> = vec![Box::new([Ok(table.opening(0))].into_iter())];
-        parts.extend(self.dataset.snapshot().placed_spans().map(|(samples, _)| {
+        parts.extend(self.dataset.snapshot()?.placed_spans().map(|(samples, _)| {
             let (dataset, decode) = (self.dataset.clone(), decode.clone());
             lazy_part(move || Ok(dataset.block_jobs(dataset.blocks(samples), decode)))
         }));

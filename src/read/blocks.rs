@@ -6,6 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use shardctl_format::Samples;
 use shardctl_format::index::Entry;
+use shardctl_format::manifest::Span;
 
 use super::Dataset;
 use crate::error::{Error, Result};
@@ -95,19 +96,21 @@ pub(super) fn slice(bytes: &Bytes, start: u64, range: &Range<u64>) -> Bytes {
 impl Dataset {
     /// The blocks that hold `samples`, in order.
     pub(crate) fn blocks(&self, samples: Range<u64>) -> impl Iterator<Item = Result<Block>> + Send + use<> {
-        let starts = &self.0.span_starts;
-        let first = starts.partition_point(|start| *start <= samples.start).saturating_sub(1);
-        let end =
-            if samples.is_empty() { first } else { starts.partition_point(|start| *start < samples.end) };
         let dataset = self.clone();
-        (first..end).flat_map(move |span| match dataset.blocks_of_span(span, &samples) {
-            Ok(blocks) => blocks.into_iter().map(Ok).collect(),
-            Err(error) => vec![Err(error)],
+        self.spans(samples.clone()).flat_map(move |span| {
+            match span.and_then(|(start, span)| dataset.blocks_of_span(&span, start, &samples)) {
+                Ok(blocks) => blocks.into_iter().map(Ok).collect(),
+                Err(error) => vec![Err(error)],
+            }
         })
     }
 
-    fn blocks_of_span(&self, position: usize, samples: &Range<u64>) -> Result<Vec<Block>> {
-        let (span, start) = (&self.snapshot().spans[position], self.0.span_starts[position]);
+    fn blocks_of_span(&self, span: &Span, start: u64, samples: &Range<u64>) -> Result<Vec<Block>> {
+        // In a paged manifest nothing has checked this yet.
+        let held = self.shard(span.shard)?.samples;
+        if span.first.checked_add(span.count).is_none_or(|end| end > held) {
+            return Err(Error::data("a span lies outside its shard").at(self.locate_shard(span.shard)));
+        }
         let in_shard = |sample: u64| span.first + sample.saturating_sub(start).min(span.count);
         let wanted = in_shard(samples.start)..in_shard(samples.end);
         let long =

@@ -159,7 +159,7 @@ impl Dataset {
             Ok((read(&bytes).at(self.locate_shard(position))?, bytes))
         };
         let Some(cache) = self.cache() else { return Ok(fetch()?.0) };
-        let index_hash = self.snapshot().shards[position].index_hash;
+        let index_hash = self.shard(position)?.index_hash;
         let key = Hash::of(format!("index {index_hash} {range:?}").as_bytes());
         let cached = || cache.get(&key, range.end - range.start, |bytes| read(&bytes).ok());
         if let Some(part) = cached() {

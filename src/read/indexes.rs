@@ -7,6 +7,7 @@ use bytes::Bytes;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use shardctl_format::index::{Directory, Entry};
+use shardctl_format::manifest::{SHARDS_FOLDER, Span};
 
 use super::Dataset;
 use crate::error::Result;
@@ -59,7 +60,7 @@ impl Default for Indexes {
 impl Dataset {
     /// Every block of the shard at this position in the manifest.
     pub(crate) fn index(&self, position: usize) -> Result<Arc<[Entry]>> {
-        let shard = &self.snapshot().shards[position];
+        let shard = &self.shard(position)?;
         self.remembered_entries(Key::Index(position), || {
             self.index_part(position, shard.index_range(), |bytes| shard.read_index(bytes))
         })
@@ -67,7 +68,7 @@ impl Dataset {
 
     /// The blocks that hold `samples` of a shard. `long` says that most of the shard will be read.
     pub(super) fn entries(&self, position: usize, samples: &Range<u64>, long: bool) -> Result<Vec<Entry>> {
-        let (shard, cache) = (&self.snapshot().shards[position], &self.0.indexes.0);
+        let (shard, cache) = (&self.shard(position)?, &self.0.indexes.0);
         let uncached = !self.is_local() && self.cache().is_none();
         if long && uncached && shard.size <= SMALL_SHARD && !cache.contains_key(&Key::Index(position)) {
             let whole = || self.fetch_shard(position, 0..shard.size)().map(Cached::Bytes);
@@ -102,8 +103,8 @@ impl Dataset {
 
     /// Whether the whole index that `sample` is in is at hand.
     pub(crate) fn knows_block_of(&self, sample: u64) -> bool {
-        let span = self.0.span_starts.partition_point(|start| *start <= sample).saturating_sub(1);
-        self.0.indexes.0.contains_key(&Key::Index(self.snapshot().spans[span].shard))
+        let is_known = |(_, span): (u64, Span)| self.0.indexes.0.contains_key(&Key::Index(span.shard));
+        self.manifest().pages().is_none() && self.spans(sample..sample + 1).flatten().any(is_known)
     }
 
     /// Of many threads that want the same entries, one reads them.
@@ -123,7 +124,7 @@ impl Dataset {
     }
 
     fn directory(&self, position: usize) -> Result<Arc<Directory>> {
-        let shard = &self.snapshot().shards[position];
+        let shard = &self.shard(position)?;
         let read = |bytes: &[u8]| {
             Ok(Cached::Directory(Arc::new(Directory::read(shard, bytes)?), bytes.len() as u64))
         };
@@ -146,10 +147,13 @@ impl Dataset {
 
     /// As [`Self::shard_bytes`], but always from the store.
     pub(super) fn fetch_shard(&self, position: usize, range: Range<u64>) -> crate::store::Fetch {
-        self.store().fetch(&self.snapshot().shards[position].file(), range)
+        match self.shard(position) {
+            Ok(shard) => self.store().fetch(&shard.file(), range),
+            Err(error) => Box::new(|| Err(error)),
+        }
     }
 
     pub(crate) fn locate_shard(&self, position: usize) -> String {
-        self.store().locate(&self.snapshot().shards[position].file())
+        self.store().locate(&self.shard(position).map_or(SHARDS_FOLDER.to_owned(), |shard| shard.file()))
     }
 }

@@ -42,14 +42,14 @@ pub struct Lookup {
 
 impl Lookup {
     pub(super) fn new(dataset: Dataset) -> Self {
-        let columns = Arc::new(Columns::new(dataset.snapshot().schema.clone()));
+        let columns = Arc::new(Columns::new(dataset.columns().clone()));
         Self { dataset, columns, decoded: Arc::new(Cache::with_weighter(32, DEFAULT_MEMORY, BySize)) }
     }
 
     /// Only these columns, in this order.
     pub fn columns(self, names: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
         let names: Vec<String> = names.into_iter().map(Into::into).collect();
-        let columns = Arc::new(Columns::new(choose_columns(&self.dataset.snapshot().schema, &names)?));
+        let columns = Arc::new(Columns::new(choose_columns(self.dataset.columns(), &names)?));
         let memory = self.decoded.capacity();
         Ok(Self { columns, ..self }.memory(memory))
     }

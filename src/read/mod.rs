@@ -6,6 +6,7 @@ pub(crate) mod gather;
 mod indexes;
 mod lookup;
 mod options;
+pub(crate) mod pages;
 mod scan;
 pub(crate) mod tasks;
 mod timings;
@@ -21,8 +22,7 @@ pub(crate) use cached::in_groups;
 pub use lookup::Lookup;
 pub use options::{OpenOptions, Stats};
 pub use scan::{Batches, Scan};
-use shardctl_format::manifest::Snapshot;
-use shardctl_format::{Manifest, Schema};
+use shardctl_format::{Content, Manifest, Schema};
 
 use crate::cache::{CacheOptions, DiskCache};
 use crate::context::Context;
@@ -40,8 +40,7 @@ struct Opened {
     context: Context,
     store: Arc<dyn Store>,
     manifest: Manifest,
-    /// The number of the first sample of each span.
-    span_starts: Vec<u64>,
+    lists: pages::Lists,
     /// How many blocks its shards hold.
     blocks: u64,
     indexes: indexes::Indexes,
@@ -74,10 +73,9 @@ impl Dataset {
     }
 
     pub(crate) fn new(context: &Context, store: Arc<dyn Store>, manifest: Manifest) -> Self {
-        let span_starts = manifest.snapshot().placed_spans().map(|(samples, _)| samples.start).collect();
-        let blocks = manifest.snapshot().shards.iter().map(|shard| u64::from(shard.blocks)).sum();
+        let (lists, blocks) = (pages::Lists::new(&manifest), manifest.totals().blocks);
         let (context, (indexes, fetch_times)) = (context.clone(), Default::default());
-        Self(Arc::new(Opened { context, store, manifest, span_starts, blocks, indexes, fetch_times }), None)
+        Self(Arc::new(Opened { context, store, manifest, lists, blocks, indexes, fetch_times }), None)
     }
 
     pub(crate) fn with_cache(self, cache: Option<Arc<DiskCache>>) -> Self {
@@ -86,7 +84,7 @@ impl Dataset {
 
     /// How many samples it has.
     pub fn len(&self) -> u64 {
-        self.snapshot().content.samples()
+        self.content().samples()
     }
 
     /// Whether it has no sample.
@@ -118,7 +116,7 @@ impl Dataset {
 
     /// The columns and their types.
     pub fn schema(&self) -> SchemaRef {
-        self.snapshot().schema.to_arrow()
+        self.columns().to_arrow()
     }
 
     /// Reads samples in their stored order.
@@ -156,8 +154,12 @@ impl Dataset {
         &self.0.manifest
     }
 
-    pub(crate) fn snapshot(&self) -> &Snapshot {
-        self.manifest().snapshot()
+    pub(crate) fn columns(&self) -> &Schema {
+        self.manifest().schema()
+    }
+
+    pub(crate) fn content(&self) -> &Content {
+        self.manifest().content()
     }
 }
 

@@ -59,7 +59,7 @@ impl Scan {
 
     /// The chosen columns.
     pub(crate) fn schema(&self) -> Result<Schema> {
-        let whole = &self.dataset.snapshot().schema;
+        let whole = self.dataset.columns();
         self.columns.as_ref().map_or_else(|| Ok(whole.clone()), |names| choose_columns(whole, names))
     }
 

@@ -63,7 +63,7 @@ impl Loader {
         let mut start = starting_point(&datasets, &weights, &options)?;
         let source = |(dataset, source): (&Dataset, &CheckpointSource)| Source {
             samples: dataset.len(),
-            logical_bytes: dataset.snapshot().content.logical_bytes(),
+            logical_bytes: dataset.content().logical_bytes(),
             quota: source.quota,
         };
         let sources: Vec<Source> = datasets.iter().zip(&start.sources).map(source).collect();
@@ -207,12 +207,11 @@ fn starting_point(
 /// Columns that are not chosen need not go together.
 fn joined_schema(datasets: &[Dataset], names: Option<&[String]>) -> Result<Schema> {
     let mut joined: Option<Schema> = None;
-    let known =
-        |name: &String| datasets.iter().any(|dataset| dataset.snapshot().schema.column(name).is_some());
+    let known = |name: &String| datasets.iter().any(|dataset| dataset.columns().column(name).is_some());
     // With a name that is unknown, all columns stay, so that the error can list them.
     let only = names.filter(|names| names.iter().all(known));
     for dataset in datasets {
-        let mut schema = dataset.snapshot().schema.clone();
+        let mut schema = dataset.columns().clone();
         schema.columns.retain(|column| only.is_none_or(|names| names.contains(&column.name)));
         joined = Some(match joined {
             Some(earlier) => earlier.join(&schema).map_err(Error::usage).at(dataset.store().locate(""))?,

@@ -75,16 +75,12 @@ pub(crate) fn upload(
 
 /// Whether the destination has the samples of `source`, and is not meant to have them twice.
 fn holds(destination: &Destination, source: &Dataset) -> bool {
-    let logical = |dataset: &Dataset| {
-        let mut snapshot = dataset.snapshot().clone();
-        (snapshot.shards, snapshot.spans) = Default::default();
-        snapshot
-    };
+    let logical = |dataset: &Dataset| (*dataset.content(), dataset.columns().clone());
     destination.mode != Mode::Append && destination.current().map(logical) == Some(logical(source))
 }
 
 fn try_upload(source: &Dataset, destination: &mut Destination, options: UploadOptions) -> Result<Uploaded> {
-    let (observer, snapshot) = (destination.context.observer.clone(), source.snapshot());
+    let (observer, snapshot) = (destination.context.observer.clone(), source.snapshot()?);
     let same = holds(destination, source) && (options.layout.reuse || options.mode == Mode::Refuse);
     if !same {
         destination.refuse_existing()?;
@@ -115,12 +111,12 @@ fn try_upload(source: &Dataset, destination: &mut Destination, options: UploadOp
         return Ok(Uploaded { id: current.manifest().id(), samples: current.len(), reused_bytes, ..report });
     }
     if let Some(base) = destination.base() {
-        check_extension(&base.snapshot().schema, &snapshot.schema).at(source.store().locate(""))?;
+        check_extension(base.columns(), &snapshot.schema).at(source.store().locate(""))?;
     }
     // Before anything is sent, since the schemas may not go together.
     let planned = destination.next_manifest(snapshot.clone())?;
     (report.id, report.version) = (planned.id(), planned.history().version);
-    (report.samples, report.published) = (planned.snapshot().content.samples(), true);
+    (report.samples, report.published) = (planned.content().samples(), true);
     report.sought_reuse =
         options.layout.reuse && options.mode == Mode::Overwrite && destination.current().is_some();
 
@@ -149,7 +145,7 @@ fn live_bytes(snapshot: &Snapshot) -> u64 {
 fn mend(source: &Dataset, destination: &mut Destination, report: &mut Uploaded) -> Result<bool> {
     let observer = destination.context.observer.clone();
     // These were at the destination before, so even their removed samples are nothing new to it.
-    let at_hand: HashSet<String> = source.snapshot().shards.iter().map(Shard::file).collect();
+    let at_hand: HashSet<String> = source.snapshot()?.shards.iter().map(Shard::file).collect();
     let (mended, lost): (Vec<_>, Vec<_>) =
         destination.damaged_shards()?.into_iter().partition(|shard| at_hand.contains(&shard.file()));
     if !lost.is_empty() {

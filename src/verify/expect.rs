@@ -25,7 +25,7 @@ impl Expectations {
             messages.push(format!("expected the id {expected}, and it is {}", dataset.id()));
         }
         if let Some(expected) = &self.schema {
-            let actual = &dataset.snapshot().schema;
+            let actual = dataset.columns();
             for column in &expected.columns {
                 match actual.column(&column.name) {
                     Some(found) if found.to_string() == column.to_string() => {}

@@ -120,7 +120,7 @@ pub(crate) fn verify(
         report.problems.extend(expectations.unmet(&dataset));
         let mut checked = HashSet::new();
         shards::check(&dataset, depth, &mut checked, &mut report)?;
-        if depth == Depth::Deep {
+        if depth == Depth::Deep && dataset.manifest().snapshot().is_some() {
             samples::check(&dataset, &mut report.problems)?;
         }
         if wanted.is_none() {

@@ -12,7 +12,7 @@ use shardctl_format::{Hash, Manifest};
 use super::{Report, damage};
 use crate::context::Context;
 use crate::error::{At, Error, Result};
-use crate::read::{Dataset, versions};
+use crate::read::{Dataset, pages, versions};
 use crate::store::{Store, ahead};
 use crate::write::{Destination, Transfer};
 
@@ -41,7 +41,9 @@ pub(crate) fn repair(
                 .and_then(|manifest| store.put(file, Bytes::copy_from_slice(manifest.bytes())))
         } else {
             let manifest = manifest_of(&version, current.manifest(), store.as_ref())?;
-            let Some(shard) = manifest.snapshot().shards.iter().find(|shard| shard.file() == *file) else {
+            let Some(shard) =
+                pages::snapshot(store.as_ref(), &manifest)?.shards.iter().find(|shard| shard.file() == *file)
+            else {
                 continue;
             };
             restore_shard(store, shard, &other)
@@ -56,7 +58,7 @@ pub(crate) fn repair(
 
 /// The other copy's manifest, if what is left in `store` shows that it is the lost one.
 fn lost_manifest(store: &dyn Store, other: &Dataset) -> Result<Vec<Manifest>> {
-    let fits = match (versions::newest_kept(store)?, other.snapshot().shards.as_slice()) {
+    let fits = match (versions::newest_kept(store)?, other.snapshot()?.shards.as_slice()) {
         (Some(spare), _) => spare.hash() == other.manifest().hash(),
         (None, [first, .., last]) => store.size(&first.file())?.or(store.size(&last.file())?).is_some(),
         (None, shards) => {
@@ -103,9 +105,7 @@ fn patch_shard(store: &dyn Store, shard: &Shard, other: &Dataset) -> Result<()> 
         let (entry, fetch) = fetch?;
         let bytes = fetch()?;
         match spares[&entry.info.checksum].clone().filter(|_| entry.info.check(&bytes).is_err()) {
-            Some((position, range)) => {
-                other.store().fetch(&other.snapshot().shards[position].file(), range)()
-            }
+            Some((position, range)) => other.store().fetch(&other.shard(position)?.file(), range)(),
             None => Ok(bytes),
         }
     });

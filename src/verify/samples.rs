@@ -12,7 +12,7 @@ use crate::parallel::guarded;
 use crate::read::{Dataset, StoredBlock};
 
 pub(super) fn check(dataset: &Dataset, problems: &mut Vec<Problem>) -> Result<()> {
-    let (context, snapshot) = (dataset.context(), dataset.snapshot());
+    let (context, snapshot) = (dataset.context(), dataset.snapshot()?);
     let damaged: HashSet<String> = problems.iter().map(|problem| problem.file.clone()).collect();
     let sound =
         snapshot.placed_spans().filter(|(_, span)| !damaged.contains(&snapshot.shards[span.shard].file()));

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use shardctl_format::Hash;
+use shardctl_format::manifest::{PAGES_FOLDER, Snapshot};
 use shardctl_format::shard::{FOOTER_BYTES, HEADER, Trailer};
 
 use super::{Depth, Problem, Report, damage, hash_shards};
@@ -22,7 +23,15 @@ pub(super) fn check(
     checked: &mut HashSet<Hash>,
     report: &mut Report,
 ) -> Result<()> {
-    let (context, shards) = (dataset.context(), &dataset.snapshot().shards);
+    let Ok(snapshot) = damage(dataset.snapshot())?.map_err(|error| {
+        report.problems.push(Problem {
+            version: Some(dataset.version()),
+            ..Problem::new(PAGES_FOLDER, error.to_string())
+        });
+    }) else {
+        return Ok(());
+    };
+    let (context, shards) = (dataset.context(), &snapshot.shards);
     let positions: Vec<usize> =
         (0..shards.len()).filter(|position| checked.insert(shards[*position].hash)).collect();
     let bytes = positions.iter().map(|position| shards[*position].size).fold(0, u64::saturating_add);
@@ -56,10 +65,9 @@ pub(super) fn check(
         }
     }
     for (position, frame) in positions.into_iter().zip(frames) {
-        frame
-            .findings
-            .into_iter()
-            .for_each(|finding| report_finding(dataset, position, finding, &mut report.problems));
+        frame.findings.into_iter().for_each(|finding| {
+            report_finding((snapshot, dataset.version()), position, finding, &mut report.problems)
+        });
     }
     Ok(())
 }
@@ -73,7 +81,7 @@ struct Frame {
 }
 
 fn check_frame(dataset: &Dataset, position: usize) -> Result<Frame> {
-    let (store, shard) = (dataset.store(), &dataset.snapshot().shards[position]);
+    let (store, shard) = (dataset.store(), &dataset.shard(position)?);
     let (file, all) = (shard.file(), Some(0..shard.samples));
     let wrong_size = match store.size(&file)? {
         None => Some("the file is missing".to_owned()),
@@ -144,14 +152,14 @@ fn damaged_blocks(dataset: &Dataset, shard: usize) -> Result<Vec<Finding>> {
 
 /// One problem for each stretch of the dataset's samples that `finding` concerns.
 fn report_finding(
-    dataset: &Dataset,
+    (snapshot, version): (&Snapshot, u64),
     position: usize,
     (message, samples): Finding,
     problems: &mut Vec<Problem>,
 ) {
     let mut ranges: Vec<Range<u64>> = Vec::new();
     let samples = samples.unwrap_or_default();
-    for (placed, span) in dataset.snapshot().placed_spans().filter(|(_, span)| span.shard == position) {
+    for (placed, span) in snapshot.placed_spans().filter(|(_, span)| span.shard == position) {
         let in_dataset = |sample: u64| placed.start + sample.saturating_sub(span.first).min(span.count);
         let range = in_dataset(samples.start)..in_dataset(samples.end);
         match ranges.last_mut() {
@@ -160,9 +168,8 @@ fn report_finding(
             _ => ranges.push(range),
         }
     }
-    let file = dataset.snapshot().shards[position].file();
-    let problem =
-        |samples| Problem { samples, version: Some(dataset.version()), ..Problem::new(&file, &message) };
+    let file = snapshot.shards[position].file();
+    let problem = |samples| Problem { samples, version: Some(version), ..Problem::new(&file, &message) };
     if ranges.is_empty() {
         problems.push(problem(None));
     }

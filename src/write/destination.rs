@@ -14,7 +14,7 @@ use super::reuse::Catalog;
 use super::{Layout, Mode};
 use crate::context::Context;
 use crate::error::{Error, ErrorKind, Result};
-use crate::read::{Dataset, versions};
+use crate::read::{Dataset, pages, versions};
 use crate::store::{self, Lock, Revision, Store};
 
 pub(crate) struct Destination {
@@ -90,6 +90,10 @@ impl Destination {
             None => true,
         };
         if lost && let Some((newest, earlier)) = restore(&store)?.split_last() {
+            earlier
+                .iter()
+                .chain([newest])
+                .try_for_each(|manifest| commit::put_pages(store.as_ref(), manifest, None))?;
             let bytes = |manifest: &Manifest| Bytes::copy_from_slice(manifest.bytes());
             earlier.iter().try_for_each(|manifest| {
                 store.put(&version_file(manifest.history().version), bytes(manifest))
@@ -179,7 +183,7 @@ impl Destination {
     pub fn next_manifest(&self, snapshot: Snapshot) -> Result<Manifest> {
         let snapshot = match self.base() {
             Some(base) => {
-                let mut whole = base.snapshot().clone();
+                let mut whole = base.snapshot()?.clone();
                 whole.append(&snapshot)?;
                 whole
             }
@@ -205,11 +209,10 @@ impl Destination {
     /// The files of the shards of every kept version.
     pub fn published_shards(&self) -> Result<HashSet<String>> {
         let Some(current) = self.current() else { return Ok(HashSet::new()) };
-        let mut files: HashSet<String> = current.snapshot().shards.iter().map(Shard::file).collect();
+        let store = self.store.as_ref();
+        let mut files = HashSet::from_iter(pages::files(store, current.manifest())?);
         for version in &current.manifest().history().earlier {
-            files.extend(
-                versions::earlier(self.store.as_ref(), version)?.snapshot().shards.iter().map(Shard::file),
-            );
+            files.extend(pages::files(store, &versions::earlier(store, version)?)?);
         }
         Ok(files)
     }

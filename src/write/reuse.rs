@@ -39,7 +39,7 @@ fn start_of(key: &Key) -> u64 {
 impl Catalog {
     /// The blocks of `old` that lie in sound shards. Every byte is checked where reading it is free.
     pub fn of(old: &Dataset) -> Result<Self> {
-        let (store, shards) = (old.store(), &old.snapshot().shards);
+        let (store, shards) = (old.store(), &old.snapshot()?.shards);
         let whole = have_their_sizes(store.as_ref(), shards)?;
         let positions = || (0..shards.len()).filter(|position| whole[*position]);
         let fetches = positions().map(|position| {
@@ -65,7 +65,7 @@ impl Catalog {
         let sound: Vec<bool> = indexes.iter().map(Option::is_some).collect();
         let mut catalog =
             Self { shards: shards.clone(), hides_damage: sound != whole, sound, ..Self::default() };
-        for span in &old.snapshot().spans {
+        for span in &old.snapshot()?.spans {
             let (entries, live) = (indexes[span.shard].as_deref().unwrap_or_default(), span.samples());
             let first = entries.partition_point(|entry| entry.first_sample < live.start);
             for entry in entries[first..].iter().take_while(|entry| entry.samples().end <= live.end) {

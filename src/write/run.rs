@@ -200,7 +200,7 @@ impl Run {
         };
         if self.progress.schema.as_deref() != Some(&joined) {
             if let Some(base) = self.destination.base() {
-                check_extension(&base.snapshot().schema, &joined)?;
+                check_extension(base.columns(), &joined)?;
             }
             self.progress.schema = Some(Arc::new(joined));
         }

@@ -43,7 +43,7 @@ pub(crate) struct Transfer<'a> {
 
 impl<'a> Transfer<'a> {
     pub fn plan(source: &'a Dataset, destination: &'a Destination, layout: &Layout) -> Result<Self> {
-        let ((catalog, salt), snapshot) = (destination.reusable(layout)?, source.snapshot());
+        let ((catalog, salt), snapshot) = (destination.reusable(layout)?, source.snapshot()?);
         let mut transfer = Self {
             shard_size: layout.shard_size,
             salt,
@@ -78,12 +78,12 @@ impl<'a> Transfer<'a> {
     }
 
     /// Plans to move the live blocks of the shards that are `marked` in `current` into new shards.
-    pub fn rewrite(current: &'a Dataset, destination: &'a Destination, marked: Vec<bool>) -> Self {
-        let spans = current.snapshot().spans.iter();
+    pub fn rewrite(current: &'a Dataset, destination: &'a Destination, marked: Vec<bool>) -> Result<Self> {
+        let spans = current.snapshot()?.spans.iter();
         let new_bytes = spans.filter(|span| marked[span.shard]).map(|span| span.stored_bytes).sum();
         // Without a salt, a new shard could take the name of an old file that is about to be deleted.
         let salt = Some(current.manifest().hash());
-        Self { new_bytes, salt, ..Self::new(current, destination, Method::Rewrite(marked)) }
+        Ok(Self { new_bytes, salt, ..Self::new(current, destination, Method::Rewrite(marked)) })
     }
 
     fn new(source: &'a Dataset, destination: &'a Destination, method: Method) -> Self {
@@ -107,10 +107,10 @@ impl<'a> Transfer<'a> {
         match &self.method {
             Method::Copy(shards) => {
                 Self::copy_shards(from, &to.store, shards, to.context.observer.as_ref())?;
-                Ok((self.source.snapshot().clone(), self.new_bytes))
+                Ok((self.source.snapshot()?.clone(), self.new_bytes))
             }
             Method::Reuse(catalog) => self.repack(catalog.shards.clone()),
-            Method::Rewrite(_) => self.repack(self.source.snapshot().shards.clone()),
+            Method::Rewrite(_) => self.repack(self.source.snapshot()?.shards.clone()),
         }
     }
 
@@ -165,7 +165,7 @@ impl<'a> Transfer<'a> {
                 }
             }
         }
-        let snapshot = self.source.snapshot();
+        let snapshot = self.source.snapshot()?;
         let mut run = shard::Run::new(snapshot.content, snapshot.schema.clone());
         run.appended_to = self.destination.base().map(|base| base.manifest().id());
         let packed = packer.finish(run, self.reused_bytes > 0)?;

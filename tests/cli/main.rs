@@ -10,6 +10,7 @@ mod dedup;
 mod export;
 mod inputs;
 mod interrupted;
+mod pages;
 mod parquet_files;
 mod reading;
 mod rebuild;

@@ -1,15 +1,16 @@
 //! The conditional writes of `manifest.json`: a writer's commit, and a collector's marker.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use shardctl_format::manifest::{CURRENT_FILE, Collection, version_file};
+use shardctl_format::manifest::{CURRENT_FILE, Collection, Pages, version_file};
 use shardctl_format::{Hash, Manifest};
 
 use super::{Destination, lost_race};
 use crate::error::{Error, ErrorKind, Result};
-use crate::read::{Dataset, versions};
-use crate::store::Revision;
+use crate::read::{Dataset, pages, versions};
+use crate::store::{Revision, Store};
 use crate::write::Mode;
 use crate::write::journal::{Committing, Journal};
 use crate::write::reuse::have_their_sizes;
@@ -17,6 +18,15 @@ use crate::write::reuse::have_their_sizes;
 /// A collector renews its marker before each batch, and gives a batch up well within this time.
 const COLLECTOR_LEASE: Duration = Duration::from_secs(15);
 const LOOK_EVERY: Duration = Duration::from_millis(250);
+
+/// Stores the pages of a `manifest` that was made here, except those that `current` has too.
+pub(super) fn put_pages(store: &dyn Store, manifest: &Manifest, current: Option<&Manifest>) -> Result<()> {
+    let Some(snapshot) = manifest.pages().and(manifest.snapshot()) else { return Ok(()) };
+    let stored: HashSet<Hash> =
+        current.and_then(Manifest::pages).into_iter().flat_map(Pages::all).map(|page| page.hash).collect();
+    let mut new = Pages::files(snapshot).filter(|(page, _)| !stored.contains(&page.hash));
+    new.try_for_each(|(page, bytes)| store.put(&page.file(), bytes.into()))
+}
 
 impl Destination {
     /// Makes `manifest` the current version, unless another writer was first.
@@ -60,6 +70,7 @@ impl Destination {
                     .at(self.store.locate(""))
                     .with_help("run `shardctl gc` again, and then this command"));
             }
+            put_pages(self.store.as_ref(), manifest, current)?;
             let mut bytes = manifest.bytes().to_vec();
             if seen.as_ref() != first_seen {
                 self.recheck(manifest)?;
@@ -96,7 +107,7 @@ impl Destination {
     }
 
     fn recheck(&self, manifest: &Manifest) -> Result<()> {
-        let shards = &manifest.snapshot().shards;
+        let shards = &pages::snapshot(self.store.as_ref(), manifest)?.shards;
         match have_their_sizes(self.store.as_ref(), shards)?.iter().position(|whole| !whole) {
             None => Ok(()),
             Some(gone) => {

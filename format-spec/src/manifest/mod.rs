@@ -1,13 +1,16 @@
 //! The manifest: which samples of which shards make up one version of a dataset.
 
-use std::collections::{HashMap, HashSet};
-use std::ops::Range;
+mod pages;
+mod snapshot;
 
+use std::sync::OnceLock;
+
+pub use pages::{PAGE_ITEMS, Page, Pages};
 use serde::{Deserialize, Serialize};
+pub use snapshot::{Shard, Snapshot, Span, Totals};
 
 use crate::error::{Error, Result, damaged, require};
-use crate::limits::{MAX_MANIFEST_BYTES, MAX_SHARD_BLOCKS};
-use crate::shard::{FOOTER_BYTES, HEADER};
+use crate::limits::MAX_MANIFEST_BYTES;
 use crate::{Content, FORMAT_VERSION, Hash, Schema};
 
 /// The file that holds the current version.
@@ -16,6 +19,11 @@ pub const CURRENT_FILE: &str = "manifest.json";
 pub const VERSIONS_FOLDER: &str = "versions";
 /// The folder of the shards.
 pub const SHARDS_FOLDER: &str = "shards";
+
+/// The folder of the pages of large manifests.
+pub const PAGES_FOLDER: &str = "pages";
+
+const PAGES_FEATURE: &str = "pages";
 
 /// A manifest starts with this, then its hash, then the bytes that the hash covers.
 const OPENING: &str = "{\n  \"hash\": \"";
@@ -26,189 +34,6 @@ const COLLECTION_KEY: &str = "\",\n  \"collection\": ";
 /// The file that holds version `version`.
 pub fn version_file(version: u64) -> String {
     format!("{VERSIONS_FOLDER}/{version:06}.json")
-}
-
-/// One shard of a dataset.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Shard {
-    /// Its file name in [`SHARDS_FOLDER`].
-    pub name: String,
-    /// Its length in bytes.
-    pub size: u64,
-    /// The hash of the whole file.
-    pub hash: Hash,
-    /// How many samples it holds, whether or not a span names them.
-    pub samples: u64,
-    /// How many blocks it holds.
-    pub blocks: u32,
-    /// Where its index starts.
-    pub index_offset: u64,
-    /// The hash of its index's directory.
-    pub index_hash: Hash,
-}
-
-impl Shard {
-    /// The name of the shard with this number in its run and this hash.
-    pub fn name_for(sequence: u64, hash: &Hash) -> String {
-        format!("{sequence:06}-{}.shard", hash.short())
-    }
-
-    /// Its path within the dataset.
-    pub fn file(&self) -> String {
-        format!("{SHARDS_FOLDER}/{}", self.name)
-    }
-
-    /// The stored length of all its blocks.
-    pub fn block_bytes(&self) -> u64 {
-        self.index_offset.saturating_sub(HEADER.len() as u64)
-    }
-
-    /// Checks that the name stays inside the dataset and that the sizes go together.
-    pub fn check(&self) -> Result<()> {
-        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';
-        let stem = self.name.strip_suffix(".shard").unwrap_or_default();
-        require(
-            (1..=200).contains(&stem.len()) && stem.bytes().all(allowed),
-            "a shard has a name that is not allowed",
-        )?;
-        let fits = self.blocks <= MAX_SHARD_BLOCKS
-            && self.index_offset >= HEADER.len() as u64
-            && self.size <= i64::MAX.cast_unsigned()
-            && self.index_range().end.saturating_add(FOOTER_BYTES) <= self.size;
-        require(fits, "a shard's index does not fit into it")
-    }
-}
-
-/// Consecutive samples of one shard.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Span {
-    /// The shard's position in the manifest's list.
-    pub shard: usize,
-    /// The number, within the shard, of the first sample.
-    pub first: u64,
-    /// How many samples.
-    pub count: u64,
-    /// The summed raw lengths of the blocks that hold them.
-    pub raw_bytes: u64,
-    /// The summed stored lengths of those blocks.
-    pub stored_bytes: u64,
-}
-
-impl Span {
-    /// The numbers of its samples within the shard.
-    pub fn samples(&self) -> Range<u64> {
-        self.first..self.first.saturating_add(self.count)
-    }
-}
-
-/// Samples and where they lie: a version of a dataset, without its place among the versions.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Snapshot {
-    /// What the samples add up to.
-    #[serde(flatten)]
-    pub content: Content,
-    /// The join of the types of all blocks.
-    pub schema: Schema,
-    /// Each shard once.
-    pub shards: Vec<Shard>,
-    /// The samples, in order.
-    pub spans: Vec<Span>,
-}
-
-impl Snapshot {
-    /// The dataset id.
-    pub fn id(&self) -> Hash {
-        self.content.id(&self.schema)
-    }
-
-    /// Whether there is neither a sample nor a column.
-    pub fn is_blank(&self) -> bool {
-        self.content.samples() == 0 && self.schema.columns.is_empty()
-    }
-
-    /// The stored bytes of the blocks in its shards that no span names.
-    pub fn dead_bytes(&self) -> u64 {
-        let mut spans = self.spans.clone();
-        spans.sort_by_key(|span| (span.shard, span.first, std::cmp::Reverse(span.count)));
-        let (mut live, mut covered) = (0u64, (0, 0));
-        for span in spans {
-            let end = span.samples().end;
-            let start = if covered.0 == span.shard { covered.1.clamp(span.first, end) } else { span.first };
-            // Spans overlap where samples repeat. The share of one that overlaps in part is estimated.
-            let share =
-                u128::from(span.stored_bytes) * u128::from(end - start) / u128::from(span.count.max(1));
-            live = live.saturating_add(u64::try_from(share).unwrap_or(u64::MAX));
-            covered = covered.max((span.shard, end));
-        }
-        self.shards.iter().map(Shard::block_bytes).fold(0, u64::saturating_add).saturating_sub(live)
-    }
-
-    /// Whether a span names every sample of every shard.
-    pub fn is_all_live(&self) -> bool {
-        !self.live_shards().contains(&false)
-    }
-
-    /// For each shard, whether a span names every sample of it.
-    pub fn live_shards(&self) -> Vec<bool> {
-        let mut spans = self.spans.clone();
-        spans.sort_by_key(|span| (span.shard, span.first));
-        let mut covered = vec![0; self.shards.len()];
-        for span in spans {
-            if span.first <= covered[span.shard] {
-                covered[span.shard] = covered[span.shard].max(span.samples().end);
-            }
-        }
-        self.shards.iter().zip(covered).map(|(shard, covered)| shard.samples == covered).collect()
-    }
-
-    /// Puts the samples of `later` after these.
-    pub fn append(&mut self, later: &Self) -> Result<()> {
-        if self.is_blank() {
-            self.schema = later.schema.clone();
-        } else if !later.is_blank() {
-            self.schema = self.schema.join(&later.schema)?;
-        }
-        self.content.append(&later.content);
-        let mut known: HashMap<Hash, usize> =
-            self.shards.iter().enumerate().map(|(position, shard)| (shard.hash, position)).collect();
-        let mut position_of = |shard: &Shard| {
-            *known.entry(shard.hash).or_insert_with(|| {
-                self.shards.push(shard.clone());
-                self.shards.len() - 1
-            })
-        };
-        let positions: Vec<usize> = later.shards.iter().map(&mut position_of).collect();
-        self.spans.extend(later.spans.iter().map(|span| Span { shard: positions[span.shard], ..*span }));
-        Ok(())
-    }
-
-    /// Each span with the numbers that its samples have in the dataset.
-    pub fn placed_spans(&self) -> impl Iterator<Item = (Range<u64>, &Span)> {
-        self.spans.iter().scan(0, |start: &mut u64, span| {
-            let samples = *start..start.saturating_add(span.count);
-            *start = samples.end;
-            Some((samples, span))
-        })
-    }
-
-    fn check(&self) -> Result<()> {
-        self.schema.check().map_err(|error| damaged(error.to_string()))?;
-        self.shards.iter().try_for_each(Shard::check)?;
-        let names: HashSet<&str> = self.shards.iter().map(|shard| shard.name.as_str()).collect();
-        require(names.len() == self.shards.len(), "a shard is listed twice")?;
-        for span in &self.spans {
-            let inside =
-                |shard: &Shard| span.first.checked_add(span.count).is_some_and(|end| end <= shard.samples);
-            require(
-                span.count > 0 && self.shards.get(span.shard).is_some_and(inside),
-                "a span lies outside its shard",
-            )?;
-        }
-        let samples = self.spans.iter().try_fold(0u64, |sum, span| sum.checked_add(span.count));
-        require(samples == Some(self.content.samples()), "the spans do not add up to the sample count")
-    }
 }
 
 /// A published version, as a later one names it.
@@ -272,17 +97,28 @@ struct Document {
     id: Hash,
     #[serde(flatten)]
     history: History,
+    /// Without its lists, if there are pages.
     #[serde(flatten)]
     snapshot: Snapshot,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pages: Option<Pages>,
 }
 
 /// One version of a dataset, checked, with the bytes that it is stored as.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Manifest {
+    /// The snapshot that the pages hold, once they have all been read.
+    loaded: OnceLock<Snapshot>,
     hash: Hash,
     document: Document,
     bytes: Vec<u8>,
     collection: Collection,
+}
+
+impl PartialEq for Manifest {
+    fn eq(&self, other: &Self) -> bool {
+        (self.hash, self.collection) == (other.hash, other.collection)
+    }
 }
 
 /// The file whose bytes after its hash are `covered`, and that hash.
@@ -294,15 +130,28 @@ fn seal(covered: &[u8]) -> (Vec<u8>, Hash) {
 impl Manifest {
     /// The manifest that publishes `snapshot`.
     pub fn new(snapshot: Snapshot, history: History) -> Result<Self> {
-        let compatibility = Compatibility { format_version: FORMAT_VERSION, requires: Vec::new() };
-        let document = Document { compatibility, id: snapshot.id(), history, snapshot };
+        let pages = (snapshot.shards.len().max(snapshot.spans.len()) > pages::MOST_INLINE)
+            .then(|| Pages::of(&snapshot));
+        let requires = pages.iter().map(|_| PAGES_FEATURE.to_owned()).collect();
+        let stated = match pages {
+            Some(_) => {
+                Snapshot { content: snapshot.content, schema: snapshot.schema.clone(), ..Snapshot::default() }
+            }
+            None => snapshot.clone(),
+        };
+        let compatibility = Compatibility { format_version: FORMAT_VERSION, requires };
+        let document = Document { compatibility, id: snapshot.id(), history, snapshot: stated, pages };
         let json = serde_json::to_string_pretty(&document).expect("a manifest has only text keys");
         let covered = format!("\",{}\n", &json[1..]);
         if covered.len() as u64 >= MAX_MANIFEST_BYTES {
             return Err(Error::Unsupported(format!("the manifest would be over {MAX_MANIFEST_BYTES} bytes")));
         }
         // Reading it back means that nothing is published that cannot be opened.
-        Self::read(seal(covered.as_bytes()).0)
+        let manifest = Self::read(seal(covered.as_bytes()).0)?;
+        if manifest.pages().is_some() {
+            manifest.load(snapshot.shards, snapshot.spans)?;
+        }
+        Ok(manifest)
     }
 
     /// Checks and reads the bytes of a manifest file.
@@ -323,7 +172,11 @@ impl Manifest {
             None => ((bytes, hash), Collection::default()),
         };
         let mut document: Document = serde_json::from_slice(&bytes).map_err(unreadable)?;
-        document.snapshot.check()?;
+        document.snapshot.schema.check().map_err(|error| damaged(error.to_string()))?;
+        match &document.pages {
+            Some(pages) => pages.check(document.snapshot.content.samples())?,
+            None => document.snapshot.check()?,
+        }
         require(
             document.id == document.snapshot.id(),
             "the id does not follow from the schema and the digest",
@@ -332,7 +185,7 @@ impl Manifest {
         let numbers = [0].into_iter().chain(earlier.iter().map(|earlier| earlier.version)).chain([*version]);
         require(numbers.is_sorted_by(|a, b| a < b), "the versions are out of order")?;
         document.history.earlier.retain(|earlier| earlier.version >= collection.oldest);
-        Ok(Self { hash, document, bytes, collection })
+        Ok(Self { loaded: OnceLock::new(), hash, document, bytes, collection })
     }
 
     /// The bytes of a current manifest that says the same as this one, and `collection` too.
@@ -357,9 +210,37 @@ impl Manifest {
         self.document.id
     }
 
-    /// The samples and where they lie.
-    pub fn snapshot(&self) -> &Snapshot {
-        &self.document.snapshot
+    /// What the samples add up to.
+    pub fn content(&self) -> &Content {
+        &self.document.snapshot.content
+    }
+
+    /// The columns and their types.
+    pub fn schema(&self) -> &Schema {
+        &self.document.snapshot.schema
+    }
+
+    /// What the shards and spans add up to.
+    pub fn totals(&self) -> Totals {
+        self.pages().map_or_else(|| Totals::of(&self.document.snapshot), |pages| pages.totals)
+    }
+
+    /// The pages that hold its lists, if it is large.
+    pub fn pages(&self) -> Option<&Pages> {
+        self.document.pages.as_ref()
+    }
+
+    /// The samples and where they lie, unless that takes [`Self::load`] first.
+    pub fn snapshot(&self) -> Option<&Snapshot> {
+        if self.pages().is_some() { self.loaded.get() } else { Some(&self.document.snapshot) }
+    }
+
+    /// Takes what all its pages hold, and checks it as a whole.
+    pub fn load(&self, shards: Vec<Shard>, spans: Vec<Span>) -> Result<&Snapshot> {
+        let snapshot = Snapshot { shards, spans, ..self.document.snapshot.clone() };
+        snapshot.check()?;
+        require(Totals::of(&snapshot) == self.totals(), "the pages do not add up to the totals")?;
+        Ok(self.loaded.get_or_init(|| snapshot))
     }
 
     /// Its place among the versions.
@@ -369,7 +250,7 @@ impl Manifest {
 
     /// The earlier versions that are kept, then this one.
     pub fn versions(&self) -> impl Iterator<Item = Version> {
-        let (version, samples) = (self.history().version, self.snapshot().content.samples());
+        let (version, samples) = (self.history().version, self.content().samples());
         self.history().earlier.iter().copied().chain([Version { version, hash: self.hash, samples }])
     }
 
@@ -387,7 +268,7 @@ impl Compatibility {
                 "the dataset has format {found}, and this build reads up to {FORMAT_VERSION}"
             )));
         }
-        match self.requires.first() {
+        match self.requires.iter().find(|feature| *feature != PAGES_FEATURE) {
             Some(feature) => Err(Error::TooNew(format!(
                 "the dataset requires `{feature}`, which this build does not know"
             ))),
