@@ -1,15 +1,17 @@
-"""Tokenizing beside Hugging Face `datasets`, and what splitting a conversion into tasks costs."""
+"""Tokenizing beside Hugging Face `datasets`, what splitting a conversion into tasks costs, and large manifests."""
 
 import json
 import sys
 import time
+from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
 
-from harness import HERE, Bench, Measurement, measure
+from harness import HERE, Bench, Measurement, measure, megabytes
 
 TOKENIZERS = HERE.parent / ".tools/tokenizers"
 GPT2, EOS, LENGTH, TASKS = TOKENIZERS / "gpt2.json", "<|endoftext|>", 2048, 8
+SHARDS = 1_500_000
 
 
 def pack_with_datasets(source: str, out: str) -> None:
@@ -77,9 +79,56 @@ def tasks(bench: Bench) -> None:
     bench.target("peak MB of a task", split.peak_mb, at_most=400)
 
 
+def forge_large_dataset(bench: Bench) -> Path:
+    """A dataset whose manifest lists one real shard under many names. Only the last name is a file."""
+    from blake3 import blake3
+
+    dataset = bench.fresh("large")
+    bench.shardctl("convert", HERE.parent / "fixtures/reviews.jsonl", "-o", dataset)
+    manifest = json.loads((dataset / "manifest.json").read_bytes())
+    (shard,), (span,) = manifest["shards"], manifest["spans"]
+    (dataset / "shards" / shard["name"]).rename(dataset / f"shards/{SHARDS - 1}.shard")
+    (dataset / "pages").mkdir()
+
+    def pages(item: Callable[[int], object]) -> Iterator[dict[str, object]]:
+        for start in range(0, SHARDS, 1024):
+            items = [item(position) for position in range(start, min(start + 1024, SHARDS))]
+            data = json.dumps(items, separators=(",", ":")).encode()
+            (dataset / f"pages/{blake3(data).hexdigest()}.json").write_bytes(data)
+            yield {"hash": blake3(data).hexdigest(), "size": len(data), "samples": len(items) * span["count"]}
+
+    totals = dict.fromkeys(["blocks", "stored_bytes", "raw_bytes", "span_bytes", "dead_bytes"], 0) | {"shards": SHARDS}
+    manifest["pages"] = {
+        "totals": totals,
+        "shards": list(pages(lambda position: shard | {"name": f"{position}.shard"})),
+        "spans": list(pages(lambda position: span | {"shard": position})),
+    }
+    manifest |= {"requires": ["pages"], "shards": [], "spans": [], "samples": SHARDS * span["count"]}
+    sys.path.append(str(HERE.parent / "format-spec/reference"))
+    from logical import dataset_id
+
+    manifest["id"] = dataset_id(manifest["samples"], int(manifest["digest"], 16), manifest["schema"]["columns"])
+    del manifest["hash"]
+    covered = '",' + json.dumps(manifest, indent=2)[1:]
+    (dataset / "manifest.json").write_text('{\n  "hash": "' + blake3(covered.encode()).hexdigest() + covered)
+    return dataset
+
+
+def opening(bench: Bench) -> None:
+    dataset = forge_large_dataset(bench)
+    last = json.loads(bench.shardctl("info", dataset, "--json").stdout)["samples"] - 1
+    (run,) = bench.race({"cat": lambda: bench.shardctl("cat", dataset, "--range", f"{last}..")}).values()
+    sizes = [megabytes(dataset / "manifest.json"), megabytes(dataset / "pages")]
+    header = ["seconds", "peak MB", "manifest MB", "pages MB"]
+    bench.table(f"Open {SHARDS:,} shards and read the last sample", header, [[run.seconds, run.peak_mb, *sizes]])
+    bench.target("seconds", run.seconds, at_most=0.5)
+    bench.target("peak MB", run.peak_mb, at_most=100)
+
+
 def run(bench: Bench) -> None:
     tokenizing(bench)
     tasks(bench)
+    opening(bench)
 
 
 if __name__ == "__main__":

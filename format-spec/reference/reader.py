@@ -59,13 +59,20 @@ def read_manifest(path: Path) -> dict[str, Any]:
     manifest: dict[str, Any] = json.loads(data)
     if manifest["format_version"] > FORMAT_VERSION:
         raise TooNew(f"{path}: it has format version {manifest['format_version']}")
-    if manifest["requires"]:
-        raise TooNew(f"{path}: it requires {', '.join(manifest['requires'])}")
+    if unknown := [feature for feature in manifest["requires"] if feature != "pages"]:
+        raise TooNew(f"{path}: it requires {', '.join(unknown)}")
     if data.startswith(COLLECTION_START, start + 64):
         manifest["hash"] = blake3(b'"' + data[data.index(b"}") + 1 :]).hexdigest()
         oldest = manifest["collection"]["oldest"]
         manifest["earlier"] = [earlier for earlier in manifest["earlier"] if earlier["version"] >= oldest]
     return manifest
+
+
+def read_page(folder: Path, page: dict[str, Any]) -> list[Any]:
+    path = folder / "pages" / f"{page['hash']}.json"
+    data = read_file(path)
+    require(blake3(data).hexdigest() == page["hash"], path, "wrong hash")
+    return list(json.loads(data))
 
 
 class Entry(NamedTuple):
@@ -146,6 +153,9 @@ class Dataset:
             path = self.folder / "versions" / f"{version:06}.json"
             self.manifest = read_manifest(path)
             require(self.manifest["hash"] == hashes[version], path, "it is not the version that is listed")
+        if pages := self.manifest.get("pages"):
+            for key in ("shards", "spans"):
+                self.manifest[key] = [item for page in pages[key] for item in read_page(self.folder, page)]
         self.columns = [plain(column) for column in self.manifest["schema"]["columns"]]
         counted = sum(span["count"] for span in self.manifest["spans"])
         require(counted == len(self), self.folder, "the spans do not add up")

@@ -263,3 +263,11 @@ def test_it_runs_as_a_program(cli):
     id = cli.convert_samples(documents(range(3)), "data")["id"]
     printed = subprocess.check_output([sys.executable, SPEC / "reference/reader.py", cli.folder / "data", "1"])
     assert printed.decode() == id + "\n"
+
+
+def test_a_paged_manifest_is_read(cli):
+    cli.convert_samples(documents(range(3)), "one", "--block-size", "1", "--shard-size", "1")
+    cli.run("index", *["one"] * 60, "-o", "sixty")
+    cli.run("index", *["sixty"] * 60, "-o", "ds")
+    assert (cli.folder / "ds/pages").is_dir()
+    assert list(Dataset(cli.folder / "ds")) == documents(range(3)) * 3600
