@@ -43,8 +43,8 @@ use crate::context::Context;
 use crate::error::Result;
 use crate::input::{InputOptions, Inputs};
 use crate::read::Dataset;
-use crate::task::Task;
 use crate::select::Met;
+use crate::task::Task;
 use crate::text::counted;
 use crate::write::{Destination, Layout, Mode, Run, Settings, Start};
 

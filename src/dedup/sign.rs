@@ -16,8 +16,8 @@ use super::sources::{Sources, share};
 use crate::batch::Batch;
 use crate::error::Result;
 use crate::input::{Inputs, Position};
-use crate::task::Task;
 use crate::select::{Met, Values, checked, hash, select};
+use crate::task::Task;
 
 /// Set in the second word of a key that equal samples share, and clear in that of a band.
 pub(super) const IDENTITY: u64 = 1;
