@@ -23,10 +23,7 @@ use crate::parallel::Job;
 use crate::store::{Store, UNFINISHED_FOLDER};
 use crate::task::Task;
 use crate::text::listed;
-use crate::write::{Assignment, Destination, Run, Settings};
-
-/// Starts the name of every file that the stages leave in [`UNFINISHED_FOLDER`].
-const STAGE_FILES: &str = "dedup-";
+use crate::write::{Assignment, Destination, Run, STAGE_FILES, Settings};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum Stage {

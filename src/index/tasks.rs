@@ -39,7 +39,7 @@ pub(super) fn publish(location: &OsStr, chosen: &[String], context: &Context) ->
         jobs.retain(|_, tasks| !tasks.iter().all(is_published));
         if jobs.is_empty() {
             destination.keep_current()?;
-            store.delete(&files)?;
+            FinishedTask::clear(store.as_ref(), &files)?;
             return Ok(chosen.is_empty().then(|| current.clone()));
         }
     }
@@ -56,7 +56,7 @@ pub(super) fn publish(location: &OsStr, chosen: &[String], context: &Context) ->
     let snapshot = joined(&tasks, &destination)?;
     let manifest = destination.next_manifest(snapshot)?;
     let dataset = destination.publish(manifest)?;
-    store.delete(&files)?;
+    FinishedTask::clear(store.as_ref(), &files)?;
     context.observer.note(&format!("published {}", counted(tasks.len() as u64, "task")));
     Ok(Some(dataset))
 }

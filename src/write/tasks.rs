@@ -13,6 +13,8 @@ use crate::store::{Store, UNFINISHED_FOLDER};
 use crate::task::Task;
 
 const EXTENSION: &str = ".task";
+/// Starts the name of every file in [`UNFINISHED_FOLDER`] that one stage of a job leaves for the next.
+pub(crate) const STAGE_FILES: &str = "dedup-";
 
 /// What all tasks of a job must agree on, each under the name that a message gives it.
 pub(crate) type Settings = BTreeMap<String, String>;
@@ -54,6 +56,16 @@ impl FinishedTask {
     pub fn files(store: &dyn Store) -> Result<Vec<String>> {
         let names = store.list(UNFINISHED_FOLDER)?.into_iter().map(|file| file.name);
         Ok(names.filter(|name| name.ends_with(EXTENSION)).collect())
+    }
+
+    /// Removes the records `files`, after what the earlier stages of their job left.
+    pub fn clear(store: &dyn Store, files: &[String]) -> Result<()> {
+        let (names, prefix) = (
+            store.list(UNFINISHED_FOLDER)?.into_iter().map(|file| file.name),
+            format!("{UNFINISHED_FOLDER}/{STAGE_FILES}"),
+        );
+        store.delete(&names.filter(|name| name.starts_with(&prefix)).collect::<Vec<_>>())?;
+        store.delete(files)
     }
 
     /// The record in `file`, unless it is gone or damaged.

@@ -204,7 +204,9 @@ pub fn to_lines(samples: &[Value]) -> String {
 pub fn public_files(folder: &str, extension: &str) -> Option<Vec<PathBuf>> {
     let Some(root) = std::env::var_os("SHARDCTL_PUBLIC_FILES") else {
         // Past the test runner's capture, so that it is seen.
-        writeln!(std::io::stderr(), "skipped {folder}: SHARDCTL_PUBLIC_FILES is not set").unwrap();
+        std::io::stderr()
+            .write_all(format!("skipped {folder}: SHARDCTL_PUBLIC_FILES is not set\n").as_bytes())
+            .unwrap();
         return None;
     };
     let entries = walkdir::WalkDir::new(Path::new(&root).join(folder)).sort_by_file_name().into_iter();

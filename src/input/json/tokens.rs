@@ -5,6 +5,9 @@ use jiter::Jiter;
 use super::strings;
 use super::syntax::Failure;
 
+/// What the one column of long texts in a piece comes to.
+const EXPECTED_TEXT: usize = 1100 << 10;
+
 pub(super) struct Tokens<'a> {
     pub jiter: Jiter<'a>,
     record: &'a [u8],
@@ -29,7 +32,14 @@ impl<'a> Tokens<'a> {
     pub fn long_string(&mut self, out: &mut Vec<u8>) -> bool {
         let inside = self.passed + self.jiter.current_index() + 1;
         let text = &self.record[inside..];
-        let Some(length) = strings::is_long(text).then(|| strings::unescape(text, out)).flatten() else {
+        if !strings::is_long(text) {
+            return false;
+        }
+        // Growing step by step would copy the column several times over.
+        if out.capacity() - out.len() < text.len() && out.len() > EXPECTED_TEXT / 64 {
+            out.reserve(text.len().max(EXPECTED_TEXT.saturating_sub(out.len())));
+        }
+        let Some(length) = strings::unescape(text, out) else {
             return false;
         };
         // The tokenizer cannot be moved on, but it has no state besides its position.

@@ -20,7 +20,8 @@ pub(super) struct Hedging {
 
 impl Hedging {
     pub fn new() -> Self {
-        Self { latencies: VecDeque::new(), credit: 2 * PRICE }
+        // One to start with, and no more: a node may start many processes at once.
+        Self { latencies: VecDeque::new(), credit: PRICE }
     }
 
     pub fn observe(&mut self, latency: Duration) {
