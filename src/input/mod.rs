@@ -15,6 +15,7 @@ mod encoding;
 mod file;
 mod files;
 mod format;
+pub(crate) mod in_memory;
 mod json;
 mod jsonl;
 mod lines;

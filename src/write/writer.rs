@@ -1,4 +1,5 @@
 use std::ffi::OsStr;
+use std::time::Duration;
 
 use arrow_array::RecordBatch;
 use serde::de::IgnoredAny;
@@ -7,6 +8,7 @@ use super::{Destination, Prepared, Run, Start, WriteOptions};
 use crate::batch::{Batch, split_by_size};
 use crate::context::Context;
 use crate::error::{Error, Result};
+use crate::input::in_memory;
 use crate::parallel::{Job, Queue};
 use crate::read::Dataset;
 
@@ -17,13 +19,28 @@ use crate::read::Dataset;
 pub struct Writer {
     /// The error that ended the run, once there is one.
     run: Result<Box<Run>>,
-    preparing: Queue<Prepared>,
+    preparing: Queue<Vec<Prepared>>,
 }
 
 impl Writer {
     /// Starts a version of the dataset at `location`.
     pub fn create(location: impl AsRef<OsStr>, options: WriteOptions) -> Result<Self> {
-        let context = Context::new(options.threads)?;
+        Self::create_at(location, options, None, None, None)
+    }
+
+    /// For the Python package: as [`Self::create`], with what `--endpoint`, `--profile` and
+    /// `--retry-for` say.
+    #[doc(hidden)]
+    pub fn create_at(
+        location: impl AsRef<OsStr>,
+        options: WriteOptions,
+        endpoint: Option<String>,
+        profile: Option<String>,
+        retry_for: Option<Duration>,
+    ) -> Result<Self> {
+        let mut context = Context::new(options.threads)?;
+        let store = &mut context.store_options;
+        (store.endpoint, store.profile, store.retry_for) = (endpoint, profile, retry_for);
         let destination = Destination::open(location.as_ref(), options.mode, &context)?;
         match Run::start::<IgnoredAny>(destination, options.layout, None)? {
             Start::Writing(run, _) => Ok(Self { run: Ok(run), preparing: Queue::new(&context.pool) }),
@@ -34,10 +51,21 @@ impl Writer {
     /// Adds the rows of `batch`. The work goes on in the background, so an error may show later.
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         for (size, records) in split_by_size(batch) {
-            self.preparing.push(Job::new(size, move || Prepared::new(&Batch::from(records))));
+            self.preparing.push(Job::new(size, move || Ok(vec![Prepared::new(&Batch::from(records))?])));
             self.drain(Queue::is_full)?;
         }
         Ok(())
+    }
+
+    /// For the Python package: adds samples that are typed as `convert` types JSON Lines.
+    ///
+    /// `typed` has a row for each line, and holds what JSON cannot. The line has a null in its place.
+    #[doc(hidden)]
+    pub fn write_json(&mut self, lines: Vec<u8>, typed: RecordBatch) -> Result<()> {
+        let size = (lines.len() + typed.get_array_memory_size()) as u64;
+        let prepare = move || in_memory::batches(&lines.into(), &typed)?.iter().map(Prepared::new).collect();
+        self.preparing.push(Job::new(size, prepare));
+        self.drain(Queue::is_full)
     }
 
     /// Publishes the version, and opens it.
@@ -48,12 +76,13 @@ impl Writer {
         run.publish(schema)
     }
 
-    fn drain(&mut self, go_on: fn(&Queue<Prepared>) -> bool) -> Result<()> {
+    fn drain(&mut self, go_on: fn(&Queue<Vec<Prepared>>) -> bool) -> Result<()> {
         let run = self.run.as_mut().map_err(|error| error.clone())?;
         while go_on(&self.preparing)
             && let Some(prepared) = self.preparing.pop()
         {
-            if let Err(error) = prepared.and_then(|batch| run.write(batch)) {
+            let write = |batches: Vec<_>| batches.into_iter().try_for_each(|batch| run.write(batch));
+            if let Err(error) = prepared.and_then(write) {
                 self.run = Err(self.take_run()?.abandon(error.clone()));
                 return Err(error);
             }

@@ -1,0 +1,66 @@
+"""Arguments as people write them, checked and turned into what the compiled part takes."""
+
+import operator
+import os
+import re
+from collections.abc import Iterable
+from datetime import timedelta
+
+from ._errors import UsageError
+
+Location = str | os.PathLike[str]
+Size = int | str
+Duration = float | str | timedelta
+
+
+def location(given: Location) -> str:
+    """A folder is made absolute, since a worker may open it again after a change of directory."""
+    text = os.fsdecode(given)
+    return text if "://" in text or not text else os.path.join(os.getcwd(), text)
+
+
+def count(name: str, given: int, least: int = 0) -> int:
+    number = operator.index(given)
+    if not least <= number < 2**64:
+        raise UsageError(f"{name} must be from {least} to 2**64 - 1, and is {number}")
+    return number
+
+
+def names(given: Iterable[str] | None) -> list[str] | None:
+    return None if given is None else [given] if isinstance(given, str) else list(given)
+
+
+def size(name: str, given: Size | None) -> int | None:
+    if not isinstance(given, str):
+        return None if given is None else count(name, given)
+    parts = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgtp])(i?))?b?", given.lower())
+    if not parts:
+        raise UsageError(f"write {name} as 4096, '64MiB' or '10GB', not as {given!r}")
+    unit = (1024 if parts[3] else 1000) ** " kmgtp".index(parts[2] or " ")
+    return count(name, round(float(parts[1]) * unit))
+
+
+def duration(name: str, given: Duration | None) -> timedelta | None:
+    if given is None:
+        return None
+    units = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+    if isinstance(given, str):
+        parts = re.fullmatch(r"(\d+(?:\.\d+)?) *(ms|[smhd])", given)
+        seconds = float(parts[1]) * units[parts[2]] if parts else -1
+    else:
+        seconds = given.total_seconds() if isinstance(given, timedelta) else given
+    if not seconds >= 0:
+        raise UsageError(f"write {name} in seconds, or as '30s' or '10m', not as {given!r}")
+    return timedelta(seconds=min(seconds, 1e9))
+
+
+def store(
+    endpoint: str | None, profile: str | None, retry_for: Duration | None, threads: int | None
+) -> dict[str, object]:
+    """What readers and writers have in common."""
+    return {
+        "endpoint": endpoint,
+        "profile": profile,
+        "retry_for": duration("retry_for", retry_for),
+        "threads": None if threads is None else count("threads", threads, 1),
+    }

@@ -1,0 +1,149 @@
+"""Reading by number, and in stored order."""
+
+import copy
+import operator
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any, SupportsIndex, overload
+
+from . import _arguments, _native
+from ._arguments import Duration, Location, Size
+from ._process import PerProcess
+
+Sample = dict[str, Any]
+
+
+def _cache_options(cache_dir: Location | None, cache_size: Size | None) -> dict[str, object]:
+    return {
+        "cache_dir": None if cache_dir is None else _arguments.location(cache_dir),
+        "cache_size": _arguments.size("cache_size", cache_size),
+    }
+
+
+class Dataset:
+    """One version of a dataset: a folder or a URL, which may end in `@N` or `@HASH`.
+
+    It is a sequence of dicts, and so a map-style PyTorch dataset and a Grain source. It can be pickled and
+    forked, and every copy reads the version that was opened here.
+    """
+
+    def __init__(
+        self,
+        location: Location,
+        columns: Iterable[str] | None = None,
+        *,
+        cache_dir: Location | None = None,
+        cache_size: Size | None = None,
+        retry_for: Duration | None = None,
+        endpoint: str | None = None,
+        profile: str | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self._chosen = _arguments.names(columns)
+        self._options = _arguments.store(endpoint, profile, retry_for, threads) | _cache_options(cache_dir, cache_size)
+        opened = _native.Dataset(_arguments.location(location), self._chosen, self._options)
+        self._opened = PerProcess(opened)
+        self._pinned, self._samples, self._types = opened.pinned, opened.samples, dict(opened.types())
+        self._id, self._version = opened.id, opened.version
+
+    @property
+    def id(self) -> str:
+        """The same for the same samples in the same order, however they are stored."""
+        return self._id
+
+    @property
+    def version(self) -> int:
+        """The number of this version, from 1."""
+        return self._version
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the chosen columns."""
+        return list(self._types)
+
+    @property
+    def types(self) -> dict[str, str]:
+        """The type of each chosen column, as `shardctl info` prints it."""
+        return dict(self._types)
+
+    def stats(self) -> dict[str, float]:
+        """What reading has cost this process: `requests`, `bytes`, `cache_hits`, `retries` and `hedges`."""
+        return self._open().stats()
+
+    def scan(self, start: int = 0, stop: int | None = None) -> "Scan":
+        """The samples of `self[start:stop]`, read as they are needed."""
+        first, end, _ = slice(start, stop).indices(self._samples)
+        return Scan(self, first, max(first, end))
+
+    def __len__(self) -> int:
+        return self._samples
+
+    def __iter__(self) -> Iterator[Sample]:
+        return iter(self.scan())
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> Sample: ...
+    @overload
+    def __getitem__(self, index: slice | Iterable[SupportsIndex]) -> list[Sample]: ...
+    def __getitem__(self, index: Any) -> Sample | list[Sample]:
+        if isinstance(index, slice):
+            return self.__getitems__(range(self._samples)[index])
+        # An array of no dimensions is one number, and a tensor of one element is not.
+        if hasattr(index, "__iter__") and getattr(index, "ndim", None) != 0:
+            return self.__getitems__(index)
+        return self._open().sample(self._number(index))
+
+    def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Sample]:
+        """PyTorch reads a batch with this, and so its blocks are fetched side by side."""
+        if type(self).__getitem__ is not Dataset.__getitem__:
+            return [self[index] for index in indices]
+        return list(self._open().take([self._number(index) for index in indices]))
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.scan().__arrow_c_stream__()
+
+    def __arrow_c_schema__(self) -> object:
+        return self._open().arrow_schema()
+
+    def __repr__(self) -> str:
+        # Grain compares this when it restores a checkpoint, so it names the data and not its place.
+        return f"shardctl.Dataset(id={self._id[:16]!r}, samples={self._samples}, columns={self.columns})"
+
+    def _number(self, index: SupportsIndex) -> int:
+        number = operator.index(index)
+        if not -self._samples <= number < self._samples:
+            raise IndexError(f"there is no sample {number}: the dataset has {self._samples}")
+        return number % self._samples
+
+    def _open(self) -> _native.Dataset:
+        opened = self._opened.get()
+        if opened is None:
+            opened = _native.Dataset(self._pinned, self._chosen, self._options)
+            self._opened.set(opened)
+        return opened
+
+    def _with(self, cache_dir: Location | None, cache_size: Size | None, retry_for: Duration | None) -> "Dataset":
+        """The same version, with those of these options that are given."""
+        given = _cache_options(cache_dir, cache_size) | {"retry_for": _arguments.duration("retry_for", retry_for)}
+        options = self._options | {name: value for name, value in given.items() if value is not None}
+        if options == self._options:
+            return self
+        other = copy.copy(self)
+        other._options, other._opened = options, PerProcess()
+        return other
+
+
+class Scan:
+    """A range of samples in their stored order, as dicts or as an Arrow stream. Made by `Dataset.scan`."""
+
+    def __init__(self, dataset: Dataset, start: int, stop: int) -> None:
+        self._dataset, self._start, self._stop = dataset, start, stop
+
+    def __len__(self) -> int:
+        return self._stop - self._start
+
+    def __iter__(self) -> Iterator[Sample]:
+        return chain.from_iterable(self._dataset._open().scan(self._start, self._stop))
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._dataset._open().arrow_stream(self._start, self._stop)

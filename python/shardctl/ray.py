@@ -1,0 +1,227 @@
+"""`convert` and `dedup` on a Ray cluster, and a dataset as a Ray Data source.
+
+Ray schedules and retries. Each task is one run of the command line, and tasks meet only in the destination.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import pairwise
+from typing import Any
+
+import pyarrow as pa
+import ray
+from ray.data import Datasource, ReadTask
+from ray.data.block import BlockMetadata
+
+from . import _arguments
+from ._arguments import Location
+from ._dataset import Dataset, Scan
+from ._errors import DataError, Error, StorageError, UsageError, WorkerError
+
+__all__ = ["Source", "convert", "dedup", "read"]
+
+Progress = Callable[[str, int, int], None]
+"""Is told the stage, how many of its tasks have ended, and how many it has."""
+Summary = dict[str, Any]
+
+_PATH_FLAGS = {"against", "rejects", "report", "schema", "scratch", "tokenizer"}
+_STORE_FLAGS = {"endpoint", "profile", "retry_for"}
+
+
+def _run(arguments: list[str]) -> tuple[Summary, str]:
+    """Runs on a worker. Gives the summary and the warnings."""
+    theirs, ours = os.pipe()
+    with open(theirs, "rb") as lifeline, open(ours, "wb"):
+        command = [sys.executable, "-m", "shardctl._task", "--json", "--quiet", *arguments]
+        done = subprocess.run(command, stdin=lifeline, capture_output=True, encoding="utf-8", errors="replace")
+    if done.returncode == 0:
+        return json.loads(done.stdout), done.stderr
+    kind = {1: DataError, 2: UsageError, 3: StorageError}.get(done.returncode, WorkerError)
+    raise kind(done.stderr.strip().removeprefix("error: ") or f"the task ended with the code {done.returncode}")
+
+
+def _flags(flags: Mapping[str, object]) -> list[str]:
+    """Each value is joined to its flag, so that none can be taken for another flag."""
+    arguments = []
+    for name, given in flags.items():
+        flag = "--" + name.replace("_", "-")
+        for value in given if isinstance(given, list | tuple) else [given]:
+            if value is True:
+                arguments.append(flag)
+            elif value is not None and value is not False:
+                arguments.append(f"{flag}={_arguments.location(str(value)) if name in _PATH_FLAGS else value}")
+    return arguments
+
+
+def _print_progress(stage: str, done: int, tasks: int) -> None:
+    if done * 20 // tasks != (done - 1) * 20 // tasks:
+        print(f"shardctl {stage}: {done} of {tasks} tasks done", file=sys.stderr, flush=True)
+
+
+class _Job:
+    def __init__(
+        self,
+        command: str,
+        inputs: Location | Iterable[Location],
+        output: Location,
+        flags: Mapping[str, object],
+        *,
+        tasks: int | None,
+        threads: int,
+        retries: int,
+        progress: Progress | bool,
+        remote_args: Mapping[str, Any] | None,
+    ) -> None:
+        inputs = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+        if "-" in inputs:
+            raise UsageError("tasks cannot share standard input")
+        output, threads = _arguments.location(output), _arguments.count("threads", threads, 1)
+        self._command = [command, f"--output={output}", f"--threads={threads}", *_flags(flags)]
+        self._inputs = ["--", *map(_arguments.location, inputs)]
+        self._index = ["index", *_flags({name: flags[name] for name in _STORE_FLAGS & flags.keys()}), "--", output]
+        self._progress = _print_progress if progress is True else progress
+        self._warned: set[str] = set()
+        if not ray.is_initialized():
+            ray.init()
+        cpus = int(ray.cluster_resources().get("CPU", 1))
+        self._tasks = max(1, cpus // threads) if tasks is None else _arguments.count("tasks", tasks, 1)
+        # Bad data and wrong usage would fail again.
+        options = {"num_cpus": threads, "max_retries": retries, "retry_exceptions": [StorageError, WorkerError]}
+        self._options: dict[str, Any] = options | dict(remote_args or {})
+
+    def in_tasks(self, stage: str, *flags: str) -> list[Summary]:
+        parts = [f"--task={task}/{self._tasks}" for task in range(self._tasks)]
+        return self._wait(stage, [[*self._command, *flags, part, *self._inputs] for part in parts])
+
+    def once(self, stage: str, *flags: str) -> Summary:
+        return self._wait(stage, [[*self._command, *flags, *self._inputs]])[0]
+
+    def publish(self) -> Summary:
+        return self._wait("index", [self._index])[0]
+
+    def _wait(self, stage: str, commands: list[list[str]]) -> list[Summary]:
+        remote: Any = ray.remote(_run).options(**{"name": f"shardctl {stage}"} | self._options)
+        running = [remote.remote(command) for command in commands]
+        summaries: list[Summary] = []
+        try:
+            while running:
+                [ended], running = ray.wait(running)
+                summary, warnings = _result(ended, stage)
+                summaries.append(summary)
+                if warnings not in self._warned:
+                    self._warned.add(warnings)
+                    sys.stderr.write(warnings)
+                if self._progress:
+                    self._progress(stage, len(summaries), len(commands))
+        finally:
+            for task in running:
+                ray.cancel(task, force=True)
+        return summaries
+
+
+def _result(task: Any, stage: str) -> tuple[Summary, str]:
+    try:
+        result: tuple[Summary, str] = ray.get(task)
+    except ray.exceptions.RayError as error:
+        cause = getattr(error, "cause", None)
+        if isinstance(cause, Error):
+            raise cause from None
+        raise WorkerError(f"a task of {stage} failed: {error}") from error
+    return result
+
+
+def convert(
+    inputs: Location | Iterable[Location],
+    output: Location,
+    *,
+    tasks: int | None = None,
+    threads: int = 1,
+    retries: int = 3,
+    progress: Progress | bool = True,
+    remote_args: Mapping[str, Any] | None = None,
+    **flags: object,
+) -> Summary:
+    """`shardctl convert` in `tasks` parts of `threads` CPUs each. Gives what `--json` prints.
+
+    `flags` are those of the command: `shard_size="256MiB"`, `columns=["a", "b"]`, `overwrite=True`.
+    """
+    job = _Job(
+        "convert", inputs, output, flags,
+        tasks=tasks, threads=threads, retries=retries, progress=progress, remote_args=remote_args,
+    )  # fmt: skip
+    parts = job.in_tasks("convert")
+    counters = [name for name, value in parts[0].items() if isinstance(value, int)]
+    return {name: sum(part[name] for part in parts) for name in counters} | job.publish()
+
+
+def dedup(
+    inputs: Location | Iterable[Location],
+    output: Location,
+    *,
+    tasks: int | None = None,
+    threads: int = 1,
+    retries: int = 3,
+    progress: Progress | bool = True,
+    remote_args: Mapping[str, Any] | None = None,
+    **flags: object,
+) -> Summary:
+    """`shardctl dedup`, with the arguments of `convert`: `on="text"`, `near=True`. Gives what `--json` prints."""
+    job = _Job(
+        "dedup", inputs, output, flags,
+        tasks=tasks, threads=threads, retries=retries, progress=progress, remote_args=remote_args,
+    )  # fmt: skip
+    job.in_tasks("sign", "--stage=sign")
+    job.in_tasks("match", "--stage=match")
+    summary = job.once("resolve", "--stage=resolve")
+    job.in_tasks("write", "--stage=write")
+    published = job.publish()
+    return summary | {name: published[name] for name in ("id", "version")}
+
+
+class Source(Datasource):
+    """A dataset for `ray.data.read_datasource`. Each read task has one range of its samples."""
+
+    _SAMPLED = 64
+
+    def __init__(self, dataset: Dataset) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._dataset, self._schema = dataset, pa.schema(dataset)
+        # Ray sizes its tasks by this, so a few samples from all over will do.
+        starts = range(0, len(dataset), len(dataset) // 8 + 1)
+        tables = [pa.table(dataset.scan(start, start + self._SAMPLED)) for start in starts]
+        self._sample_bytes: float = sum(table.nbytes for table in tables) / max(1, sum(map(len, tables)))
+
+    def get_name(self) -> str:
+        return "Shardctl"
+
+    def estimate_inmemory_data_size(self) -> int:
+        return round(self._sample_bytes * len(self._dataset))
+
+    def get_read_tasks(
+        self, parallelism: int, per_task_row_limit: int | None = None, data_context: object = None
+    ) -> list[ReadTask]:
+        samples = len(self._dataset)
+        parts = max(1, min(parallelism, samples))
+        bounds = [samples * part // parts for part in range(parts + 1)]
+        return [self._task(self._dataset.scan(*bound), per_task_row_limit) for bound in pairwise(bounds)]
+
+    def _task(self, scan: Scan, limit: int | None) -> ReadTask:
+        metadata = BlockMetadata(num_rows=len(scan), size_bytes=round(self._sample_bytes * len(scan)), exec_stats=None)
+        return ReadTask(lambda: _tables(scan), metadata, self._schema, limit)
+
+
+def _tables(scan: Scan) -> Iterator[Any]:
+    return (pa.table(batch) for batch in pa.RecordBatchReader.from_stream(scan))
+
+
+def read(dataset: Dataset | Location, columns: Iterable[str] | None = None, **options: Any) -> ray.data.Dataset:
+    """A dataset as a Ray Data dataset. `options` go to `ray.data.read_datasource`."""
+    if not isinstance(dataset, Dataset):
+        dataset = Dataset(dataset, columns)
+    elif columns is not None:
+        raise UsageError("choose the columns where the dataset is opened")
+    read: ray.data.Dataset = ray.data.read_datasource(Source(dataset), **options)
+    return read

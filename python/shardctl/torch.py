@@ -1,0 +1,157 @@
+"""Samples for PyTorch's own `DataLoader`."""
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import chain, islice
+from typing import Any
+
+import torch
+from torch.utils.data import IterableDataset, get_worker_info
+
+from . import _arguments, _native
+from ._dataset import Sample
+from ._errors import UsageError
+from ._order import Order, Source, State, state_of
+from ._process import PerProcess
+
+__all__ = ["StreamingDataset"]
+
+_EPOCH, _READ_BY_WORKERS = range(2)
+_UNSET = -1
+
+
+class _Pass(Iterator[Any]):
+    """One worker's samples of one epoch. It counts those that it has given."""
+
+    def __init__(self, plan: _native.Plan, given: int, transform: Callable[[Sample], Any] | None) -> None:
+        self.plan, self.given, self._transform = plan, given, transform
+        self._samples: Iterator[Sample] | None = None
+        self._failure: BaseException | None = None
+
+    def __next__(self) -> Any:
+        # An iterator that has raised must not seem to have ended.
+        if self._failure is not None:
+            raise self._failure
+        try:
+            # PyTorch makes iterators that it never uses.
+            if self._samples is None:
+                self._samples = islice(chain.from_iterable(self.plan.start()), self.given, None)
+            sample = next(self._samples)
+        except StopIteration:
+            raise
+        except BaseException as error:
+            self._failure = error
+            raise
+        self.given += 1
+        return self._transform(sample) if self._transform else sample
+
+
+class StreamingDataset(IterableDataset[Any]):
+    """The samples of one rank, for a `DataLoader` that has the same `batch_size`.
+
+    That gives the batches of `shardctl.Loader`, with any number of workers. `transform` is given each sample.
+    The other options are those of `shardctl.Loader`: `columns`, `rank`, `world_size`, `check_ranks`, `tail`,
+    `lanes`, `cache_dir`, `cache_size`, `prefetch`, `memory` and `retry_for`.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        batch_size: int,
+        *,
+        shuffle: bool = False,
+        seed: int = 0,
+        transform: Callable[[Sample], Any] | None = None,
+        **options: Any,
+    ) -> None:
+        self._order = Order(source, batch_size, shuffle=shuffle, seed=seed, **options)
+        self._transform = transform
+        self._start = state_of(self._order.plan(), 0, 0)
+        # Samples after `_start` that have been given, and how the work was shared out then.
+        self._skip = 0
+        self._layout: list[int] | None = None
+        self._pass: PerProcess[_Pass] = PerProcess()
+        # Persistent workers have their own copy of all else.
+        self._shared = torch.tensor([_UNSET, False], device="cpu")
+        self._shared.share_memory_()  # type: ignore[no-untyped-call]
+        self._order.compare_ranks(self._start)
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that a pass gives."""
+        epoch = int(self._shared[_EPOCH])
+        return int(self._start["epoch"]) if epoch == _UNSET else epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the epoch of later passes. Without it every pass has the same order."""
+        self._order.compare_ranks(self._start)
+        if _arguments.count("epoch", epoch) != self.epoch:
+            self._pass.set(None)
+            self._forget_place()
+        self._shared[_EPOCH] = epoch
+
+    def __len__(self) -> int:
+        """How many samples the rank has in a whole epoch."""
+        return self._order.plan(self._start | {"position": 0}, epoch=self.epoch).samples(self.epoch)
+
+    def __iter__(self) -> Iterator[Any]:
+        worker, workers = _worker()
+        self._shared[_READ_BY_WORKERS] = get_worker_info() is not None
+        resumes = self.epoch == self._start["epoch"]
+        if resumes and self._layout not in (None, self._layout_with(workers)):
+            raise UsageError(
+                "this state needs the world size, batch size and number of workers that it was saved with, which"
+                f" are {self._layout}: state_dict(batches=N) gives one that does not"
+            )
+        plan = self._order.plan(self._start, epoch=self.epoch, worker=worker, workers=workers)
+        this_pass = _Pass(plan, self._skip if resumes else 0, self._transform)
+        self._pass.set(this_pass)
+        self._forget_place()
+        return this_pass
+
+    def state_dict(self, batches: int | None = None) -> State:
+        """The place after the samples that this process has given, which is what `StatefulDataLoader` asks for.
+
+        With `batches`, the place after the loop has received so many in this pass. That can be loaded on any
+        number of ranks and workers, and by a `shardctl.Loader`.
+        """
+        this_pass, epoch = self._pass.get(), self.epoch
+        in_main = get_worker_info() is None
+        if in_main and self._shared[_READ_BY_WORKERS]:
+            this_pass = None
+            if batches is None:
+                raise UsageError("only the workers know how far they are: give batches=N, or use StatefulDataLoader")
+        plan = this_pass.plan if this_pass else self._order.plan(self._start, epoch=epoch)
+        epoch = plan.first_epoch()
+        if batches is not None:
+            return state_of(plan, epoch, _arguments.count("batches", batches))
+        workers = _worker()[1]
+        whole, skip = divmod(this_pass.given if this_pass else self._skip, self._order.batch_size)
+        state = state_of(plan, epoch, whole * workers)
+        return state | {"skip": skip, "layout": self._layout_with(workers)} if skip or workers > 1 else state
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next pass go on from `state`."""
+        plan = self._order.plan(state)
+        epoch, (worker, workers) = plan.first_epoch(), _worker()
+        self._start, self._skip, self._layout = state_of(plan, epoch, 0), state.get("skip", 0), state.get("layout")
+        self._pass.set(None)
+        # StatefulDataLoader loads as a pass starts. By then the program may have gone on to the next epoch.
+        left = self._order.plan(state, worker=worker, workers=workers).samples(epoch) - self._skip
+        if left > 0 or self._shared[_EPOCH] < epoch:
+            self._shared[_EPOCH] = epoch
+        self._shared[_READ_BY_WORKERS] = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._shared.share_memory_()  # type: ignore[no-untyped-call]
+
+    def _forget_place(self) -> None:
+        self._start, self._skip, self._layout = self._start | {"position": 0}, 0, None
+
+    def _layout_with(self, workers: int) -> list[int]:
+        return [self._order.world_size, self._order.batch_size, workers]
+
+
+def _worker() -> tuple[int, int]:
+    info = get_worker_info()
+    return (info.id, info.num_workers) if info else (0, 1)

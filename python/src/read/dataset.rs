@@ -1,0 +1,130 @@
+//! One open version of a dataset, with its chosen columns.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyCapsule, PyDict};
+use shardctl::{Lookup, OpenOptions};
+
+use super::rows::{Columns, Rows};
+use super::scan::Scan;
+use crate::error::Raise;
+use crate::process::Owned;
+use crate::wait::interruptibly;
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Options {
+    cache_dir: Option<PathBuf>,
+    cache_size: Option<u64>,
+    retry_for: Option<Duration>,
+    endpoint: Option<String>,
+    profile: Option<String>,
+    threads: Option<NonZeroUsize>,
+}
+
+impl From<Options> for OpenOptions {
+    fn from(given: Options) -> Self {
+        // Not through Python: the thread that warns must never wait for the GIL.
+        let warn = |message: &str| drop(writeln!(std::io::stderr(), "shardctl: warning: {message}"));
+        let options = given.cache_dir.into_iter().fold(Self::new().on_warning(warn), Self::cache_dir);
+        let options = given.cache_size.into_iter().fold(options, Self::cache_size);
+        let options = given.retry_for.into_iter().fold(options, Self::retry_for);
+        let options = given.endpoint.into_iter().fold(options, Self::endpoint);
+        let options = given.profile.into_iter().fold(options, Self::profile);
+        given.threads.into_iter().fold(options, Self::threads)
+    }
+}
+
+#[pyclass(frozen, module = "shardctl._native")]
+pub(crate) struct Dataset {
+    opened: Owned<(shardctl::Dataset, Lookup)>,
+    columns: Arc<Columns>,
+    is_remote: bool,
+    #[pyo3(get)]
+    samples: u64,
+    #[pyo3(get)]
+    id: String,
+    #[pyo3(get)]
+    version: u64,
+    /// A location that names exactly this version.
+    #[pyo3(get)]
+    pinned: OsString,
+}
+
+#[pymethods]
+impl Dataset {
+    #[new]
+    fn new(
+        py: Python<'_>,
+        location: OsString,
+        columns: Option<Vec<String>>,
+        options: Options,
+    ) -> PyResult<Self> {
+        let (options, wanted) = (OpenOptions::from(options), location.clone());
+        let dataset = interruptibly(py, move || options.open(wanted))?;
+        let lookup = columns.into_iter().try_fold(dataset.lookup(), Lookup::columns).raise()?;
+        Ok(Self {
+            columns: Arc::new(Columns::new(py, &lookup.schema())?),
+            is_remote: location.to_string_lossy().contains("://"),
+            samples: dataset.len(),
+            id: dataset.id(),
+            version: dataset.version(),
+            pinned: dataset.pinned(&location),
+            opened: Owned::new((dataset, lookup)),
+        })
+    }
+
+    /// The name and the type of each chosen column.
+    fn types(&self) -> Vec<(String, String)> {
+        self.columns.iter().map(|column| (column.name.clone(), column.to_string())).collect()
+    }
+
+    fn sample<'py>(&self, py: Python<'py>, number: u64) -> PyResult<Bound<'py, PyDict>> {
+        self.take(py, vec![number])?.sample(py, 0)
+    }
+
+    fn take(&self, py: Python<'_>, numbers: Vec<u64>) -> PyResult<Rows> {
+        let lookup = &self.opened.get()?.1;
+        // A thread takes as long to start as a sample takes to come from a disk.
+        let batch = if self.is_remote || numbers.len() > 1024 {
+            let lookup = lookup.clone();
+            interruptibly(py, move || lookup.take(&numbers))?
+        } else {
+            py.detach(|| lookup.take(&numbers)).raise()?
+        };
+        Rows::new(py, &self.columns, &batch)
+    }
+
+    fn scan(&self, start: u64, stop: u64) -> PyResult<Scan> {
+        Scan::new(self.batches(start, stop)?, self.columns.clone())
+    }
+
+    fn arrow_stream<'py>(&self, py: Python<'py>, start: u64, stop: u64) -> PyResult<Bound<'py, PyCapsule>> {
+        crate::arrow::export(py, self.batches(start, stop)?)
+    }
+
+    fn arrow_schema<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {
+        crate::arrow::export_schema(py, &self.opened.get()?.1.schema())
+    }
+
+    fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        super::stats_as_dict(py, self.inner()?.stats())
+    }
+}
+
+impl Dataset {
+    pub(super) fn inner(&self) -> PyResult<&shardctl::Dataset> {
+        Ok(&self.opened.get()?.0)
+    }
+
+    fn batches(&self, start: u64, stop: u64) -> PyResult<shardctl::Batches> {
+        let names = self.columns.iter().map(|column| &column.name);
+        self.inner()?.scan().range(start..stop).columns(names).batches().raise()
+    }
+}

@@ -1,0 +1,42 @@
+"""Small datasets, and a MinIO on loopback."""
+
+import itertools
+import os
+import sys
+
+import pytest
+from package_support import ROOT, write_numbers
+
+sys.path.append(str(ROOT / "benches"))
+
+from link import minio
+
+BUCKET_FOLDERS = itertools.count()
+
+
+@pytest.fixture(autouse=True)
+def own_environment(tmp_path, monkeypatch):
+    monkeypatch.setenv("SHARDCTL_CACHE_DIR", str(tmp_path / "cache"))
+    for name in "RANK", "WORLD_SIZE":
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def data(tmp_path):
+    return write_numbers(tmp_path / "data")
+
+
+@pytest.fixture(scope="package")
+def server(tmp_path_factory):
+    with minio(tmp_path_factory.mktemp("minio")) as server, pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in server.env.items():
+            patch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture
+def bucket(server):
+    """A URL where nothing is."""
+    return f"s3://test/{next(BUCKET_FOLDERS)}"
