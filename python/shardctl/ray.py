@@ -3,9 +3,7 @@
 Ray schedules and retries. Each task is one run of the command line, and tasks meet only in the destination.
 """
 
-import json
 import os
-import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import pairwise
@@ -16,10 +14,10 @@ import ray
 from ray.data import Datasource, ReadTask
 from ray.data.block import BlockMetadata
 
-from . import _arguments
+from . import _arguments, _task
 from ._arguments import Location
 from ._dataset import Dataset, Scan
-from ._errors import DataError, Error, StorageError, UsageError, WorkerError
+from ._errors import Error, StorageError, UsageError, WorkerError
 
 __all__ = ["Source", "convert", "dedup", "read"]
 
@@ -29,18 +27,6 @@ Summary = dict[str, Any]
 
 _PATH_FLAGS = {"against", "rejects", "report", "schema", "scratch", "tokenizer"}
 _STORE_FLAGS = {"endpoint", "profile", "retry_for"}
-
-
-def _run(arguments: list[str]) -> tuple[Summary, str]:
-    """Runs on a worker. Gives the summary and the warnings."""
-    theirs, ours = os.pipe()
-    with open(theirs, "rb") as lifeline, open(ours, "wb"):
-        command = [sys.executable, "-m", "shardctl._task", "--json", "--quiet", *arguments]
-        done = subprocess.run(command, stdin=lifeline, capture_output=True, encoding="utf-8", errors="replace")
-    if done.returncode == 0:
-        return json.loads(done.stdout), done.stderr
-    kind = {1: DataError, 2: UsageError, 3: StorageError}.get(done.returncode, WorkerError)
-    raise kind(done.stderr.strip().removeprefix("error: ") or f"the task ended with the code {done.returncode}")
 
 
 def _flags(flags: Mapping[str, object]) -> list[str]:
@@ -103,7 +89,7 @@ class _Job:
         return self._wait("index", [self._index])[0]
 
     def _wait(self, stage: str, commands: list[list[str]]) -> list[Summary]:
-        remote: Any = ray.remote(_run).options(**{"name": f"shardctl {stage}"} | self._options)
+        remote: Any = ray.remote(_task.run).options(**{"name": f"shardctl {stage}"} | self._options)
         running = [remote.remote(command) for command in commands]
         summaries: list[Summary] = []
         try:

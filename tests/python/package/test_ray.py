@@ -24,6 +24,8 @@ def cluster(server):
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
         settings = {"HOME": home, "RAY_TMPDIR": home, "SHARDCTL_CACHE_DIR": f"{home}/cache"}
         settings |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        # By default its workers give way to all else on a busy machine.
+        settings["RAY_worker_niceness"] = "0"
         for name, value in settings.items():
             patch.setenv(name, value)
         import ray
