@@ -4,6 +4,7 @@ It measures the installed package, which must be a release build: `pip install .
 """
 
 import json
+import os
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -84,7 +85,9 @@ def remote(bench: Bench) -> None:
         upload_files(written_by(bench, "mds", bench.data / "code.jsonl"), server, "mds")
 
         def cold(job: str, location: str, *flags: str) -> Measurement:
-            env = slow.env | {"S3_ENDPOINT_URL": slow.url}
+            # MDS has its own name for the endpoint, and its boto3 refuses an empty CA bundle.
+            mds = {"S3_ENDPOINT_URL": slow.url, "AWS_CA_BUNDLE": os.devnull}
+            env = slow.env | (mds if job == "mds" else {})
             return ours(job, location, "--cache", bench.fresh("cache"), *flags, env=env)
 
         firsts = {
