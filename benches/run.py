@@ -22,7 +22,9 @@ def main() -> int:
         if name not in known:
             parser.error(f"there is no suite {name}")
         with tempfile.TemporaryDirectory(dir=arguments.data, prefix=".scratch-") as scratch:
-            bench = Bench(arguments.binary.resolve(), arguments.data.resolve(), Path(scratch).resolve(), arguments.rounds)
+            bench = Bench(
+                arguments.binary.resolve(), arguments.data.resolve(), Path(scratch).resolve(), arguments.rounds
+            )
             importlib.import_module(f"suites.{name}").run(bench)
             missed += bench.missed
     return 1 if missed else 0

@@ -39,7 +39,9 @@ def check_token_ids(bench: Bench, source: Path, file: Path) -> None:
 
     dataset = bench.fresh("ids")
     bench.shardctl("convert", source, "-o", dataset, "--tokenizer", file, "--tokenize", "text")
-    ours = [json.loads(line)["tokens"] for line in bench.shardctl("cat", dataset, "--columns", "tokens").stdout.splitlines()]
+    ours = [
+        json.loads(line)["tokens"] for line in bench.shardctl("cat", dataset, "--columns", "tokens").stdout.splitlines()
+    ]
     texts = [json.loads(line)["text"] for line in source.open("rb")]
     theirs = Tokenizer.from_file(str(file)).encode_batch_fast(texts, add_special_tokens=False)
     differing = sum(ids != encoded.ids for ids, encoded in zip(ours, theirs, strict=True))
@@ -56,8 +58,17 @@ def tokenizing(bench: Bench) -> None:
         run.seconds = float(run.stdout)
         return run
 
-    runs = bench.race({"shardctl": lambda: bench.shardctl("convert", prose, "-o", bench.fresh("packed"), *flags), "datasets.map": with_datasets})
-    bench.table("Tokenize and pack prose.jsonl", ["", "seconds", "peak MB"], [[who, run.seconds, run.peak_mb] for who, run in runs.items()])
+    runs = bench.race(
+        {
+            "shardctl": lambda: bench.shardctl("convert", prose, "-o", bench.fresh("packed"), *flags),
+            "datasets.map": with_datasets,
+        }
+    )
+    bench.table(
+        "Tokenize and pack prose.jsonl",
+        ["", "seconds", "peak MB"],
+        [[who, run.seconds, run.peak_mb] for who, run in runs.items()],
+    )
     bench.target("speed over datasets.map's", runs["datasets.map"].seconds / runs["shardctl"].seconds, at_least=1)
     for file in sorted(TOKENIZERS.glob("*.json")):
         check_token_ids(bench, prose, file)
@@ -70,10 +81,18 @@ def tasks(bench: Bench) -> None:
         dataset = bench.fresh("tasks")
         runs = [bench.shardctl("convert", code, "-o", dataset, "--task", f"{task}/{TASKS}") for task in range(TASKS)]
         runs.append(bench.shardctl("index", dataset))
-        return Measurement(sum(run.seconds for run in runs), sum(run.cpu_seconds for run in runs), max(run.peak_mb for run in runs))
+        return Measurement(
+            sum(run.seconds for run in runs), sum(run.cpu_seconds for run in runs), max(run.peak_mb for run in runs)
+        )
 
-    runs = bench.race({"one run": lambda: bench.shardctl("convert", code, "-o", bench.fresh("whole")), "8 tasks and index": in_tasks})
-    bench.table("Convert code.jsonl in tasks", ["", "CPU seconds", "peak MB"], [[who, run.cpu_seconds, run.peak_mb] for who, run in runs.items()])
+    runs = bench.race(
+        {"one run": lambda: bench.shardctl("convert", code, "-o", bench.fresh("whole")), "8 tasks and index": in_tasks}
+    )
+    bench.table(
+        "Convert code.jsonl in tasks",
+        ["", "CPU seconds", "peak MB"],
+        [[who, run.cpu_seconds, run.peak_mb] for who, run in runs.items()],
+    )
     whole, split = runs.values()
     bench.target("CPU time over one run's", split.cpu_seconds / whole.cpu_seconds, at_most=1.15)
     bench.target("peak MB of a task", split.peak_mb, at_most=400)

@@ -8,6 +8,7 @@ mod convert;
 mod damage;
 mod dedup;
 mod export;
+mod frozen;
 mod inputs;
 mod interrupted;
 mod pages;

@@ -145,7 +145,11 @@ def test_token_ids_are_those_of_the_python_package(cli, file, type_name):
     rows = make_rows(300)
     write_lines(cli, rows)
     summary = cli.json("convert", "in.jsonl", "-o", "ds", "--tokenizer", file, "--tokenize", "text", "--columns", "id")
-    assert summary["columns"][1] == {"name": "tokens", "type": type_name, "tokenizer": blake3(file.read_bytes()).hexdigest()}
+    assert summary["columns"][1] == {
+        "name": "tokens",
+        "type": type_name,
+        "tokenizer": blake3(file.read_bytes()).hexdigest(),
+    }
     tokenizer = Tokenizer.from_file(str(file))
     ids = [None if row["text"] is None else tokenizer.encode(row["text"], add_special_tokens=False).ids for row in rows]
     assert cli.samples("ds") == [{"id": number, "tokens": tokens} for number, tokens in enumerate(ids)]
