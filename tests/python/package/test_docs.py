@@ -1,0 +1,95 @@
+"""Every `sh` block of the docs runs, page by page, among files of the names that it uses."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+from package_support import ROOT
+from pyarrow.fs import S3FileSystem
+
+PAGES = [page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))] if "```sh" in page.read_text()]
+REVIEWS = ROOT / "fixtures/reviews.jsonl"
+CONVERT = "shardctl convert fixtures/reviews.jsonl -q -o"
+SPLITS = f"{CONVERT} train --where 'id < 5'; {CONVERT} test --where 'id > 5'"
+THREE_VERSIONS = "for _ in 1 2 3; do " + CONVERT + " {} --append; done"
+
+# What each page takes for granted.
+GIVEN = {
+    "buckets.md": f"{CONVERT} corpus; {CONVERT} backup/corpus",
+    "export.md": f"{THREE_VERSIONS.format('corpus')}; {CONVERT} s3://bucket/corpus",
+    "dedup.md": f"{SPLITS}; {CONVERT} s3://bucket/web",
+    "inputs.md": f"{THREE_VERSIONS.format('corpus')}",
+    "streaming.md": "; ".join(f"{CONVERT} s3://bucket/{name}" for name in ("corpus", "web", "code")),
+    "versions.md": f"{CONVERT} s3://bucket/corpus",
+}
+
+
+@pytest.fixture
+def web(tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def lay_out_files(folder, page=None):
+    shutil.copytree(ROOT / "fixtures", folder / "fixtures")
+    shutil.copy(ROOT / ".tools/tokenizers/gpt2.json", folder / "tokenizer.json")
+    rows = [json.loads(line) | {"meta": {"url": f"u{number % 9}"}} for number, line in enumerate(REVIEWS.open())]
+    (folder / "fixed.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (folder / "gsm8k.jsonl").write_text(json.dumps({"question": rows[0]["text"]}) + "\n")
+    (folder / "reviews.csv").write_text("id,text\n1,fine\n")
+    (folder / "shards").mkdir()
+    for number in range(128):
+        shutil.copy(ROOT / "fixtures/cases/webdataset-dots/input.tar", folder / f"shards/train-{number:03}.tar")
+    if page != "README.md":
+        (folder / "raw").mkdir()
+        shutil.copy(folder / "fixed.jsonl", folder / "raw")
+
+
+def run(script, folder, bucket):
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    script = script.replace("s3://bucket", bucket)
+    done = subprocess.run(["sh", "-eux", "-c", script], cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_commands_of_a_page_run(page, tmp_path, server, bucket, web):
+    lay_out_files(tmp_path, page.name)
+    store = S3FileSystem(endpoint_override=server.url, region="us-east-1")
+    with store.open_output_stream(f"{bucket.removeprefix('s3://')}/crawl/0.jsonl.zst") as compressing:
+        compressing.write(REVIEWS.read_bytes())
+    script = "\n".join([GIVEN.get(page.name, ""), *blocks(page, "sh")])
+    # Other stores are stood in for by those at hand, and examples that are alternatives start from nothing.
+    script = script.replace("gs://other", "s3://bucket/other").replace("https://example.org", web)
+    run(script.replace("shardctl dedup raw/", "rm -rf clean; shardctl dedup raw/"), tmp_path, bucket)
+    if page.name == "README.md":
+        (tmp_path / "train.py").write_text("".join(blocks(page, "python")).replace("s3://bucket", bucket))
+        assert "kettle" in run("python train.py", tmp_path, bucket)
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("format-spec/*.md")]:
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_ci_gate_fails_on_leakage(tmp_path, bucket):
+    lay_out_files(tmp_path)
+    gate = f"{ROOT}/examples/ci/gate.sh train"
+    given = f"{SPLITS}; {CONVERT} leaked --where 'id > 4'; shardctl info train --json > schema.json"
+    run(f"{given}; {gate} test schema.json; if {gate} leaked schema.json; then exit 1; fi", tmp_path, bucket)
