@@ -20,6 +20,8 @@ os.environ["HF_DATASETS_OFFLINE"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 class Cli:
     """Runs the binary in a test's own folder."""
 
+    binary = BINARY
+
     def __init__(self, folder):
         self.folder = folder
 

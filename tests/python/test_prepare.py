@@ -6,15 +6,16 @@ import subprocess
 import time
 from datetime import datetime, timedelta
 from decimal import Decimal
+from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from blake3 import blake3
-from conftest import BINARY, ROOT
 from tokenizers import Tokenizer
 
+ROOT = Path(__file__).resolve().parents[2]
 GPT2, BERT = (ROOT / f".tools/tokenizers/{name}.json" for name in ("gpt2", "bert-base-multilingual-cased"))
 WORDS = ["the", "Cat", "50%", "a_b", "back\\slash", "größer", "日本語の文", "مرحبا", "\n", " ", "🙂", "<|endoftext|>"]
 
@@ -169,7 +170,7 @@ def test_packing_gives_full_sequences_and_continues_after_a_kill(cli):
     assert (summary["tokens"], summary["leftover_tokens"]) == (len(stream), len(stream) % 127)
     assert cli.samples("ds") == [{"tokens": stream[at : at + 127]} for at in range(0, len(stream) - 126, 127)]
 
-    with subprocess.Popen([BINARY, "convert", "in.jsonl", "-o", "cut", *flags], cwd=cli.folder) as killed:
+    with subprocess.Popen([cli.binary, "convert", "in.jsonl", "-o", "cut", *flags], cwd=cli.folder) as killed:
         while killed.poll() is None and len(list(cli.folder.glob("cut/shards/*"))) < 8:
             time.sleep(0.001)
         killed.kill()
