@@ -42,6 +42,7 @@ impl Conversion {
             Start::Writing(run, start) => (run, start.unwrap_or_default()),
             Start::Published(dataset, end) => return Ok((dataset, end)),
         };
+        self.options.schema.iter().for_each(|declared| run.declare(declared));
         match self.write_all(&inputs, wanted, start, &mut run, Run::schema, context) {
             Ok((end, schema)) => {
                 if run.samples() == 0 {

@@ -3,6 +3,7 @@
 import filecmp
 import json
 import subprocess
+from collections.abc import Callable
 from functools import partial
 from itertools import zip_longest
 from pathlib import Path
@@ -16,7 +17,7 @@ def race_on(bench: Bench, name: str) -> tuple[dict[str, Measurement], dict[str, 
     def peer(peer: str) -> Measurement:
         return bench.peer("write", peer.lower(), source, bench.fresh(peer))
 
-    contestants = {
+    contestants: dict[str, Callable[[], Measurement]] = {
         "shardctl": lambda: bench.shardctl("convert", source, "-o", bench.fresh("shardctl")),
         "DuckDB": partial(peer, "DuckDB"),
         "Polars": partial(peer, "Polars"),

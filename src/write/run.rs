@@ -51,6 +51,8 @@ pub(crate) struct Run {
     encoding: Queue<Vec<Pending>>,
     reuse: Reuse<Pending>,
     assignment: Option<Assignment>,
+    /// The columns that an append may turn into JSON text.
+    declared_json: Vec<String>,
 }
 
 impl Run {
@@ -115,6 +117,7 @@ impl Run {
             encoding: Queue::new(&destination.context.pool),
             reuse: Reuse::new(catalog),
             assignment: None,
+            declared_json: Vec::new(),
             destination,
         };
         Ok(Start::Writing(Box::new(run), resumed.transpose()?))
@@ -151,6 +154,12 @@ impl Run {
         self.progress.bookmark =
             Arc::new(serde_json::to_value(place).expect("a bookmark has only text keys"));
         self.progress.since_bookmark = 0;
+    }
+
+    /// Lets an append change the type of the columns that `declared` makes JSON text.
+    pub fn declare(&mut self, declared: &Schema) {
+        let json = declared.columns.iter().filter(|column| column.is_json());
+        self.declared_json = json.map(|column| column.name.clone()).collect();
     }
 
     /// The schema of the samples so far.
@@ -200,7 +209,10 @@ impl Run {
         };
         if self.progress.schema.as_deref() != Some(&joined) {
             if let Some(base) = self.destination.base() {
-                check_extension(base.columns(), &joined)?;
+                let mut undeclared = joined.clone();
+                undeclared.columns.retain(|column| !self.declared_json.contains(&column.name));
+                check_extension(base.columns(), &undeclared)?;
+                base.columns().join(&joined)?;
             }
             self.progress.schema = Some(Arc::new(joined));
         }

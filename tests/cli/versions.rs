@@ -81,6 +81,11 @@ fn appending_and_joining_do_not_change_what_kind_a_column_is() {
     sandbox.run("index words -o ds --append").exits(1, &["`v` is string here, but int64"]);
     sandbox.run("index ds words -o joined").exits(1, &["`v` is string here, but int64"]);
     assert!(sandbox.files("ds") == before && !sandbox.path("joined").exists());
+
+    sandbox.write("schema.json", r#"{"v": "json"}"#);
+    let appended = sandbox.json("convert words.jsonl -o ds --append --schema schema.json");
+    assert_eq!(appended["id"], sandbox.json("convert numbers.jsonl words.jsonl -o whole")["id"]);
+    assert_eq!(sandbox.samples("ds"), [json!({"v": 1}), json!({"v": "one"})]);
 }
 
 #[test]
