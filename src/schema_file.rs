@@ -1,5 +1,7 @@
 //! The file that `--schema` and `--expect-schema` name.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
 use serde_json::Value;
@@ -7,14 +9,20 @@ use shardctl_format::{Column, Schema};
 
 use crate::error::{At, Error, Result};
 
+/// A data file may be named by mistake.
+const MOST_BYTES: u64 = 64 << 20;
 const FORMS: &str = r#"write {"id": "int64", "text": "string"}, or save what `shardctl info --json` prints"#;
 
 /// Reads an object of names and types, or the `columns` that `info --json` prints, or all of that.
 pub(crate) fn read(path: &Path) -> Result<Schema> {
     let invalid = |cause: String| Error::usage(cause).at(path.display()).with_help(FORMS);
-    let bytes = match std::fs::read(path) {
+    let mut bytes = Vec::new();
+    match File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes)) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
             return Err(invalid("there is no such file".into()));
+        }
+        Ok(length) if length as u64 > MOST_BYTES => {
+            return Err(invalid("this is too large for a schema".into()));
         }
         read => read.at(path.display())?,
     };

@@ -1,37 +1,48 @@
 //! The shardctl dataset format, without I/O. `SPEC.md` is the definition; this crate implements it.
 //!
-//! The *logical* dataset is a [`Schema`] and a sequence of samples. [`Samples`] holds some,
-//! [`Samples::hash`] gives their hashes, and [`Content`] sums those up into the dataset id.
-//!
-//! The *physical* layout is [`block`]s, cut by a [`Cutter`], packed into [`shard`]s behind an
-//! [`index`], and put in order by a [`Manifest`].
+//! Programs read and write datasets through the `shardctl` crate. What is promised here is the format
+//! itself and the items on this page. The hidden ones serve `shardctl` of the same version, and may
+//! change in any release.
 
+// The logical dataset is a `Schema` and a sequence of samples. `Samples` holds some and gives their
+// hashes, and `Content` sums those up into the dataset id. The physical layout is `block`s, cut by a
+// `Cutter`, packed into `shard`s behind an `index`, and put in order by a `Manifest`.
+
+#[doc(hidden)]
 pub mod block;
 mod canonical;
 mod content;
 mod cut;
 mod error;
 mod hash;
+#[doc(hidden)]
 pub mod index;
 pub mod limits;
+#[doc(hidden)]
 pub mod manifest;
+#[doc(hidden)]
 pub mod order;
 mod samples;
 mod schema;
+#[doc(hidden)]
 pub mod shard;
 mod values;
 #[cfg(test)]
 mod vectors;
 
-pub use canonical::SampleHash;
-pub use content::Content;
-pub use cut::Cutter;
-pub use error::{Error, Result};
-pub use hash::Hash;
-pub use manifest::Manifest;
-pub use samples::Samples;
-pub use schema::{Column, Integers, Kind, Schema, TOKENIZER_KEY};
-pub use values::{JsonWriter, expanded_size};
+pub use order::Tail;
+#[doc(hidden)]
+pub use {
+    canonical::SampleHash,
+    content::Content,
+    cut::Cutter,
+    error::{Error, Result},
+    hash::Hash,
+    manifest::Manifest,
+    samples::Samples,
+    schema::{Column, Integers, Kind, Schema, TOKENIZER_KEY},
+    values::{JsonWriter, expanded_size},
+};
 
 /// The version of the format that this crate writes, and the highest that it reads.
 pub const FORMAT_VERSION: u32 = 1;

@@ -37,7 +37,7 @@ impl Pool {
     pub fn new(threads: usize) -> Result<Self, rayon::ThreadPoolBuildError> {
         // Recursion over the deepest JSON allowed needs more than the default in a debug build.
         let builder = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(8 << 20);
-        Ok(Self(Arc::new(builder.build()?)))
+        Ok(Self(Arc::new(builder.thread_name(|_| "shardctl-pool".into()).build()?)))
     }
 
     pub fn threads(&self) -> usize {

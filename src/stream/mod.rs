@@ -45,7 +45,8 @@ use handover::{Chunk, Handover, Item};
 pub use loader::Loader;
 pub use options::{Mix, StreamOptions};
 pub(crate) use prefetch::warm;
-pub use shardctl_format::order::Tail;
+#[doc(inline)]
+pub use shardctl_format::Tail;
 
 use crate::error::Result;
 

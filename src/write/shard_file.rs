@@ -122,8 +122,8 @@ impl ShardFiles {
         }
         let (messages, received) = sync_channel(BACKLOG);
         let store = self.store.clone();
-        let thread =
-            thread::Builder::new().spawn(move || write_shard(store.as_ref(), known, received.into_iter()))?;
+        let named = thread::Builder::new().name("shardctl-shard".into());
+        let thread = named.spawn(move || write_shard(store.as_ref(), known, received.into_iter()))?;
         Ok(Open { messages, thread, unsent: Vec::new(), unsent_bytes: 0, size: 0 })
     }
 

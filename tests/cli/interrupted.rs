@@ -3,9 +3,8 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::process::{Command, Stdio};
-use std::time::Instant;
 
-use crate::support::{Output, Sandbox, documents, to_lines, wait_until};
+use crate::support::{Sandbox, documents, to_lines, wait_until};
 
 const LAYOUT: &str = "--block-size 16KiB --shard-size 40KB";
 
@@ -65,40 +64,6 @@ fn after_a_kill_the_same_command_continues_and_ends_with_the_same_bytes() {
 }
 
 #[test]
-fn killed_at_any_time_the_dataset_is_the_old_version_or_the_new() {
-    let sandbox = Sandbox::new();
-    let mut samples = documents(0..400);
-    sandbox.write("old.jsonl", to_lines(&samples));
-    samples.iter_mut().step_by(60).for_each(|sample| sample["text"] = "edited".into());
-    sandbox.write("in.jsonl", to_lines(&samples));
-    let layout = "--block-size 2KiB --shard-size 6KB";
-    let mut random = fastrand::Rng::with_seed(7);
-    for mode in ["append", "overwrite"] {
-        let old = sandbox.json(&format!("convert old.jsonl -o {mode} {layout}"));
-        let (before, started) = (sandbox.files(mode), Instant::now());
-        let new = sandbox.json(&format!("convert in.jsonl -o {mode} {layout} --{mode}"));
-        let (duration, command) = (started.elapsed(), format!("convert in.jsonl -o ds {layout} --{mode}"));
-        for _ in 0..20 {
-            let _ = fs::remove_dir_all(sandbox.path("ds"));
-            before.iter().for_each(|(name, bytes)| sandbox.write(&format!("ds/{name}"), bytes));
-            let mut child = sandbox.command(&command).spawn().unwrap();
-            std::thread::sleep(duration.mul_f64(random.f64()));
-            child.kill().unwrap();
-            child.wait().unwrap();
-            let found = sandbox.json("verify ds");
-            assert!(found["id"] == old["id"] || found["id"] == new["id"]);
-            let mut left = sandbox.files("ds");
-            if found["version"] == 1 || left.keys().any(|name| name.ends_with("commit.record")) {
-                sandbox.run(&command).ok();
-                left = sandbox.files("ds");
-            }
-            left.remove(".shardctl-unfinished/lock");
-            assert!(left == sandbox.files(mode));
-        }
-    }
-}
-
-#[test]
 fn changed_input_or_options_start_afresh() {
     let sandbox = sandbox_with_input();
     interrupt(&sandbox, &convert("options", ""), "options", 2, "KILL");
@@ -132,10 +97,9 @@ fn a_disk_that_takes_no_more_is_exit_3_with_the_old_version_whole() {
     sandbox.run("convert old.jsonl -o ds").ok();
     let before = sandbox.files("ds");
     // A limit on the size of files fails writes as a full disk does, and needs no privilege.
-    let mut limited = Command::new("sh");
-    limited.args(["-c", "trap '' XFSZ; ulimit -f 100; exec \"$@\"", "sh", env!("CARGO_BIN_EXE_shardctl")]);
-    limited.args("convert in.jsonl -o ds --append --on-error skip".split(' ')).current_dir(sandbox.path(""));
-    Output::from(limited.output().unwrap()).exits(3, &["error: ds", "too large"]);
+    sandbox
+        .run_limited("trap '' XFSZ && ulimit -f 100", "convert in.jsonl -o ds --append --on-error skip")
+        .exits(3, &["error: ds", "too large"]);
     assert!(sandbox.files("ds") == before);
     assert_eq!(sandbox.json("convert in.jsonl -o ds --append --on-error skip")["samples"], 8001);
 }

@@ -59,6 +59,11 @@ impl Sandbox {
         Self(tempfile::tempdir().unwrap())
     }
 
+    /// Leaves the folder in place, and says where.
+    pub fn keep(self) -> PathBuf {
+        self.0.keep()
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
@@ -82,6 +87,18 @@ impl Sandbox {
 
     pub fn run(&self, arguments: &str) -> Output {
         self.command(arguments).output().unwrap().into()
+    }
+
+    /// As [`Self::run`], after `limits` in a shell.
+    pub fn run_limited(&self, limits: &str, arguments: &str) -> Output {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!("{limits} && exec \"$@\""), "sh", env!("CARGO_BIN_EXE_shardctl")]);
+        shell.args(arguments.split_whitespace()).current_dir(self.0.path()).output().unwrap().into()
+    }
+
+    /// As [`Self::run`], on two threads, but it dies at 512 MiB of memory or a minute of CPU time.
+    pub fn run_capped(&self, arguments: &str) -> Output {
+        self.run_limited("ulimit -d 524288 && ulimit -t 60", &format!("{arguments} --threads 2"))
     }
 
     /// As [`Self::run`], with `input` piped to it.

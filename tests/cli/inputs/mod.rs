@@ -7,7 +7,7 @@ mod large;
 mod schema;
 mod text;
 mod urls;
-mod writers;
+pub mod writers;
 
 use serde_json::Value;
 
