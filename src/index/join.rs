@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 
+use shardctl_format::Hash;
 use shardctl_format::manifest::Snapshot;
 
 use crate::context::Context;
@@ -20,6 +21,15 @@ pub(crate) fn join(
     let sources =
         sources.iter().map(|source| Dataset::open_in(source, context)).collect::<Result<Vec<_>>>()?;
     let mut destination = Destination::open(output, mode, context)?;
+    let ids: Vec<String> = sources.iter().map(Dataset::id).collect();
+    let command = Hash::of(format!("join {mode:?} {ids:?}").as_bytes());
+    if let Some(current) = destination.current()
+        && destination.has_published(command)?
+    {
+        destination.keep_current()?;
+        destination.clear_note(command);
+        return Ok(current.clone());
+    }
     destination.refuse_existing()?;
 
     // Before anything is copied.
@@ -40,5 +50,5 @@ pub(crate) fn join(
         joined.append(&transfer.run()?.0)?;
     }
     let manifest = destination.next_manifest(joined)?;
-    destination.publish(manifest)
+    destination.publish_noted(manifest, command)
 }

@@ -5,13 +5,14 @@ use std::ffi::OsStr;
 use std::sync::Arc;
 
 use shardctl_format::Manifest;
+use shardctl_format::limits::MAX_MANIFEST_BYTES;
 use shardctl_format::manifest::{History, Snapshot, VERSIONS_FOLDER, version_file};
 
 use super::runs::{FoundRun, Survey, survey};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::read::{Dataset, pages, versions};
-use crate::store::Store;
+use crate::store::{Store, UNFINISHED_FOLDER};
 use crate::text::{counted, listed};
 use crate::write::Destination;
 
@@ -22,7 +23,7 @@ pub(crate) fn rebuild(location: &OsStr, chosen: &[String], context: &Context) ->
     }
     let mut published_chosen = false;
     let (mut destination, was_lost) =
-        Destination::recover(location, context, |store| match versions::newest_kept(store.as_ref())? {
+        Destination::recover(location, context, |store| match newest_spare(store.as_ref())? {
             Some(manifest) => {
                 restore(store, manifest, chosen.is_empty(), context).map(|manifest| vec![manifest])
             }
@@ -32,6 +33,9 @@ pub(crate) fn rebuild(location: &OsStr, chosen: &[String], context: &Context) ->
                 Ok(vec![Manifest::new(chosen_runs(store, None, chosen, context)?, History::after(None))?])
             }
         })?;
+    if destination.store.size(&note_file())?.is_some() {
+        destination.store.delete(&[note_file()])?;
+    }
     if !chosen.is_empty() && !published_chosen {
         let current = destination.current().map(Dataset::snapshot).transpose()?;
         let manifest =
@@ -42,6 +46,17 @@ pub(crate) fn rebuild(location: &OsStr, chosen: &[String], context: &Context) ->
         context.observer.note("the manifest is sound, so there is nothing to rebuild");
     }
     destination.current().cloned().ok_or_else(|| versions::no_manifest(destination.store.as_ref()))
+}
+
+/// Holds the hashes of the earlier versions that a rebuild is putting back.
+fn note_file() -> String {
+    format!("{UNFINISHED_FOLDER}/rebuilding")
+}
+
+/// The newest spare manifest, unless a rebuild wrote it and was cut off before the later ones.
+fn newest_spare(store: &dyn Store) -> Result<Option<Manifest>> {
+    let note = store.read(&note_file(), MAX_MANIFEST_BYTES)?.map(|note| note.bytes).unwrap_or_default();
+    Ok(versions::newest_kept(store)?.filter(|spare| !note.as_chunks().0.contains(&spare.hash().0)))
 }
 
 /// Takes the newest spare manifest, and says if there are signs of a later version.
@@ -115,6 +130,11 @@ fn from_trailers(store: &Arc<dyn Store>, context: &Context) -> Result<Vec<Manife
         let mut snapshot = manifests.last().and_then(Manifest::snapshot).cloned().unwrap_or_default();
         snapshot.append(&found.snapshot(store, context)?)?;
         manifests.push(Manifest::new(snapshot, History::after(manifests.last()))?);
+    }
+    if let [earlier @ .., _] = &manifests[..]
+        && !earlier.is_empty()
+    {
+        store.put(&note_file(), earlier.iter().flat_map(|manifest| manifest.hash().0).collect())?;
     }
     context.observer.note(&format!(
         "rebuilt {} from the trailers of the shards",

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use shardctl_format::Hash;
 
 use super::source::{Source, Stream, cut_short};
-use super::{Input, InputOptions, Part, Piece, lazy_part};
+use super::{Input, InputOptions, OnError, Part, Piece, lazy_part};
 use crate::error::Result;
 use crate::parallel::Job;
 
@@ -134,8 +134,26 @@ impl Reader {
         if skipped == length { Ok(()) } else { Err(self.ended_inside(what)) }
     }
 
+    /// After a record that is too long: reads no more if that ends the command anyway, and says whether.
+    pub fn give_up(&mut self, options: &InputOptions) -> bool {
+        let gives_up = options.on_error == OnError::Fail;
+        if gives_up {
+            self.stream = BufReader::new(Box::new(GivenUp));
+        }
+        gives_up
+    }
+
     fn ended_inside(&self, what: &str) -> crate::Error {
         cut_short(format!("inside {what}, after {} bytes", self.position))
+    }
+}
+
+/// It fails, so that the rest of a record can never pass for the next.
+struct GivenUp;
+
+impl Read for GivenUp {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+        Err(io::Error::other("reading stopped at a sample that is over the size limit"))
     }
 }
 

@@ -97,13 +97,12 @@ fn line_end(source: &Source, range: Range<u64>) -> Result<Option<u64>> {
 /// The lines of a stream, which one thread reads and many decode.
 fn streamed(source: &Source, options: Arc<InputOptions>, decode: Decode) -> Vec<Part> {
     sequential(source, move |stream| {
-        let mut reader =
-            LineReader { stream, rest: Vec::new(), discarding: false, longest: options.longest_record() };
+        let mut reader = LineReader { stream, rest: Vec::new(), discarding: false };
         Ok(move || {
-            let options = options.clone();
+            let (lines, options) = (reader.next(&options)?, options.clone());
             let job =
                 |lines: Lines| Job::new(lines.text.len() as u64, move || lines.decode(decode, &options));
-            Ok(reader.next()?.map(job))
+            Ok(lines.map(job))
         })
     })
 }
@@ -129,11 +128,10 @@ struct LineReader {
     rest: Vec<u8>,
     /// Whether that line was too long, and has been reported.
     discarding: bool,
-    longest: u64,
 }
 
 impl LineReader {
-    fn next(&mut self) -> Result<Option<Lines>> {
+    fn next(&mut self, options: &InputOptions) -> Result<Option<Lines>> {
         let mut text = std::mem::take(&mut self.rest);
         loop {
             let mut searched = text.len();
@@ -151,8 +149,8 @@ impl LineReader {
             } else if let Some(at) = memrchr(b'\n', &text[searched..]) {
                 self.rest = text.split_off(searched + at + 1);
                 return Ok(Some(lines(text, false)));
-            } else if text.len() as u64 > self.longest.saturating_add(1) {
-                self.discarding = true;
+            } else if text.len() as u64 > options.longest_record().saturating_add(1) {
+                self.discarding = !self.stream.give_up(options);
                 return Ok(Some(lines(Vec::new(), true)));
             }
         }

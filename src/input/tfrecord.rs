@@ -108,9 +108,12 @@ fn next_job(reader: &mut Reader, options: Arc<InputOptions>) -> Result<Option<Jo
         let (length, from) = (u64::from_le_bytes(length), payloads.len());
         let fits = length <= options.longest_record();
         if fits {
-            reader.append(length, &mut payloads, RECORD)?
+            reader.append(length, &mut payloads, RECORD)?;
+        } else if reader.give_up(&options) {
+            frames.push((None, [0; 4]));
+            break;
         } else {
-            reader.skip(length, RECORD)?
+            reader.skip(length, RECORD)?;
         }
         frames.push((fits.then_some(from..payloads.len()), reader.array(RECORD)?));
     }

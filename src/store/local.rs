@@ -144,6 +144,8 @@ impl Store for LocalStore {
         // The umask decides, as for any other new file.
         builder.prefix(TEMPORARY_PREFIX).permissions(fs::Permissions::from_mode(0o666));
         let (file, path) = builder.tempfile_in(folder).at(self.locate(""))?.into_parts();
+        // Tasks write without the folder's lock, and this tells its holder that the file is in use.
+        let _ = file.try_lock();
         let file = NamedTempFile::from_parts(BufWriter::with_capacity(256 << 10, file), path);
         Ok(Box::new(LocalFile { store: self.clone(), file, unsynced: 0 }))
     }
@@ -203,7 +205,9 @@ impl FolderLock {
     /// Tidying is best effort: what stays behind is never read.
     fn remove_partial_files(&self) {
         for entry in fs::read_dir(self.root.join(UNFINISHED_FOLDER)).into_iter().flatten().flatten() {
-            if entry.file_name().to_string_lossy().starts_with(TEMPORARY_PREFIX) {
+            let is_abandoned =
+                || File::options().append(true).open(entry.path()).is_ok_and(|file| file.try_lock().is_ok());
+            if entry.file_name().to_string_lossy().starts_with(TEMPORARY_PREFIX) && is_abandoned() {
                 let _ = fs::remove_file(entry.path());
             }
         }

@@ -1,6 +1,5 @@
 //! Every command that writes, killed at random points: it leaves the old or the new, and a rerun finishes.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -12,6 +11,8 @@ use crate::support::{Output, Sandbox, documents, to_lines};
 
 const KILLS: u32 = 100;
 const LAYOUT: &str = "--block-size 1KiB --shard-size 4KB";
+/// Only a writer that holds the folder's lock removes the half-written files of others.
+const PARTIAL: &str = ".shardctl-unfinished/partial-";
 
 /// Writes `old.jsonl`, and `new.jsonl` with a few edits and duplicates, and converts each.
 fn prepare(sandbox: &Sandbox) {
@@ -61,72 +62,76 @@ fn dataset(sandbox: &Sandbox) -> Value {
     version(sandbox.run("verify ds --json"))
 }
 
-fn files(sandbox: &Sandbox) -> BTreeMap<String, Vec<u8>> {
-    let mut files = sandbox.files("ds");
-    files.remove(".shardctl-unfinished/lock");
-    files
-}
-
 /// Kills `command`, which writes to `ds`. `seen` is what a reader makes of that folder.
-fn survives_kills(sandbox: &Sandbox, command: &str, seen: impl Fn(&Sandbox) -> Value) {
+///
+/// A rerun must end with the files of an unbroken run, but for those that start as one of `may_differ`.
+fn survives_kills(sandbox: &Sandbox, command: &str, seen: impl Fn(&Sandbox) -> Value, may_differ: &[&str]) {
     let command = &command.replace("LAYOUT", LAYOUT);
-    let (before, old, started) = (files(sandbox), seen(sandbox), Instant::now());
+    let files = || {
+        let mut files = sandbox.files("ds");
+        files.remove(".shardctl-unfinished/lock");
+        files
+    };
+    let must_match =
+        |(name, _): &(&String, &Vec<u8>)| !may_differ.iter().any(|start| name.starts_with(start));
+    let (before, old, started) = (files(), seen(sandbox), Instant::now());
     sandbox.run(command).ok();
-    let (duration, unbroken, new) = (started.elapsed(), files(sandbox), seen(sandbox));
+    let (duration, unbroken, new) = (started.elapsed(), files(), seen(sandbox));
     assert!(before != unbroken);
     let mut hits = 0;
     for delay in points(duration) {
         let _ = fs::remove_dir_all(sandbox.path("ds"));
         before.iter().for_each(|(name, bytes)| sandbox.write(&format!("ds/{name}"), bytes));
         hits += u32::from(kill_after(sandbox.command(command), delay));
-        let left = files(sandbox);
+        let left = files();
         if left == before || left == unbroken {
             continue;
         }
         let found = seen(sandbox);
         assert!(found == old || found == new, "{found} is neither {old} nor {new}: {:?}", left.keys());
-        let (rerun, finished) = (sandbox.run(command), files(sandbox));
+        let (rerun, finished) = (sandbox.run(command), files());
         assert!(
-            rerun.code == 0 && finished == unbroken,
+            rerun.code == 0 && finished.iter().filter(must_match).eq(unbroken.iter().filter(must_match)),
             "left {:#?}\nthen {}{:#?}\nand not {:#?}",
             left.keys(),
             rerun.stderr,
             finished.keys(),
             unbroken.keys()
         );
+        assert!(may_differ.is_empty() || seen(sandbox) == new);
     }
     assert!(hits > 0);
 }
 
 #[test]
 fn convert() {
-    survives_kills(&after(&[]), "convert new.jsonl -o ds LAYOUT", dataset);
+    survives_kills(&after(&[]), "convert new.jsonl -o ds LAYOUT", dataset, &[]);
 }
 
 #[test]
 fn convert_append() {
-    survives_kills(&after(&["upload old ds"]), "convert new.jsonl -o ds LAYOUT --append", dataset);
+    survives_kills(&after(&["upload old ds"]), "convert new.jsonl -o ds LAYOUT --append", dataset, &[]);
 }
 
 #[test]
 fn convert_overwrite() {
-    survives_kills(&after(&["upload old ds"]), "convert new.jsonl -o ds LAYOUT --overwrite", dataset);
+    survives_kills(&after(&["upload old ds"]), "convert new.jsonl -o ds LAYOUT --overwrite", dataset, &[]);
 }
 
 #[test]
 fn convert_task() {
-    survives_kills(&after(&[]), "convert new.jsonl -o ds LAYOUT --task 0/2", dataset);
+    survives_kills(&after(&[]), "convert new.jsonl -o ds LAYOUT --task 0/2", dataset, &[PARTIAL]);
 }
 
 #[test]
 fn dedup() {
-    survives_kills(&after(&[]), "dedup old new -o ds LAYOUT --on text", dataset);
+    survives_kills(&after(&[]), "dedup old new -o ds LAYOUT --on text", dataset, &[]);
 }
 
 #[test]
 fn index_after_tasks() {
     let tasks = ["convert new.jsonl -o ds LAYOUT --task 0/2", "convert new.jsonl -o ds LAYOUT --task 1/2"];
-    survives_kills(&after(&tasks), "index ds", dataset);
+    survives_kills(&after(&tasks), "index ds", dataset, &[]);
 }
 
 #[test]
@@ -134,23 +139,24 @@ fn index_rebuilding() {
     let sandbox = after(&["convert old.jsonl -o ds LAYOUT", "convert new.jsonl -o ds LAYOUT --append"]);
     fs::remove_file(sandbox.path("ds/manifest.json")).unwrap();
     fs::remove_dir_all(sandbox.path("ds/versions")).unwrap();
-    survives_kills(&sandbox, "index ds", dataset);
+    survives_kills(&sandbox, "index ds", dataset, &[]);
 }
 
 #[test]
 fn index_joining() {
-    survives_kills(&after(&[]), "index old new -o ds", dataset);
+    survives_kills(&after(&["upload old ds"]), "index new old -o ds --append", dataset, &[]);
 }
 
 #[test]
 fn upload_to_a_folder() {
-    survives_kills(&after(&["upload old ds"]), "upload new ds --overwrite", dataset);
+    survives_kills(&after(&["upload old ds"]), "upload new ds --overwrite", dataset, &[]);
 }
 
 #[test]
 fn gc() {
     let sandbox = after(&["upload old ds", "upload new ds --overwrite"]);
-    survives_kills(&sandbox, "gc ds --keep 1 --compact --grace 0s", dataset);
+    // The manifest counts the collector's rounds.
+    survives_kills(&sandbox, "gc ds --keep 1 --compact --grace 0s", dataset, &["manifest.json"]);
 }
 
 #[test]
@@ -159,7 +165,7 @@ fn verify_repairing() {
     let shards = sandbox.shards("ds");
     sandbox.flip_byte(&shards[0], 100);
     fs::remove_file(sandbox.path(&shards[1])).unwrap();
-    survives_kills(&sandbox, "verify ds --repair-from old", dataset);
+    survives_kills(&sandbox, "verify ds --repair-from old", dataset, &[]);
 }
 
 #[test]
@@ -169,6 +175,7 @@ fn export_to_a_file() {
         &after(&["export old -o ds/all.jsonl"]),
         "export new -o ds/all.jsonl --overwrite",
         content,
+        &[PARTIAL],
     );
 }
 
@@ -178,7 +185,12 @@ fn export_to_a_folder() {
         let output = sandbox.run("convert ds -o back --overwrite --json");
         if output.code == 0 { output.json()["id"].clone() } else { Value::Null }
     };
-    survives_kills(&after(&[]), "export new -o ds --format parquet --part-size 4KB --overwrite", read_back);
+    survives_kills(
+        &after(&[]),
+        "export new -o ds --format parquet --part-size 4KB --overwrite",
+        read_back,
+        &[],
+    );
 }
 
 #[test]

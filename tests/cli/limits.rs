@@ -79,8 +79,10 @@ fn columns_over_the_limit() {
     let members: Vec<String> = names().map(|name| format!("\"{name}\":1")).collect();
     sandbox.write("one-row.jsonl", format!("{{{}}}\n", members.join(",")));
     sandbox.write("one-each.jsonl", format!("{{{}}}\n", members.join("}\n{")));
-    sandbox
-        .write("wide.csv", format!("{}\n{}\n", Vec::from_iter(names()).join(","), ["1"; 200_000].join(",")));
+    sandbox.write(
+        "wide.csv",
+        format!("{}\n{}\n", Vec::from_iter(names().take(50_000)).join(","), ["1"; 50_000].join(",")),
+    );
     for input in ["one-row.jsonl", "one-each.jsonl", "wide.csv"] {
         sandbox.run_capped(&format!("convert {input} -o ds")).exits(1, &[input, "columns"]);
     }

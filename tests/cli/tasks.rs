@@ -135,3 +135,15 @@ fn tasks_append_and_overwrite_and_their_trailers_rebuild_the_manifest() {
     assert_eq!(sandbox.json("index ds")["version"], 3);
     assert_eq!(sandbox.samples("ds"), documents(0..200));
 }
+
+#[test]
+fn an_early_index_removes_abandoned_files_and_spares_those_of_running_tasks() {
+    let sandbox = sandbox_with(100);
+    sandbox.run("convert in.jsonl -o ds --task 0/2").ok();
+    let [running, abandoned] = ["a", "b"].map(|name| format!("ds/.shardctl-unfinished/partial-{name}"));
+    sandbox.write(&abandoned, "");
+    let held = fs::File::create(sandbox.path(&running)).unwrap();
+    held.lock().unwrap();
+    sandbox.run("index ds").exits(1, &["Missing: 1/2"]);
+    assert!(sandbox.path(&running).exists() && !sandbox.path(&abandoned).exists());
+}

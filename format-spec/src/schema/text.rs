@@ -202,7 +202,7 @@ struct Parser<'a> {
 impl<'a> Parser<'a> {
     fn column(&mut self, depth: usize) -> Result<Column> {
         if depth > MAX_TYPE_DEPTH {
-            return Err(self.expected("no deeper nesting"));
+            return Err(Error::Unsupported(format!("the type has more than {MAX_TYPE_DEPTH} levels")));
         }
         let mut head = self.word().to_owned();
         if self.eat('[') {

@@ -97,9 +97,9 @@ impl Splitter {
                 );
             }
             (before, Some(_)) => {
+                self.expected = if matches!(before, Document | NextValue) { NextValue } else { Comma };
                 records.push(self.record()?);
                 self.records += 1;
-                self.expected = if matches!(before, Document | NextValue) { NextValue } else { Comma };
                 return Ok(());
             }
         };
@@ -118,6 +118,10 @@ impl Splitter {
                 self.at -= self.text.len() - start;
                 self.text.truncate(start);
                 kept = false;
+                if self.reader.give_up(&self.options) {
+                    (self.at, self.expected) = (start, Expected::Nothing);
+                    break;
+                }
             }
             let Some(byte) = self.peek()? else {
                 if depth == 0 && !in_string {

@@ -146,13 +146,16 @@ impl OpenShard {
             && let Some(end) = self.ends.next()
         {
             let (length, from) = (end - self.reader.position, bytes.len());
-            let fits = length <= options.longest_record();
-            if fits {
-                self.reader.append(length, &mut bytes, SAMPLE)?
-            } else {
-                self.reader.skip(length, SAMPLE)?
+            if length <= options.longest_record() {
+                self.reader.append(length, &mut bytes, SAMPLE)?;
+                samples.push(Some(from..bytes.len()));
+                continue;
             }
-            samples.push(fits.then_some(from..bytes.len()));
+            samples.push(None);
+            if self.reader.give_up(&options) {
+                break;
+            }
+            self.reader.skip(length, SAMPLE)?;
         }
         if samples.is_empty() {
             let surplus = || Error::data("the shard is damaged: it goes on after its last sample");

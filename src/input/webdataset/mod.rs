@@ -105,6 +105,9 @@ impl Archive {
             if wanted && sample.size <= self.options.longest_record() {
                 members::read_content(&mut self.reader, member.size, &mut read.content)?;
                 sample.fields.push((field, content_start..read.content.len()));
+            } else if wanted && self.reader.give_up(&self.options) {
+                read.samples.push(sample);
+                return Ok(Some(read));
             } else {
                 members::skip_content(&mut self.reader, member.size)?;
                 read.other_columns.insert(field);

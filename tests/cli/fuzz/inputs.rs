@@ -38,9 +38,15 @@ fn without_nulls(mut samples: Vec<Value>) -> Vec<Value> {
 
 /// The sample in `text`, if another parser finds one object there.
 fn as_sample(text: &[u8]) -> Option<Value> {
-    let parsed = jiter::JsonValue::parse(text, true).ok()?;
+    // serde_json has no value for a number such as 1e999, but can say whether it is well formed.
+    let is_json = match serde_json::from_slice::<Value>(text) {
+        Err(error) if error.to_string().starts_with("number out of range") => {
+            serde_json::from_slice::<serde::de::IgnoredAny>(text).is_ok()
+        }
+        parsed => parsed.is_ok(),
+    };
     let line = str::from_utf8(text).ok()?.replace('\n', " ");
-    matches!(parsed, jiter::JsonValue::Object(_)).then(|| parse_lines(&line).remove(0))
+    is_json.then(|| parse_lines(&line).remove(0)).filter(Value::is_object)
 }
 
 #[test]
