@@ -1,6 +1,8 @@
 //! Streams from MinIO, and the disk cache behind them.
 
 use std::process::Command;
+use std::sync::{Mutex, OnceLock};
+use std::time::Instant;
 
 use serde_json::Value;
 
@@ -206,10 +208,15 @@ fn warm_fills_the_cache_and_clear_removes_nothing_else() {
 #[test]
 fn an_outage_is_waited_out_and_one_that_lasts_is_an_error() {
     let (bucket, expected) = uploaded(300);
-    let (start, length) = (std::sync::OnceLock::new(), std::time::Duration::from_secs(2));
+    let (start, last_failure) = (OnceLock::new(), Mutex::new(Some(Fault::Status(503))));
+    // It ends with a failure that is late enough to be warned of, however the pauses fall.
     bucket.proxy.inject(move |request| {
-        let since = request.range().map(|_| start.get_or_init(std::time::Instant::now).elapsed())?;
-        (since < 2 * length).then_some(if since < length { Fault::Reset } else { Fault::Status(503) })
+        let since = request.range().map(|_| start.get_or_init(Instant::now).elapsed())?;
+        match since.as_secs() {
+            0..2 => Some(Fault::Reset),
+            2 => Some(Fault::Status(503)),
+            _ => last_failure.lock().unwrap().take(),
+        }
     });
     assert!(cat(&bucket, "").exits(0, &["retrying for up to"]).stdout == expected);
 
