@@ -1,5 +1,7 @@
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
 use arrow_schema::SchemaRef;
@@ -13,9 +15,14 @@ use crate::{Column, SampleHash, Schema};
 /// Consecutive samples, held in plain types.
 #[derive(Clone, Debug)]
 pub struct Samples {
-    columns: Vec<Column>,
+    columns: Arc<[Column]>,
     arrays: Vec<ArrayRef>,
     rows: usize,
+}
+
+thread_local! {
+    /// Most blocks have the types of the one before, and checking those takes as long as decoding a small one.
+    static LAST_STORED: RefCell<Option<(SchemaRef, Arc<[Column]>)>> = const { RefCell::new(None) };
 }
 
 impl Samples {
@@ -30,16 +37,22 @@ impl Samples {
             column.required &= plain.logical_null_count() == 0;
             arrays.push(plain);
         }
-        Ok((Self { columns: schema.plain().columns, arrays, rows: batch.num_rows() }, schema))
+        Ok((Self { columns: schema.plain().columns.into(), arrays, rows: batch.num_rows() }, schema))
     }
 
     /// The rows of a batch that a block held.
     pub(crate) fn from_stored(batch: &RecordBatch) -> Result<Self> {
-        let schema = Schema::from_arrow(batch.schema_ref())?;
-        if schema.plain() != schema {
-            return Err(damaged("the block holds a type that is not plain"));
-        }
-        Ok(Self { columns: schema.columns, arrays: batch.columns().to_vec(), rows: batch.num_rows() })
+        let columns = LAST_STORED.with_borrow_mut(|last| {
+            if let Some((_, columns)) = last.as_ref().filter(|(arrow, _)| arrow == batch.schema_ref()) {
+                return Ok(columns.clone());
+            }
+            let schema = Schema::from_arrow(batch.schema_ref())?;
+            if schema.plain() != schema {
+                return Err(damaged("the block holds a type that is not plain"));
+            }
+            Ok(last.insert((batch.schema(), schema.columns.into())).1.clone())
+        })?;
+        Ok(Self { columns, arrays: batch.columns().to_vec(), rows: batch.num_rows() })
     }
 
     /// How many samples there are.
@@ -98,7 +111,7 @@ impl Samples {
         let parts: Vec<Self> = parts.iter().map(Self::trimmed).collect::<Result<_>>()?;
         let mut schema = Schema::default();
         for part in &parts {
-            schema = schema.join(&Schema::new(part.columns.clone())?)?;
+            schema = schema.join(&Schema::new(part.columns.to_vec())?)?;
         }
         schema.columns.sort_by(|a, b| a.name.cmp(&b.name));
         let widened = parts.iter().map(|part| part.conform(&schema.columns));
@@ -114,13 +127,13 @@ impl Samples {
 
     /// Without the columns and the facts that only rows outside this slice account for.
     fn trimmed(&self) -> Result<Self> {
-        let mut trimmed = Self { columns: Vec::new(), arrays: Vec::new(), rows: self.rows };
+        let (mut columns, mut arrays) = (Vec::new(), Vec::new());
         for (column, array) in self.columns().filter(|(_, array)| array.logical_null_count() < self.rows) {
             let (mut column, array) = (column.clone(), to_plain(array, column)?);
             observe_integers(&mut column, &array);
-            trimmed.columns.push(column);
-            trimmed.arrays.push(array);
+            columns.push(column);
+            arrays.push(array);
         }
-        Ok(trimmed)
+        Ok(Self { columns: columns.into(), arrays, rows: self.rows })
     }
 }

@@ -84,7 +84,10 @@ impl Lookup {
             Some((records, _)) => records,
             None => self.decode(&self.dataset.load_one(&block)?)?,
         };
-        self.columns.restore(copy_rows(&records, &[block.row_of(sample)])?)
+        // A slice would keep the block's other samples in memory.
+        let only =
+            if records.num_rows() == 1 { records } else { copy_rows(&records, &[block.row_of(sample)])? };
+        self.columns.restore(only)
     }
 
     fn take_many(&self, samples: &[u64]) -> Result<RecordBatch> {

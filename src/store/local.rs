@@ -1,12 +1,14 @@
 //! A folder on this machine.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::ops::Range;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
+use rustix::buffer::spare_capacity;
+use rustix::io::Errno;
 use tempfile::NamedTempFile;
 
 use super::{
@@ -16,6 +18,8 @@ use crate::error::{At, Error, ErrorKind, Result};
 
 pub(crate) const LOCK_FILE: &str = "lock";
 const TEMPORARY_PREFIX: &str = "partial-";
+/// Up to this size, allocating in vain costs less than asking for the size of the file.
+const SMALL_READ: u64 = 1 << 20;
 
 #[derive(Clone)]
 pub(crate) struct LocalStore {
@@ -43,23 +47,25 @@ fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 /// Exactly `range` of the file at `path`.
 pub(crate) fn read_range(path: &Path, range: Range<u64>) -> Result<Bytes> {
-    let place = path.display();
-    let mut file = if_present(File::open(path)).at(&place)?.ok_or_else(|| missing(place.to_string()))?;
+    let (place, length) = (path.display(), range.end.saturating_sub(range.start));
+    let file = if_present(File::open(path)).at(&place)?.ok_or_else(|| missing(place.to_string()))?;
     let cut_short = || cut_short(range.end).at(&place);
     // Before allocating, since the range may come from a damaged file.
-    if file.metadata().at(&place)?.len() < range.end {
+    if !(1..=SMALL_READ).contains(&length) && file.metadata().at(&place)?.len() < range.end {
         return Err(cut_short());
     }
-    let length = range.end.saturating_sub(range.start);
-    let mut bytes = Vec::with_capacity(usize::try_from(length).unwrap_or_default());
-    file.seek(SeekFrom::Start(range.start)).at(&place)?;
-    read_into_spare(&file, &mut bytes).at(&place)?;
-    if bytes.len() as u64 == length { Ok(bytes.into()) } else { Err(cut_short()) }
-}
-
-/// Fills the capacity of `bytes` without zeroing it first, as far as the file goes.
-fn read_into_spare(file: &File, bytes: &mut Vec<u8>) -> io::Result<usize> {
-    file.take((bytes.capacity() - bytes.len()) as u64).read_to_end(bytes)
+    let length = usize::try_from(length).unwrap_or_default();
+    let mut bytes = Vec::with_capacity(length);
+    while bytes.len() < length {
+        let offset = range.start + bytes.len() as u64;
+        // Unlike the standard library's, this read needs no zeroed buffer.
+        match rustix::io::retry_on_intr(|| rustix::io::pread(&file, spare_capacity(&mut bytes), offset)) {
+            Ok(0) | Err(Errno::INVAL) => return Err(cut_short()),
+            read => read.map_err(io::Error::from).at(&place)?,
+        };
+    }
+    bytes.truncate(length);
+    Ok(bytes.into())
 }
 
 /// Creates `folder` and its parents so that they outlast a power cut.

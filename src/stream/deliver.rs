@@ -1,9 +1,12 @@
 //! Carrying out rounds: decoding their blocks, and putting batches together from the rows.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow_array::RecordBatch;
+use shardctl_format::Hash;
 
 use super::Loader;
 use super::handover::{Chunk, Handover, Item};
@@ -11,7 +14,7 @@ use super::plan::{Load, Planner, Round};
 use crate::error::{Error, Result};
 use crate::parallel::guarded;
 use crate::read::StoredBlock;
-use crate::read::gather::{copy_rows, gather};
+use crate::read::gather::{Columns, copy_rows, gather};
 use crate::read::tasks::{Task, in_order, spawn};
 
 /// Starts one thread that plans a round ahead, and one that delivers.
@@ -36,16 +39,49 @@ fn deliver(
     handover: &Arc<Handover>,
     rounds: &Receiver<Result<Option<Round>>>,
 ) -> Result<()> {
+    let mut carried = Arc::new(Carried::with_room(loader.budget().working));
     while let Some(round) =
         rounds.recv().map_err(|_| Error::environment("the planning thread ended early"))??
     {
         let ends_epoch = round.ends_epoch;
-        deliver_round(loader, handover, round)?;
+        deliver_round(loader, handover, round, &carried)?;
+        if carried.room.swap(0, Relaxed) == 0 {
+            carried = Arc::default();
+        }
         if ends_epoch {
             handover.push(Item::EndOfEpoch)?;
         }
     }
     Ok(())
+}
+
+/// Blocks that the first round, which is one batch, decoded whole and that the second needs again.
+#[derive(Default)]
+struct Carried {
+    /// By their checksums.
+    blocks: Mutex<HashMap<Hash, RecordBatch>>,
+    /// Above zero in the first round alone.
+    room: AtomicU64,
+}
+
+impl Carried {
+    fn with_room(bytes: u64) -> Self {
+        Self { room: AtomicU64::new(bytes), ..Self::default() }
+    }
+
+    fn decode(&self, columns: &Columns, block: &StoredBlock) -> Result<RecordBatch> {
+        let blocks = || self.blocks.lock().unwrap_or_else(PoisonError::into_inner);
+        let key = block.block.entry.info.checksum;
+        if let Some(records) = blocks().remove(&key) {
+            return Ok(records);
+        }
+        let (records, bytes) = columns.decode(block)?;
+        let take_room = |room: u64| room.checked_sub(bytes).filter(|left| *left > 0);
+        if records.num_rows() > 1 && self.room.fetch_update(Relaxed, Relaxed, take_room).is_ok() {
+            blocks().insert(key, records.clone());
+        }
+        Ok(records)
+    }
 }
 
 /// The rows of a piece that are still due.
@@ -56,7 +92,12 @@ struct Held {
     part: Option<(usize, usize)>,
 }
 
-fn deliver_round(loader: &Loader, handover: &Arc<Handover>, round: Round) -> Result<()> {
+fn deliver_round(
+    loader: &Loader,
+    handover: &Arc<Handover>,
+    round: Round,
+    carried: &Arc<Carried>,
+) -> Result<()> {
     let Round { loads, mut pieces, chunks, .. } = round;
     let mut held: Vec<Option<Held>> = pieces.iter().map(|_| None).collect();
     let working_bytes = |load: &Load| match loader.datasets()[load.source].is_local() {
@@ -65,7 +106,7 @@ fn deliver_round(loader: &Loader, handover: &Arc<Handover>, round: Round) -> Res
     };
     let start = |load: Load| {
         let rows = load.wanted.iter().map(|(_, piece)| (*piece, std::mem::take(&mut pieces[*piece].rows)));
-        start_load(loader, handover, rows.collect(), load)
+        start_load(loader, handover, carried.clone(), rows.collect(), load)
     };
     let loads = loads.into_iter().map(|load| (working_bytes(&load), load));
     let (mut loads, mut loaded) = (in_order(loads, loader.budget().working, start), 0);
@@ -88,12 +129,13 @@ fn deliver_round(loader: &Loader, handover: &Arc<Handover>, round: Round) -> Res
 fn start_load(
     loader: &Loader,
     handover: &Arc<Handover>,
+    carried: Arc<Carried>,
     rows: Vec<(usize, Vec<u32>)>,
     load: Load,
 ) -> Task<Vec<(usize, Held)>> {
     let (dataset, loader, handover) = (&loader.datasets()[load.source], loader.clone(), handover.clone());
     let hold = move |(block, (piece, mut rows)): (StoredBlock, (usize, Vec<u32>))| {
-        let (mut records, _) = loader.columns().decode(&block)?;
+        let mut records = carried.decode(loader.columns(), &block)?;
         if rows.len() < records.num_rows() {
             records = copy_rows(&records, &rows)?;
             rows.iter_mut().zip(0..).for_each(|(row, copied)| *row = copied);

@@ -100,7 +100,8 @@ pub(super) fn locate<'a>(
 #[derive(Default)]
 struct Draft {
     round: Round,
-    units: HashMap<UnitKey, usize>,
+    /// Looked into for every sample.
+    units: HashMap<UnitKey, usize, foldhash::fast::RandomState>,
     located: Vec<Unit>,
     /// By source, shard and offset: two units share the block that their border lies in.
     piece_of: HashMap<(usize, usize, u64), usize>,
