@@ -11,18 +11,16 @@ import numpy  # noqa: F401  (imports are not timed)
 import shardctl
 from peers import drain, pick
 
-BATCH_SIZE = 256
 
-
-def samples(job: str, location: str, cache: str | None) -> Iterable[dict[str, Any]]:
+def samples(job: str, location: str, cache: str | None, batch_size: int) -> Iterable[dict[str, Any]]:
     if job == "mds":
         from streaming import StreamingDataset
 
-        mds: Iterable[Any] = StreamingDataset(remote=location, local=cache, shuffle=True, batch_size=BATCH_SIZE)
+        mds: Iterable[Any] = StreamingDataset(remote=location, local=cache, shuffle=True, batch_size=batch_size)
         return mds
     data = shardctl.Dataset(location, cache_dir=cache)
     if job == "shuffle":
-        return chain.from_iterable(shardctl.Loader(data, BATCH_SIZE, shuffle=True, batch_format="samples"))
+        return chain.from_iterable(shardctl.Loader(data, batch_size, shuffle=True, batch_format="samples"))
     return data if job == "scan" else pick(len(data), data.__getitem__)
 
 
@@ -31,6 +29,7 @@ def main() -> None:
     parser.add_argument("job", choices=["scan", "shuffle", "random", "mds"], help="mds is MDS's shuffle, from a bucket")
     parser.add_argument("location")
     parser.add_argument("--cache")
+    parser.add_argument("--batch-size", type=int, default=256)
     parser.add_argument("--first-batch", action="store_true", help="stop after one batch")
     arguments = parser.parse_args()
     if arguments.job == "mds":
@@ -38,10 +37,10 @@ def main() -> None:
         import streaming  # noqa: F401
 
     start = time.perf_counter()
-    source = samples(arguments.job, arguments.location, arguments.cache)
+    source = samples(arguments.job, arguments.location, arguments.cache, arguments.batch_size)
     if arguments.first_batch:
         rows = iter(source)
-        count = len([next(rows) for _ in range(BATCH_SIZE)])
+        count = len([next(rows) for _ in range(arguments.batch_size)])
     else:
         count = drain(source, float("inf"))
     print(json.dumps({"seconds": time.perf_counter() - start, "samples": count}), flush=True)

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -17,6 +18,8 @@ def main() -> int:
     parser.add_argument("--binary", type=Path, default=HERE.parent / "target/release/shardctl")
     parser.add_argument("--rounds", type=int, default=5, help="runs of each contestant")
     arguments = parser.parse_args()
+    # After an import of NumPy, these threads spin for a tenth of a second, and nobody here needs them.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     missed: list[str] = []
     for name in arguments.suites:
         if name not in known:

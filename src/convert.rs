@@ -11,8 +11,8 @@ use shardctl_format::{Column, Hash, Kind, Schema};
 
 use crate::context::Context;
 use crate::error::{At, Result};
-use crate::input::{InputOptions, Inputs, Position};
-use crate::prepare::{Preparation, State, Wanted};
+use crate::input::{InputOptions, Inputs, Position, all_records_bad};
+use crate::prepare::{Preparation, State, Tally, Wanted};
 use crate::read::Dataset;
 use crate::task::Task;
 use crate::write::{Assignment, Destination, Layout, Mode, Run, Start};
@@ -44,6 +44,11 @@ impl Conversion {
         };
         self.options.schema.iter().for_each(|declared| run.declare(declared));
         match self.write_all(&inputs, wanted, start, &mut run, Run::schema, context) {
+            Ok((end, _))
+                if run.samples() == 0 && end.position.skipped > 0 && end.state.tally == Tally::default() =>
+            {
+                Err(run.abandon(all_records_bad(end.position.skipped)))
+            }
             Ok((end, schema)) => {
                 if run.samples() == 0 {
                     context.observer.warn(why_empty(&end));

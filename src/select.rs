@@ -26,7 +26,7 @@ pub(crate) struct Values {
     pub array: ArrayRef,
 }
 
-/// Which paths of `--on` were met, and what there was instead of the others.
+/// Which paths of `--on` were met, or without it which columns, and what there was instead of the others.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Met {
     found: BTreeSet<String>,
@@ -42,6 +42,11 @@ impl Met {
 
     pub fn has(&self, path: &str) -> bool {
         self.found.contains(path)
+    }
+
+    /// The paths that only one of the two has met.
+    pub fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a String> {
+        self.found.symmetric_difference(&other.found)
     }
 
     /// Fails if no sample had one of `paths`. Input without a column shows no name to be wrong.
@@ -84,6 +89,8 @@ pub(crate) fn hash(values: &[Values], rows: usize) -> Result<Vec<SampleHash>> {
 pub(crate) fn select(samples: &Samples, paths: &[String], met: &mut Met) -> Result<Vec<Values>> {
     let mut all = columns(samples);
     if paths.is_empty() {
+        let held = all.iter().filter(|values| values.array.logical_null_count() < samples.len());
+        met.found.extend(held.map(|values| values.column.name.clone()));
         all.sort_by(|a, b| a.column.name.cmp(&b.column.name));
         return Ok(all);
     }

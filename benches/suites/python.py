@@ -6,7 +6,9 @@ It measures the installed package, which must be a release build: `pip install .
 import json
 import os
 import sys
+import tempfile
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 from harness import HERE, Argument, Bench, Measurement, measure, megabytes
@@ -84,18 +86,20 @@ def remote(bench: Bench) -> None:
         bench.shardctl("upload", code, url, env=server.env)
         upload_files(written_by(bench, "mds", bench.data / "code.jsonl"), server, "mds")
 
-        def cold(job: str, location: str, *flags: str) -> Measurement:
+        def cold(job: str, location: str, *flags: Argument) -> Measurement:
             # MDS has its own name for the endpoint, and its boto3 refuses an empty CA bundle.
             mds = {"S3_ENDPOINT_URL": slow.url, "AWS_CA_BUNDLE": os.devnull}
             env = slow.env | (mds if job == "mds" else {})
-            return ours(job, location, "--cache", bench.fresh("cache"), *flags, env=env)
+            # The last run's cache stays, since ext4 is slow to create files just after many were deleted.
+            return ours(job, location, "--cache", tempfile.mkdtemp(dir=bench.scratch), *flags, env=env)
 
-        firsts = {
-            "shardctl": lambda: cold("shuffle", url, "--first-batch"),
-            "MDS": lambda: cold("mds", f"s3://{BUCKET}/mds", "--first-batch"),
-        }
-        runs = race(bench, f"The first shuffled batch, over 20 ms and {LINK_RATE} MB/s", firsts)
-        bench.target("speed over MDS's", lead(runs, "MDS"), at_least=10)
+        for size in 32, 256:
+            firsts = {
+                "shardctl": partial(cold, "shuffle", url, "--first-batch", "--batch-size", size),
+                "MDS": partial(cold, "mds", f"s3://{BUCKET}/mds", "--first-batch", "--batch-size", size),
+            }
+            runs = race(bench, f"The first shuffled batch of {size}, over 20 ms and {LINK_RATE} MB/s", firsts)
+            bench.target("speed over MDS's", lead(runs, "MDS"), at_least=10)
         epoch = race(bench, "A cold shuffled epoch over that link", {"shardctl": lambda: cold("shuffle", url)})
         rate = megabytes(code / "shards") / epoch["shardctl"].seconds
         bench.target("share of the link's rate", rate / LINK_RATE, at_least=0.85)

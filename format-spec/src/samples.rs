@@ -3,13 +3,13 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow_schema::SchemaRef;
 use arrow_select::concat::concat;
 
 use crate::canonical::hash_samples;
 use crate::error::{Error, Result, damaged};
-use crate::values::{conform, observe_integers, to_plain};
+use crate::values::{all_null, conform, observe_integers, to_plain};
 use crate::{Column, SampleHash, Schema};
 
 /// Consecutive samples, held in plain types.
@@ -101,7 +101,7 @@ impl Samples {
         let stored: HashMap<&str, _> = self.columns().map(|pair| (pair.0.name.as_str(), pair)).collect();
         let array = |wanted: &Column| match stored.get(wanted.name.as_str()) {
             Some((column, array)) => conform(array, column, wanted),
-            None => Ok(new_null_array(&wanted.data_type(), self.rows)),
+            None => all_null(wanted, self.rows),
         };
         columns.iter().map(array).collect()
     }

@@ -16,7 +16,10 @@ Duration = float | str | timedelta
 def location(given: Location) -> str:
     """A folder is made absolute, since a worker may open it again after a change of directory."""
     text = os.fsdecode(given)
-    return text if "://" in text or not text else os.path.join(os.getcwd(), text)
+    # `pathlib` leaves one slash of a URL, which the compiled part refuses.
+    if "://" in text or not text or re.match("(s3|gs|az|https?):/", text):
+        return text
+    return os.path.join(os.getcwd(), os.path.expanduser(text))
 
 
 def count(name: str, given: int, least: int = 0) -> int:
@@ -38,6 +41,13 @@ def size(name: str, given: Size | None) -> int | None:
         raise UsageError(f"write {name} as 4096, '64MiB' or '10GB', not as {given!r}")
     unit = (1024 if parts[3] else 1000) ** " kmgtp".index(parts[2] or " ")
     return count(name, round(float(parts[1]) * unit))
+
+
+def room(name: str, given: Size | None) -> int | None:
+    """A size that is easily taken for a count of batches or of megabytes."""
+    if isinstance(given, int) and 0 < given < 1 << 16:
+        raise UsageError(f"{name} is in bytes, and {given} is too few to be meant: write a size such as '512MiB'")
+    return size(name, given)
 
 
 def duration(name: str, given: Duration | None) -> timedelta | None:

@@ -97,7 +97,8 @@ class Dataset:
         """PyTorch reads a batch with this, and so its blocks are fetched side by side."""
         if type(self).__getitem__ is not Dataset.__getitem__:
             return [self[index] for index in indices]
-        return list(self._open().take([self._number(index) for index in indices]))
+        numbers = indices.tolist() if hasattr(indices, "tolist") else indices
+        return list(self._open().take([self._number(index) for index in numbers]))
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.scan().__arrow_c_stream__()
@@ -110,6 +111,8 @@ class Dataset:
         return f"shardctl.Dataset(id={self._id[:16]!r}, samples={self._samples}, columns={self.columns})"
 
     def _number(self, index: SupportsIndex) -> int:
+        if type(index) is not int and (isinstance(index, bool) or "bool" in str(getattr(index, "dtype", ""))):
+            raise TypeError("samples are chosen by number: for a mask, give numpy.flatnonzero(mask)")
         number = operator.index(index)
         if not -self._samples <= number < self._samples:
             raise IndexError(f"there is no sample {number}: the dataset has {self._samples}")

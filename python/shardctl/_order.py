@@ -29,7 +29,9 @@ class Mix:
     """
 
     def __init__(self, weights: Mapping[Any, float] | Iterable[tuple[Dataset | Location, float]]) -> None:
-        pairs = weights.items() if isinstance(weights, Mapping) else weights
+        pairs = list(weights.items() if isinstance(weights, Mapping) else weights)
+        if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+            raise TypeError("each dataset of a mix needs a weight, as in Mix({web: 0.8, code: 0.2})")
         self._weights = [(_opened(source), float(weight)) for source, weight in pairs]
 
     def __len__(self) -> int:
@@ -79,8 +81,8 @@ class Order:
             "tail": tail,
             "lanes": None if lanes is None else _arguments.count("lanes", lanes, 1),
             "columns": self._chosen_columns() if columns is None else _arguments.names(columns),
-            "prefetch": _arguments.size("prefetch", prefetch),
-            "memory": _arguments.size("memory", memory),
+            "prefetch": _arguments.room("prefetch", prefetch),
+            "memory": _arguments.room("memory", memory),
         }
         self._check_ranks, self._compared = check_ranks, False
 

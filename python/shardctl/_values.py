@@ -58,8 +58,13 @@ def simplify(value: Any) -> tuple[str, object]:
     if isinstance(value, Mapping):
         return "plain", dict(value)
     if hasattr(value, "__array__") and not isinstance(value, np.generic):
-        array = np.asarray(value)
+        try:
+            array = np.asarray(value)
+        except (TypeError, RuntimeError) as error:
+            raise DataError(f"NumPy cannot hold this {type(value).__name__}: {error}") from error
         return array.dtype.name, (array.shape, array.astype(array.dtype.newbyteorder("="), copy=False).tobytes())
+    if isinstance(value, datetime) and value != value:  # pandas.NaT
+        return "plain", None
     if getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0):
         raise DataError("a time with nanoseconds can be written only in an Arrow batch")
     if isinstance(value, datetime):

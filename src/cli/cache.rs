@@ -28,6 +28,7 @@ enum Action {
     Clear,
     /// Fetch datasets into the cache, or just what one rank will read in an epoch
     Warm {
+        /// A dataset in a bucket, or several that are mixed
         #[arg(required = true, value_name = "DATASET")]
         datasets: Vec<OsString>,
         #[command(flatten)]
@@ -52,7 +53,7 @@ impl Cache {
             Action::Clear => {
                 let usage = cache.clear()?;
                 let json =
-                    json!({ "folder": folder, "removed_files": usage.files, "removed_bytes": usage.bytes });
+                    json!({ "folder": folder, "deleted_files": usage.files, "freed_bytes": usage.bytes });
                 terminal.summary(&json, vec![format!("removed {} from {folder}", size(usage.bytes))])?;
             }
             Action::Warm { datasets, order } => {

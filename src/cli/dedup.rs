@@ -6,7 +6,7 @@ use indicatif::HumanCount;
 use serde::Serialize;
 use serde_json::json;
 
-use super::flags::{InputFlags, LayoutFlags, VersionFlags};
+use super::flags::{InputFlags, LayoutFlags, VersionFlags, outside_datasets};
 use super::info::published;
 use super::terminal::Terminal;
 use super::{Outcome, values};
@@ -41,8 +41,9 @@ pub(super) struct Dedup {
     /// The similarity from which samples are nearly the same
     #[arg(long, requires = "near", value_parser = threshold, value_name = "T", default_value = "0.75")]
     threshold: Similarity,
-    /// Also remove what occurs in this input, or with --near contains a sample of it; may be repeated
-    #[arg(long, value_name = "INPUT")]
+    /// Also remove what occurs in these inputs, or with --near contains a sample of them
+    // Several, or else all but the first file of a glob would be taken for samples to keep.
+    #[arg(long, num_args = 1.., value_name = "INPUT")]
     against: Vec<OsString>,
     /// The columns of --against to compare, if they have other names than those of --on
     #[arg(long, requires_all = ["against", "on"], value_delimiter = ',', value_name = "A,B")]
@@ -102,12 +103,18 @@ struct Json<'a> {
     /// Those of the dataset, if one was written.
     id: Option<String>,
     version: Option<u64>,
+    dry_run: bool,
+    /// Whether it passed `--max-duplicates`.
+    ok: bool,
 }
 
 impl Dedup {
     pub fn run(self, context: &Context, terminal: &Terminal) -> Result<Outcome> {
         let (started, stage, task) = (Instant::now(), self.stage, self.task);
         let request = self.request()?;
+        if request.max_duplicates == Some(1.0) {
+            context.observer.warn("--max-duplicates is a share and not a count, so at 1 it never fails");
+        }
         let (summary, dataset) =
             match stage.map(|stage| run_stage(&request, stage, task, context)).transpose()? {
                 None => dedup(&request, context)?,
@@ -132,7 +139,8 @@ impl Dedup {
             lines.extend(published(dataset, info, started));
         }
         let (id, version) = info.map(|info| (info.id.to_string(), info.version)).unzip();
-        terminal.summary(&Json { summary: &summary, id, version }, lines)?;
+        let (dry_run, ok) = (request.dry_run, !request.fails_gate(&summary));
+        terminal.summary(&Json { summary: &summary, id, version, dry_run, ok }, lines)?;
         Ok(gate(&request, &summary, terminal))
     }
 
@@ -159,7 +167,7 @@ impl Dedup {
             },
             output: self.output.map(|location| Output { location, mode, layout }),
             dry_run: self.dry_run,
-            report: self.report,
+            report: self.report.map(outside_datasets).transpose()?,
             max_duplicates: self.max_duplicates,
             memory: self.memory,
             scratch: self.scratch.unwrap_or_else(std::env::temp_dir),

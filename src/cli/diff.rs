@@ -16,8 +16,10 @@ use crate::text::{listed, size};
 /// Bytes are those of whole blocks, which is what `upload` can reuse.
 #[derive(clap::Args)]
 pub(super) struct Diff {
+    /// The earlier dataset, or version of one
     #[arg(value_name = "OLD")]
     old: OsString,
+    /// The later one
     #[arg(value_name = "NEW")]
     new: OsString,
     /// Read only the indexes, and so count all the samples of a changed block as changed

@@ -13,6 +13,7 @@ use crate::text::{counted, size};
 /// Write a dataset as JSON Lines, Parquet, Arrow, WebDataset or MDS
 #[derive(clap::Args)]
 pub(super) struct Export {
+    /// The dataset to read
     dataset: OsString,
     /// One file if it ends in .jsonl, .parquet, .arrow or .tar, and else a folder of parts
     #[arg(short, long, value_name = "PATH")]

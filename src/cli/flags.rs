@@ -1,10 +1,11 @@
 //! Flags that several commands share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 use encoding_rs::Encoding;
 use shardctl_format::block::Compression;
+use shardctl_format::manifest::{CURRENT_FILE, PAGES_FOLDER, SHARDS_FOLDER, VERSIONS_FOLDER};
 
 use super::values;
 use crate::error::{Error, Result};
@@ -73,6 +74,20 @@ fn delimiter(text: &str) -> Result<u8, &'static str> {
     }
 }
 
+/// `path`, unless writing to it would destroy a file of a dataset.
+pub(super) fn outside_datasets(path: PathBuf) -> Result<PathBuf> {
+    let Ok(file) = path.canonicalize() else { return Ok(path) };
+    let parts = [CURRENT_FILE, SHARDS_FOLDER, VERSIONS_FOLDER, PAGES_FOLDER];
+    let is_dataset = |root: &&Path| root.join(CURRENT_FILE).is_file() && root.join(VERSIONS_FOLDER).is_dir();
+    let mut roots = file.ancestors().skip(1).take(2).filter(is_dataset);
+    if roots.any(|root| parts.iter().any(|part| file.starts_with(root.join(part)))) {
+        return Err(
+            Error::usage("this file is part of a dataset, and would be overwritten").at(path.display())
+        );
+    }
+    Ok(path)
+}
+
 impl InputFlags {
     pub fn options(self) -> Result<InputOptions> {
         let Self { format, columns, schema, encoding, max_sample_size, on_error, rejects, .. } = self;
@@ -88,6 +103,7 @@ impl InputFlags {
             ));
         }
         let on_error = on_error.unwrap_or(if rejects.is_some() { OnError::Skip } else { OnError::Fail });
+        let rejects = rejects.map(outside_datasets).transpose()?;
         Ok(InputOptions { format, columns, schema, encoding, csv, max_sample_size, on_error, rejects })
     }
 }

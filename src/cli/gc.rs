@@ -14,9 +14,10 @@ use crate::text::{counted, listed, size};
 /// It is safe beside readers of the kept versions, and beside writers. If it is cut off, run it again.
 #[derive(clap::Args)]
 pub(super) struct Gc {
+    /// The dataset to tidy
     dataset: OsString,
     /// Keep the newest N versions [default: all]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_parser = versions_kept, value_name = "N")]
     keep: Option<NonZeroUsize>,
     /// First publish the current samples again, in shards that hold no removed sample
     #[arg(long)]
@@ -27,6 +28,10 @@ pub(super) struct Gc {
     /// Say what would be deleted, and change nothing
     #[arg(long)]
     dry_run: bool,
+}
+
+fn versions_kept(text: &str) -> Result<NonZeroUsize, &'static str> {
+    text.parse().map_err(|_| "write a number from 1, since the current version is always kept")
 }
 
 impl Gc {

@@ -13,6 +13,7 @@ use crate::text::{counted, listed, size};
 /// Show a dataset's columns, sizes and versions
 #[derive(clap::Args)]
 pub(super) struct ShowInfo {
+    /// The dataset, or DATASET@N for an earlier version
     dataset: OsString,
 }
 

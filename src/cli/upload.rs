@@ -17,6 +17,7 @@ use crate::upload::{UploadOptions, Uploaded, upload};
 /// cut off, run it again and it continues.
 #[derive(clap::Args)]
 pub(super) struct Upload {
+    /// The dataset to copy, or DATASET@N for an earlier version
     dataset: OsString,
     /// A bucket's URL, or a folder to download to
     destination: OsString,

@@ -15,6 +15,7 @@ use crate::verify::{Depth, Expectations, Problem, Report, repair, verify};
 /// anything is damaged or an expectation is not met.
 #[derive(clap::Args)]
 pub(super) struct Verify {
+    /// The dataset, with all its versions, or DATASET@N for one
     dataset: OsString,
     /// Check only the manifests, and that the shards are there with their sizes and indexes
     #[arg(long, conflicts_with = "deep")]

@@ -41,11 +41,11 @@ use write::Bookmark;
 
 use crate::context::Context;
 use crate::error::Result;
-use crate::input::{InputOptions, Inputs};
+use crate::input::{InputOptions, Inputs, all_records_bad};
 use crate::read::Dataset;
 use crate::select::Met;
 use crate::task::Task;
-use crate::text::counted;
+use crate::text::{counted, listed};
 use crate::write::{Destination, Layout, Mode, Run, Settings, Start};
 
 /// The only task of a run on one machine.
@@ -143,13 +143,26 @@ struct Work<'a> {
 impl Work<'_> {
     /// Fails if a path of `--on` led nowhere in any of `shares`.
     fn check_paths(&self, shares: &[Share]) -> Result<()> {
-        let (mut inputs, mut references) = (Met::default(), Met::default());
-        for share in shares {
-            inputs.add(&share.inputs.met);
-            share.references.iter().for_each(|signed| references.add(&signed.met));
-        }
+        let (inputs, references) = met_in(shares);
         inputs.check(&self.rules.on)?;
         references.check(self.rules.reference_paths()).map_err(|error| error.at("--against"))
+    }
+
+    /// A gate that passes because nothing could match is worse than none.
+    fn warn_of_useless_references(&self, shares: &[Share]) {
+        let samples = shares.iter().flat_map(|share| &share.references).map(|signed| signed.samples);
+        let Some(samples) = samples.reduce(|a, b| a + b) else { return };
+        let (inputs, references) = met_in(shares);
+        let differing: Vec<_> = inputs.differences(&references).map(|name| format!("`{name}`")).collect();
+        if samples == 0 {
+            self.context.observer.warn("--against holds no sample, so nothing can match it");
+        } else if self.rules.on.is_empty() && !differing.is_empty() {
+            self.context.observer.warn(&format!(
+                "whole samples are compared, and only one side of --against has {}: name the columns to \
+                 compare with --on and --against-on",
+                listed(differing)
+            ));
+        }
     }
 
     fn warn_of_surprises(&self, summary: &Summary) {
@@ -183,10 +196,24 @@ impl Work<'_> {
         report: Option<&mut Report>,
     ) -> Result<(Runs, Summary)> {
         let (removals, mut summary) = self.resolve(shares, pairs, report)?;
+        if summary.samples == 0 && summary.skipped > 0 {
+            return Err(all_records_bad(summary.skipped));
+        }
+        self.warn_of_useless_references(shares);
         self.warn_of_surprises(&summary);
         self.add_excerpts(&mut summary.examples, sources)?;
         Ok((removals, summary))
     }
+}
+
+/// What was met in the inputs, and in the references.
+fn met_in(shares: &[Share]) -> (Met, Met) {
+    let (mut inputs, mut references) = (Met::default(), Met::default());
+    for share in shares {
+        inputs.add(&share.inputs.met);
+        share.references.iter().for_each(|signed| references.add(&signed.met));
+    }
+    (inputs, references)
 }
 
 /// Runs every stage. Gives the new version too, unless this is a dry run or the gate fails.

@@ -35,6 +35,10 @@ impl Format {
             return Err(Error::usage("export writes a file or a folder, and needs its name")
                 .with_help("`shardctl cat` prints JSON Lines"));
         }
+        if [".gz", ".zst", ".bz2", ".xz"].iter().any(|end| path.as_bytes().ends_with(end.as_bytes())) {
+            let error = Error::usage("export does not compress whole files").at(path.display());
+            return Err(error.with_help("pipe `shardctl cat` into a compressor, or write .parquet"));
+        }
         let named = Path::new(path).extension().and_then(OsStr::to_str).and_then(Self::from_extension);
         let format = wanted.or(named).ok_or_else(|| {
             Error::usage("the name does not say which format to write")

@@ -100,6 +100,9 @@ pub(crate) fn export(dataset: &Dataset, path: &OsStr, options: ExportOptions) ->
         None => Output::folder(path, format, options.overwrite, context)?,
     };
     let observer = context.observer.as_ref();
+    if samples.is_empty() && !dataset.is_empty() {
+        observer.warn(&format!("--range holds no sample: the dataset has {}", dataset.len()));
+    }
     let run = Export { dataset, scan, samples, format, part_size, output };
     match format {
         Format::Jsonl => run.write(jsonl::JsonLines::new(&schema, observer)),

@@ -127,6 +127,12 @@ impl Reject {
     }
 }
 
+/// Skipping is for a few bad records, and must not put an empty version in place of a good one.
+pub(crate) fn all_records_bad(skipped: u64) -> crate::Error {
+    let cause = format!("no record could be read: {} skipped", crate::text::counted(skipped, "bad record"));
+    crate::Error::data(cause).with_help("check --format, --encoding and --schema")
+}
+
 /// Shows the first few of `warnings`, and counts the rest.
 fn warn_of_each(mut warnings: impl Iterator<Item = String>, context: &crate::context::Context) {
     warnings.by_ref().take(10).for_each(|warning| context.observer.warn(&warning));

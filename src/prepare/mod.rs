@@ -33,7 +33,7 @@ pub(crate) struct PrepareOptions {
 }
 
 /// What became of the samples. The keys are those of `--json`.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Tally {
     /// Samples that `--where` dropped.
     pub filtered: u64,

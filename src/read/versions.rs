@@ -10,7 +10,7 @@ use shardctl_format::limits::MAX_MANIFEST_BYTES;
 use shardctl_format::manifest::{CURRENT_FILE, SHARDS_FOLDER, VERSIONS_FOLDER, Version, version_file};
 
 use crate::error::{At, Error, ErrorKind, Result};
-use crate::store::{Revision, Store, UNFINISHED_FOLDER, missing};
+use crate::store::{Revision, Store, missing, unfinished_files};
 use crate::text::listed;
 
 const REBUILD: &str = "`shardctl index` rebuilds a lost or damaged manifest";
@@ -120,7 +120,7 @@ pub(crate) fn load(store: &dyn Store, wanted: Option<&Wanted>) -> Result<Manifes
         None => {
             let kept = listed(current.versions().map(|version| version.version));
             let error = Error::usage(format!("there is no version {wanted}")).at(store.locate(""));
-            Err(error.with_help(format!("the versions that are kept: {kept}")))
+            Err(error.with_help(format!("the versions that are kept: {kept}; `shardctl info` lists their hashes, which are not their ids")))
         }
     }
 }
@@ -130,10 +130,12 @@ pub(crate) fn no_manifest(store: &dyn Store) -> Error {
     let holds = |folder| store.list(folder).is_ok_and(|files| !files.is_empty());
     if holds(VERSIONS_FOLDER) {
         missing(store.locate(CURRENT_FILE)).with_help(REBUILD)
-    } else if holds(UNFINISHED_FOLDER) {
+    } else if !unfinished_files(store).is_empty() {
         let error =
             Error::data("the dataset is unfinished: no version has been published").at(store.locate(""));
-        error.with_help("run the command that was writing it again, and it continues")
+        error.with_help(
+            "run the command that was writing it again, and it continues; after tasks, run `shardctl index`",
+        )
     } else if holds(SHARDS_FOLDER) {
         missing(store.locate(CURRENT_FILE)).with_help(REBUILD)
     } else {

@@ -7,7 +7,7 @@ mod remote;
 
 use std::ffi::OsStr;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -121,8 +121,27 @@ pub(crate) fn open(location: &OsStr, context: &Context) -> Result<Arc<dyn Store>
     }
     Ok(match location.to_str().filter(|_| is_url(location)) {
         Some(url) => Arc::new(remote::RemoteStore::new(url, context)?),
-        None => Arc::new(LocalStore::new(location.into())),
+        None => Arc::new(LocalStore::new(meant_as_folder(location)?)),
     })
+}
+
+/// `location`, unless it is a slip that would quietly make a folder of an odd name.
+fn meant_as_folder(location: &OsStr) -> Result<PathBuf> {
+    let first = Path::new(location).iter().next().unwrap_or_default();
+    let help = match first.to_str() {
+        Some("s3:" | "gs:" | "az:" | "http:" | "https:") => "a URL has two slashes after the colon",
+        Some("~") => "the shell did not expand the `~`: write $HOME",
+        Some("-") => "a dataset is a folder, and cannot be piped",
+        _ => return Ok(location.into()),
+    };
+    let error = Error::usage("this does not look like the name of a folder").at(location.display());
+    Err(error.with_help(format!("{help}; for a folder of this name, start it with ./")))
+}
+
+/// What writers have left in `store`, apart from the lock.
+pub(crate) fn unfinished_files(store: &dyn Store) -> Vec<String> {
+    let names = store.list(UNFINISHED_FOLDER).into_iter().flatten().map(|file| file.name);
+    names.filter(|name| *name != format!("{UNFINISHED_FOLDER}/{LOCK_FILE}")).collect()
 }
 
 /// Whether `location` starts with a scheme, such as `s3://`.

@@ -19,6 +19,7 @@ mod parquet_files;
 mod reading;
 mod rebuild;
 mod round_trip;
+mod slips;
 mod stream;
 mod support;
 mod tasks;

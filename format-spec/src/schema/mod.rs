@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::canonical::Encoding;
 use crate::error::{Error, Result};
-use crate::limits::{MAX_COLUMNS, MAX_TYPE_DEPTH};
+use crate::limits::{MAX_COLUMNS, MAX_FIXED_BYTES, MAX_TYPE_DEPTH};
 
 /// The key, in the metadata of a column of token ids, of the hash of the tokenizer's file.
 pub const TOKENIZER_KEY: &str = "shardctl:tokenizer";
@@ -206,6 +206,19 @@ impl Column {
         test(self) || self.children.iter().any(|child| child.any(test))
     }
 
+    /// About the room that every value takes, even a null. It is at least 1.
+    pub(crate) fn fixed_bytes(&self) -> u64 {
+        let children = || self.children.iter().map(Self::fixed_bytes).fold(0, u64::saturating_add);
+        let bytes = match &self.kind {
+            Kind::Scalar(DataType::FixedSizeBinary(bytes)) => bytes.unsigned_abs().into(),
+            Kind::Scalar(scalar) => scalar.primitive_width().unwrap_or(1) as u64,
+            Kind::FixedSizeList(items) => children().saturating_mul(items.unsigned_abs().into()),
+            Kind::Struct | Kind::Dictionary(_) | Kind::RunEndEncoded(_) => children(),
+            _ => 1,
+        };
+        bytes.max(1)
+    }
+
     /// Everything else in this crate relies on the shape that this checks.
     fn check(&self, depth: usize) -> Result<(), String> {
         if depth > MAX_TYPE_DEPTH {
@@ -220,7 +233,11 @@ impl Column {
         if !fits {
             return Err(format!("its type `{}` has the wrong children", self.kind));
         }
-        self.children.iter().try_for_each(|child| child.check(depth + 1))
+        self.children.iter().try_for_each(|child| child.check(depth + 1))?;
+        if self.fixed_bytes() > MAX_FIXED_BYTES {
+            return Err("its type has a fixed size of over 1 GiB".to_owned());
+        }
+        Ok(())
     }
 
     fn encode_identity(&self, out: &mut Encoding) {

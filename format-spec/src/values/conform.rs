@@ -18,13 +18,14 @@ use arrow_select::take::take;
 use super::{JsonWriter, item_range, items};
 use crate::canonical::hash_samples;
 use crate::error::{Error, Result, damaged};
+use crate::limits::MAX_BLOCK_BYTES;
 use crate::{Column, Hash, Kind};
 
 /// The values of `array`, which has the plain type `from`, in the same or a wider type `to`.
 pub(crate) fn conform(array: &ArrayRef, from: &Column, to: &Column) -> Result<ArrayRef> {
     let target = to.data_type();
     if from.is_null() {
-        return Ok(new_null_array(&target, array.len()));
+        return all_null(to, array.len());
     }
     let nulls = array.nulls().cloned();
     Ok(match (&from.kind, &to.kind, &target) {
@@ -58,6 +59,15 @@ pub(crate) fn conform(array: &ArrayRef, from: &Column, to: &Column) -> Result<Ar
         (Kind::List | Kind::FixedSizeList(_), ..) => list(array, from, to)?,
         _ => return Err(mismatch(from, to)),
     })
+}
+
+/// `rows` nulls of the type of `column`. In a type of a fixed size, they take as much room as values.
+pub(crate) fn all_null(column: &Column, rows: usize) -> Result<ArrayRef> {
+    if column.fixed_bytes().saturating_mul(rows as u64) > MAX_BLOCK_BYTES.into() {
+        let name = &column.name;
+        return Err(Error::Unsupported(format!("the nulls of `{name}` in one block would take over 2 GiB")));
+    }
+    Ok(new_null_array(&column.data_type(), rows))
 }
 
 fn mismatch(from: &Column, to: &Column) -> Error {

@@ -12,7 +12,7 @@ use arrow_array::{Array, ArrayRef, OffsetSizeTrait};
 use arrow_buffer::{ArrowNativeType, OffsetBuffer};
 use arrow_schema::DataType;
 
-pub(crate) use conform::conform;
+pub(crate) use conform::{all_null, conform};
 pub use json::JsonWriter;
 pub(crate) use plain::{observe_integers, to_plain};
 pub use size::expanded_size;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde::Deserialize;
-use shardctl_format::manifest::{CURRENT_FILE, SHARDS_FOLDER, VERSIONS_FOLDER};
+use shardctl_format::manifest::{CURRENT_FILE, PAGES_FOLDER, SHARDS_FOLDER, VERSIONS_FOLDER};
 
 use super::listing::Entry;
 use super::{Finder, Found, Listing};
@@ -77,6 +77,16 @@ pub(super) fn is_dataset(folder: &Path) -> bool {
     let has_versions = folder.join(VERSIONS_FOLDER).is_dir();
     folder.join(UNFINISHED_FOLDER).is_dir()
         || has_versions && (folder.join(CURRENT_FILE).is_file() || folder.join(SHARDS_FOLDER).is_dir())
+}
+
+/// The names in the folder of a dataset that are no part of it.
+pub(super) fn beside_dataset(folder: &Path) -> Vec<String> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names: Vec<_> = entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+    let own = [CURRENT_FILE, SHARDS_FOLDER, VERSIONS_FOLDER, PAGES_FOLDER];
+    names.retain(|name| !name.starts_with('.') && !own.contains(&name.as_str()));
+    names.sort();
+    names
 }
 
 impl Finder<'_> {

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use containers::Container;
 pub(super) use listing::{Entry, Listing};
 use patterns::{WILDCARDS, expand_braces, expand_glob, no_such_file};
+use shardctl_format::manifest::CURRENT_FILE;
 
 use super::dataset::DatasetInput;
 use super::detect::{Detected, detect};
@@ -24,6 +25,7 @@ use crate::context::Context;
 use crate::error::{At, Error, Result};
 use crate::parallel::{Job, Pool};
 use crate::read::{Dataset, unknown_column, versions};
+use crate::text::listed;
 
 impl Inputs {
     /// The inputs that `names` stand for. The folder `output` is never one, even inside another.
@@ -151,7 +153,15 @@ impl Finder<'_> {
     fn add_path(&mut self, path: &Path) -> Result<()> {
         let kind = std::fs::metadata(path).at(path.display())?.file_type();
         if kind.is_dir() {
+            if self.output == path.canonicalize().ok() && !path.join(CURRENT_FILE).exists() {
+                let error = Error::usage("this folder is both an input and the output");
+                return Err(error.at(path.display()).with_help("give the dataset a folder of its own"));
+            }
             if containers::is_dataset(path) && Container::Dataset.suits(self.options.format) {
+                if let others @ [_, ..] = &containers::beside_dataset(path)[..] {
+                    let (folder, others) = (path.display(), listed(others));
+                    self.context.observer.note(&format!("{folder} is read as a dataset, without {others}"));
+                }
                 return self.add_dataset(path.as_os_str());
             }
             self.end_loose_files()?;

@@ -172,6 +172,31 @@ fn a_damaged_manifest() {
 }
 
 #[test]
+fn a_column_that_no_block_has() {
+    let [_, original] = originals();
+    fuzz(|sandbox, random| {
+        let mut column = json!({"name": "added", "type": pick(random, WORDS)});
+        for _ in 0..random.u8(..3) {
+            let outer = [
+                "list",
+                "struct",
+                "fixed_size_list[0]",
+                "fixed_size_list[2147483647]",
+                "dictionary[int8]",
+                "run_end_encoded[int16]",
+            ];
+            column = json!({"name": "added", "type": pick(random, &outer), "children": [column]});
+        }
+        column["required"] = (random.u8(..8) == 0).into();
+        original.clone().seal(sandbox, "sound", |_| ());
+        original.clone().seal(sandbox, "ds", |manifest| {
+            manifest["schema"]["columns"].as_array_mut().unwrap().push(column)
+        });
+        use_it(sandbox, random, survive_cleanly);
+    });
+}
+
+#[test]
 fn a_damaged_trailer() {
     let originals = originals();
     fuzz(|sandbox, random| {

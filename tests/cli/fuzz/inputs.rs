@@ -36,17 +36,16 @@ fn without_nulls(mut samples: Vec<Value>) -> Vec<Value> {
     samples
 }
 
-/// The sample in `text`, if another parser finds one object there.
+/// Whether the other parser can judge `text`: it stops at a number such as 1e999.
+fn is_in_range(text: &[u8]) -> bool {
+    !serde_json::from_slice::<Value>(text).is_err_and(|error| error.to_string().contains("out of range"))
+}
+
+/// The sample in `text`, if the other parser finds one object there.
 fn as_sample(text: &[u8]) -> Option<Value> {
-    // serde_json has no value for a number such as 1e999, but can say whether it is well formed.
-    let is_json = match serde_json::from_slice::<Value>(text) {
-        Err(error) if error.to_string().starts_with("number out of range") => {
-            serde_json::from_slice::<serde::de::IgnoredAny>(text).is_ok()
-        }
-        parsed => parsed.is_ok(),
-    };
-    let line = str::from_utf8(text).ok()?.replace('\n', " ");
-    is_json.then(|| parse_lines(&line).remove(0)).filter(Value::is_object)
+    let text = str::from_utf8(text.trim_ascii_end()).ok()?;
+    serde_json::from_str::<Value>(text).ok().filter(Value::is_object)?;
+    parse_lines(&text.replace(['\n', '\r'], " ")).pop()
 }
 
 #[test]
@@ -56,7 +55,10 @@ fn json_lines_read_as_another_parser_reads_them() {
         for _ in 0..200 {
             let mut line = pick(random, &RECORDS).as_bytes().to_vec();
             mutate::text(random, &mut line, JSON_WORDS);
-            file.extend(line.into_iter().filter(|byte| *byte != b'\r').chain([b'\n']));
+            line.retain(|byte| *byte != b'\r');
+            if line.split(|byte| *byte == b'\n').all(is_in_range) {
+                file.extend(line.into_iter().chain([b'\n']));
+            }
         }
         sandbox.write("in.jsonl", &file);
         let expected = file.split(|byte| *byte == b'\n').filter_map(as_sample).collect();
@@ -78,7 +80,7 @@ fn a_json_array_reads_as_another_parser_reads_it() {
         let expected = items.filter(|items| items.iter().all(Value::is_object));
         let read = convert(sandbox, "in.json --format json");
         // Objects in a row are read too, so only what starts as an array must be one.
-        if expected.is_some() || file.starts_with(b"[") {
+        if is_in_range(&file) && (expected.is_some() || file.starts_with(b"[")) {
             assert_eq!(read.map(without_nulls), expected.map(without_nulls));
         }
     });

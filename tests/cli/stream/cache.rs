@@ -199,7 +199,7 @@ fn warm_fills_the_cache_and_clear_removes_nothing_else() {
     assert!(shard_requests(&bucket).is_empty());
 
     let held = bucket.json("cache info --cache-dir data")["bytes"].clone();
-    assert!(held.as_u64() > Some(0) && bucket.json("cache clear --cache-dir data")["removed_bytes"] == held);
+    assert!(held.as_u64() > Some(0) && bucket.json("cache clear --cache-dir data")["freed_bytes"] == held);
     assert_eq!(bucket.json("cache info --cache-dir data")["files"], 0);
     let after = bucket.sandbox.files("data");
     assert!(before.iter().all(|(name, bytes)| after.get(name) == Some(bytes)));

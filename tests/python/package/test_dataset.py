@@ -1,4 +1,5 @@
 import multiprocessing
+import pathlib
 import pickle
 from datetime import datetime, timezone
 
@@ -127,3 +128,18 @@ def test_a_forked_child_opens_its_own_and_cannot_go_on_with_a_scan(bucket):
     process.join(120)
     assert process.exitcode == 0
     assert len(list(begun)) == SAMPLES - 1
+
+
+@pytest.mark.parametrize("mask", [True, [False, True], np.arange(SAMPLES) > 5, np.bool_(True)])
+def test_a_mask_is_not_taken_for_numbers(data, mask):
+    with pytest.raises(TypeError, match="flatnonzero"):
+        data[mask]
+
+
+def test_a_home_folder_is_expanded_and_a_url_that_lost_a_slash_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with shardctl.Writer("~/data") as writer:
+        writer.write({"n": 1})
+    assert list(shardctl.Dataset(tmp_path / "data")) == [{"n": 1}]
+    with pytest.raises(shardctl.UsageError, match="two slashes"):
+        shardctl.Writer(pathlib.Path("s3://bucket/data"))

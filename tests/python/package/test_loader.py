@@ -223,3 +223,9 @@ def test_workers_fork_after_the_parent_has_read_a_bucket(bucket, tmp_path):
 def test_wrong_options_are_refused_at_once(data, options):
     with pytest.raises(shardctl.UsageError):
         shardctl.Loader(data, **{"batch_size": 4} | options)
+
+
+@pytest.mark.parametrize("option", [{"prefetch": 2}, {"memory": 1024}])
+def test_a_count_is_not_taken_for_bytes(data, option):
+    with pytest.raises(shardctl.UsageError, match="is in bytes"):
+        shardctl.Loader(data, 4, **option)

@@ -2,6 +2,7 @@ from itertools import islice
 
 import pytest
 import shardctl
+import torch
 from package_support import SAMPLES, damage, delete, flat, numbers, sample, write_numbers
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
@@ -98,3 +99,12 @@ def test_a_harmed_shard_raises_from_a_worker(data, tmp_path, harm):
     shard = harm(tmp_path / "data")
     with pytest.raises(shardctl.DataError, match=shard.name):
         list(DataLoader(stream(tmp_path / "data", rank=0, world_size=1), 32, num_workers=2))
+
+
+def test_a_tensor_that_numpy_cannot_hold_is_a_data_error(tmp_path):
+    with shardctl.Writer(tmp_path / "data") as writer:
+        for tensor in torch.ones(2, dtype=torch.bfloat16), torch.ones(2, requires_grad=True):
+            with pytest.raises(shardctl.DataError, match="weights"):
+                writer.write({"weights": tensor})
+        writer.write({"weights": torch.ones(2)})
+    assert len(shardctl.Dataset(tmp_path / "data")) == 1
