@@ -1,4 +1,4 @@
-"""How `dedup` grows with the samples, and `--near` beside datatrove. It is slow, so each runs once."""
+"""How `dedup` grows with the samples, and `--near` beside datatrove. That is slow, and runs once."""
 
 import json
 import os
@@ -32,13 +32,17 @@ def crowd(path: Path, count: int) -> int:
     return count - 1
 
 
+def median_run(bench: Bench, source: Path, *options: Argument) -> Measurement:
+    return bench.race({"dedup": lambda: bench.shardctl("dedup", source, "-o", bench.fresh("out"), *options)})["dedup"]
+
+
 def growth(bench: Bench, title: str, write: Callable[[Path, int], int], count: int, *flags: str) -> None:
     runs: dict[int, Measurement] = {}
     for samples in (count // 10, count):
         source = bench.fresh("samples.jsonl")
         duplicates = write(source, samples)
         options: tuple[Argument, ...] = "--memory", "256MiB", "--scratch", bench.scratch, "--json", *flags
-        runs[samples] = bench.shardctl("dedup", source, "-o", bench.fresh("out"), *options)
+        runs[samples] = median_run(bench, source, *options)
         if (removed := json.loads(runs[samples].stdout)["removed"]) != duplicates:
             raise SystemExit(f"{title}: {removed} samples were removed, and {duplicates} are duplicates")
     rows = [[samples, run.seconds, run.cpu_seconds, run.peak_mb] for samples, run in runs.items()]
