@@ -6,6 +6,7 @@ import subprocess
 import time
 from datetime import datetime, timedelta
 from decimal import Decimal
+from itertools import combinations
 from pathlib import Path
 
 import duckdb
@@ -99,6 +100,12 @@ def test_where_on_types_that_json_lacks(cli):
         "price": pa.array([Decimal(number) / 4 for number in range(40)], pa.decimal128(6, 2)),
         "seen": [datetime(2024, 1, 1) + timedelta(hours=7 * number) for number in range(40)],
         "kind": pa.array(["a", "b"] * 20).dictionary_encode(),
+        "cents": pa.array([Decimal(number) / 10 for number in range(40)], pa.decimal128(10, 2)),
+        "coarse": pa.array([1000] * 40, pa.timestamp("ms")),
+        "fine": pa.array([10**9 + number for number in range(40)], pa.timestamp("ns")),
+        "pair": pa.array([[number, 1] for number in range(40)], pa.list_(pa.int8(), 2)),
+        "map": pa.array([[("a.b", number)] for number in range(40)], pa.map_(pa.string(), pa.int8())),
+        "zero": [-0.0] * 40,
     }
     pq.write_table(pa.table(columns), cli.folder / "in.parquet")
     table = duckdb.read_parquet(str(cli.folder / "in.parquet"))
@@ -108,9 +115,38 @@ def test_where_on_types_that_json_lacks(cli):
         "price > 2.25 AND price < id",
         "seen >= '2024-01-05' AND seen < TIMESTAMP '2024-01-08 07:00:00'",
         "kind = 'b'",
+        "cents * 3 = 0.3 OR cents + 0.2 = 0.6 OR cents % 0.7 = 0 OR cents * cents * price = 2.5",
+        "CAST(price AS BIGINT) = 3 AND 0.1 + 0.2 = 0.3",
+        "coarse < fine",
+        "pair[1] = 7 OR map['a.b'] = 9",
     ]:
         expected = [number for (number,) in table.filter(condition).select("id").fetchall()]
         assert expected and kept_by(cli, "in.parquet", condition)[0] == expected, condition
+
+
+VALUES = [1, 1.5, 2**53 + 1, "9007199254740993", "2.5", 2.5, True, "n/a"]
+
+
+@pytest.mark.parametrize(
+    ("condition", "values", "kept"),
+    [
+        ("TRY_CAST(x AS BIGINT) = 9007199254740993", VALUES, {2, 3}),
+        ("TRY_CAST(x AS BIGINT) IN (1, 3)", VALUES, {0, 4, 6}),
+        ("CAST(x AS TEXT) IN ('1', '2.5')", VALUES, {0, 4, 5}),
+        ("x = 9007199254740992 OR x < 2", VALUES[:3], {0, 1}),
+        ("1 / x IS NULL", [-0.0, 0, 1.5], {0, 1}),
+    ],
+)
+def test_whether_a_row_is_kept_does_not_depend_on_its_neighbours(cli, condition, values, kept):
+    for together in [*combinations(range(len(values)), 2), range(len(values))]:
+        write_lines(cli, [{"id": number, "x": values[number]} for number in together])
+        assert kept_by(cli, "in.jsonl", condition)[0] == sorted(kept.intersection(together)), together
+
+
+def test_a_name_with_a_dot_does_not_hide_a_path(cli):
+    write_lines(cli, [{"id": 0, "meta": {"url": "a"}}, {"id": 1, "meta.url": "a"}, {"id": 2, "meta.url": "b"}])
+    assert kept_by(cli, "in.jsonl", "meta.url = 'a'")[0] == [0, 1]
+    assert cli.json("dedup", "in.jsonl", "--on", "meta.url", "--dry-run")["removed"] == 1
 
 
 def test_where_may_read_a_column_that_is_late_or_not_kept(cli):

@@ -136,7 +136,11 @@ impl Caster<'_> {
     }
 
     /// `values` in the plain type `to`. `from` is the plain type that they had, if it is known.
-    fn array(&mut self, values: Vec<Value>, from: Option<&Column>, to: &Column) -> Result<ArrayRef> {
+    fn array(&mut self, mut values: Vec<Value>, from: Option<&Column>, to: &Column) -> Result<ArrayRef> {
+        if from.is_some_and(|from| misreads_bytes(from, to)) {
+            values.iter().filter(|value| value.json.is_some()).for_each(|value| self.refuse(value));
+            values.iter_mut().for_each(|value| value.json = None);
+        }
         let from_list = from.filter(|from| matches!(from.kind, Kind::List | Kind::FixedSizeList(_)));
         let from_item = from_list.map(|list| &list.children[0]);
         Ok(match to.data_type() {
@@ -163,7 +167,10 @@ impl Caster<'_> {
                 let children = self.children(filled(objects, fields.len()).collect(), from, to)?;
                 Arc::new(StructArray::try_new_with_length(fields, children, nulls, values.len())?)
             }
-            DataType::Map(field, sorted) => self.map(&values, field, sorted, &to.children[0])?,
+            DataType::Map(field, sorted) => {
+                let from_pair = from.filter(|from| is_map(from)).map(|map| &map.children[0]);
+                self.map(&values, (field, sorted), from_pair, &to.children[0])?
+            }
             // TFRecord has lists alone, so a list of one item stands for that item.
             _ if from_list.is_some() && to.kind != Kind::Json => {
                 let only = self.each(&values, |json, row| <[Value; 1]>::try_from(items(json, row)?).ok());
@@ -196,21 +203,21 @@ impl Caster<'_> {
     fn map(
         &mut self,
         values: &[Value],
-        field: arrow_schema::FieldRef,
-        sorted: bool,
+        (field, sorted): (arrow_schema::FieldRef, bool),
+        from: Option<&Column>,
         pair: &Column,
     ) -> Result<ArrayRef> {
         let mut maps = self.each(values, entries);
         let fields = pair.children.iter().map(Column::to_arrow).collect();
         // A key cannot be null, so the rows whose keys do not fit are left out first.
         let keys = maps.iter().flatten().flatten().map(|[key, _]| key.clone()).collect();
-        self.array(keys, None, &pair.children[0])?;
+        self.array(keys, from.map(|pair| &pair.children[0]), &pair.children[0])?;
         maps.iter_mut()
             .zip(values)
             .filter(|(_, value)| self.misfits.contains_key(&value.row))
             .for_each(|(map, _)| *map = None);
         let (offsets, pairs, nulls) = flatten(maps);
-        let pairs = self.children(pairs.into_iter().map(Vec::from).collect(), None, pair)?;
+        let pairs = self.children(pairs.into_iter().map(Vec::from).collect(), from, pair)?;
         Ok(Arc::new(MapArray::try_new(
             field,
             offsets,
@@ -219,6 +226,25 @@ impl Caster<'_> {
             sorted,
         )?))
     }
+}
+
+fn is_map(column: &Column) -> bool {
+    matches!(column.data_type(), DataType::Map(..))
+}
+
+fn is_bytes(column: &Column) -> bool {
+    matches!(column.data_type(), DataType::Binary | DataType::FixedSizeBinary(_))
+}
+
+/// Whether bytes in `from` would be taken for the base64 that stands for them in JSON.
+fn misreads_bytes(from: &Column, to: &Column) -> bool {
+    let keeps_track = match from.kind {
+        _ if to.is_json() => true,
+        _ if is_bytes(from) => is_bytes(to) || to.data_type() == DataType::Utf8,
+        Kind::List | Kind::FixedSizeList(_) => !is_map(to),
+        _ => std::mem::discriminant(&from.kind) == std::mem::discriminant(&to.kind),
+    };
+    !keeps_track && from.any(&is_bytes)
 }
 
 /// The members of an object, one for each field of the struct `to`. `None` if it has others.

@@ -12,7 +12,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
 use shardctl_format::Column;
 
-use super::{Caster, Value, unquoted};
+use super::{Caster, Value, is_bytes, unquoted};
 use crate::error::Result;
 use crate::input::numbers::{Written, keeps_digits, not_finite};
 
@@ -25,7 +25,7 @@ impl Caster<'_> {
     ) -> Result<ArrayRef> {
         use DataType::*;
         let target = to.data_type();
-        let from_bytes = from.is_some_and(|from| matches!(from.data_type(), Binary | FixedSizeBinary(_)));
+        let from_bytes = from.is_some_and(is_bytes);
         let mut texts = |read: &dyn Fn(&str) -> Option<String>| -> ArrayRef {
             Arc::new(StringArray::from(self.each(values, |json, _| read(json))))
         };
@@ -58,7 +58,7 @@ impl Caster<'_> {
                         .with_precision_and_scale(precision, scale)?,
                 )
             }
-            _ => self.times(values, &target)?,
+            _ => self.times(values, from, &target)?,
         };
         let array = arrow_cast::cast(&wide, &target)?;
         let nulls = array.logical_nulls();
@@ -70,7 +70,7 @@ impl Caster<'_> {
     }
 
     /// ISO 8601 text, or a JSON integer that counts the type's units. Null where neither fits.
-    fn times(&mut self, values: &[Value], target: &DataType) -> Result<ArrayRef> {
+    fn times(&mut self, values: &[Value], from: Option<&Column>, target: &DataType) -> Result<ArrayRef> {
         let jsons = || values.iter().map(|value| value.json.as_deref());
         let text = |json: &str| {
             unquoted(json)
@@ -78,7 +78,12 @@ impl Caster<'_> {
                 .map(String::from)
         };
         let texts: StringArray = jsons().map(|json| text(json?)).collect();
-        let counts: Int64Array = jsons().map(|json| json?.parse().ok()).collect();
+        // A time outside the calendar is written as a count too, but of its own units.
+        let has_own_units =
+            from.is_some_and(|from| from.data_type().is_temporal() && from.data_type() != *target);
+        let count =
+            |json: &str| json.parse().ok().filter(|count| !has_own_units && is_valid_count(*count, target));
+        let counts: Int64Array = jsons().map(|json| count(json?)).collect();
         let cast = |array: &dyn Array, to: &DataType| {
             arrow_cast::cast(array, to).unwrap_or_else(|_| arrow_array::new_null_array(to, values.len()))
         };
@@ -99,6 +104,26 @@ fn from_counts(counts: &ArrayRef, target: &DataType) -> ArrayRef {
     data.map_or_else(|| arrow_array::new_null_array(target, counts.len()), arrow_array::make_array)
 }
 
+fn is_valid_count(count: i64, target: &DataType) -> bool {
+    const SECONDS_A_DAY: i64 = 86_400;
+    match target {
+        DataType::Time32(unit) | DataType::Time64(unit) => {
+            (0..SECONDS_A_DAY * 10i64.pow(decimals(*unit).into())).contains(&count)
+        }
+        DataType::Date64 => count % (1000 * SECONDS_A_DAY) == 0,
+        _ => true,
+    }
+}
+
+fn decimals(unit: TimeUnit) -> u8 {
+    match unit {
+        TimeUnit::Second => 0,
+        TimeUnit::Millisecond => 3,
+        TimeUnit::Microsecond => 6,
+        TimeUnit::Nanosecond => 9,
+    }
+}
+
 /// Whether `target` has room for all that `text` says. Arrow's parsers drop the rest silently.
 fn is_exact_time(text: &str, target: &DataType) -> bool {
     match target {
@@ -106,15 +131,16 @@ fn is_exact_time(text: &str, target: &DataType) -> bool {
             .split_once(['T', 't', ' '])
             .is_none_or(|(_, time)| time.bytes().all(|byte| b"0:.Zz+".contains(&byte))),
         DataType::Timestamp(unit, _) | DataType::Time32(unit) | DataType::Time64(unit) => {
-            let kept = match unit {
-                TimeUnit::Second => 0,
-                TimeUnit::Millisecond => 3,
-                TimeUnit::Microsecond => 6,
-                TimeUnit::Nanosecond => 9,
-            };
+            let (kept, time) = (decimals(*unit).into(), text.split_once(':').map_or("", |(_, time)| time));
+            let is_leap_second = time.get(2..5) == Some(":60");
+            let zone = time.trim_start_matches(|sign: char| sign.is_ascii_digit() || ":. ".contains(sign));
+            let loses_zone = matches!(target, DataType::Timestamp(_, None))
+                && !zone.bytes().all(|byte| b"Zz+-0:".contains(&byte));
             let fraction = text.split_once('.').map_or("", |(_, fraction)| fraction);
             // Digits alone could be a count, or `HHMMSS`.
             text.contains([':', '-'])
+                && !is_leap_second
+                && !loses_zone
                 && fraction.bytes().take_while(u8::is_ascii_digit).skip(kept).all(|digit| digit == b'0')
         }
         _ => true,

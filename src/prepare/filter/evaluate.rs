@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use arrow_arith::{boolean, numeric};
 use arrow_array::cast::AsArray;
-use arrow_array::types::Float64Type;
 use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, NullArray, StringArray};
 use arrow_ord::cmp;
 use arrow_schema::{ArrowError, DataType};
 use arrow_string::{like, regexp};
 use shardctl_format::Samples;
 
-use super::kinds::{Kind, Operand, comparable, numbers};
+use super::cast::cast;
+use super::kinds::{Kind, Operand, comparable, numbers, scale};
 use super::{Arithmetic, Comparison, Function, Matching, Node, Operation};
 use crate::error::{Error, Result};
 use crate::select::at_path;
@@ -62,13 +62,19 @@ impl Evaluator<'_> {
                     false => boolean::is_null(&value.array)?,
                 }))
             }
-            Operation::Compare(comparison, a, b) => match comparable(&self.value(a)?, &self.value(b)?)? {
-                Some((a, b)) => Operand {
-                    is_scalar: a.is_scalar && b.is_scalar,
-                    ..column(Arc::new(compare(*comparison, &a, &b)?))
-                },
-                None => nulls(),
-            },
+            Operation::Compare(comparison, a, b) => {
+                let compared = |a: &Operand, b: &Operand| {
+                    Ok(match comparable(a, b)? {
+                        Some((a, b)) => Operand {
+                            is_scalar: a.is_scalar && b.is_scalar,
+                            ..column(Arc::new(compare(*comparison, &a, &b)?))
+                        },
+                        None => column(Arc::new(BooleanArray::new_null(self.samples.len()))),
+                    })
+                };
+                let (a, b) = (self.value(a)?, self.value(b)?);
+                a.by_kind(&|a| b.by_kind(&|b| compared(a, b)))?
+            }
             Operation::Arithmetic(arithmetic, a, b) => {
                 let (a, b) = (self.value(a)?.as_kind(Kind::Number)?, self.value(b)?.as_kind(Kind::Number)?);
                 Operand { is_scalar: a.is_scalar && b.is_scalar, ..column(calculate(*arithmetic, &a, &b)?) }
@@ -108,13 +114,18 @@ fn compare(comparison: Comparison, a: &Operand, b: &Operand) -> Result<BooleanAr
 }
 
 fn calculate(arithmetic: Arithmetic, a: &Operand, b: &Operand) -> Result<ArrayRef> {
-    let is_whole = |value: &Operand| {
-        value.array.data_type().is_integer()
-            || matches!(value.array.data_type(), DataType::Decimal128(_, 0) | DataType::Decimal256(_, 0))
-    };
-    let (a, mut b) = match arithmetic != Arithmetic::Divide && is_whole(a) && is_whole(b) {
-        true => numbers(a, b)?,
-        false => (a.cast(&DataType::Float64)?, b.cast(&DataType::Float64)?),
+    let scale_of = |value: &Operand| scale(value.array.data_type());
+    let is_float = |value: &Operand| value.array.data_type().is_floating();
+    // `n * 0.1` is a float, since other samples may hold the same integers as floats.
+    let is_decimal =
+        a.is_scalar && b.is_scalar || [a, b].iter().any(|value| !value.is_scalar && scale_of(value) != 0);
+    let decimal = |value: &Operand| value.cast(&DataType::Decimal256(76, scale_of(value)));
+    let float = |value: &Operand| value.cast(&DataType::Float64).map(|floats| floats.with_plain_floats());
+    let (a, mut b) = match (scale_of(a), scale_of(b)) {
+        _ if arithmetic == Arithmetic::Divide || is_float(a) || is_float(b) => (float(a)?, float(b)?),
+        (0, 0) => numbers(a, b)?,
+        _ if is_decimal => (decimal(a)?, decimal(b)?),
+        _ => (float(a)?, float(b)?),
     };
     if matches!(arithmetic, Arithmetic::Divide | Arithmetic::Remainder) {
         // By zero it is null, not an error.
@@ -189,30 +200,4 @@ fn count_items(list: &str) -> jiter::JiterResult<i64> {
         (next, count) = (jiter.array_step()?, count + 1);
     }
     Ok(count)
-}
-
-fn cast(value: &Operand, to: &DataType, or_null: bool) -> Result<Operand> {
-    let mut value = if value.is_json { value.unquoted()? } else { value.clone() };
-    let convert = |value: &Operand, to: &DataType| match or_null {
-        true => Ok(value.with(
-            arrow_cast::cast(&value.array, to)
-                .unwrap_or_else(|_| arrow_array::new_null_array(to, value.array.len())),
-        )),
-        false => value.cast(to).map_err(|error| error.with_help("TRY_CAST gives null for what does not fit")),
-    };
-    // SQL rounds to an integer, where Arrow cuts off or refuses.
-    let has_fraction = |value: &Operand| {
-        arrow_cast::cast(&value.array, to).is_ok_and(|whole| whole.null_count() > value.array.null_count())
-    };
-    if *to == DataType::Int64
-        && (value.array.data_type().is_floating()
-            || value.array.data_type().is_decimal()
-            || value.kind() == Some(Kind::Text) && has_fraction(&value))
-    {
-        let floats = convert(&value, &DataType::Float64)?;
-        value = value.with(Arc::new(
-            floats.array.as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even),
-        ));
-    }
-    convert(&value, to)
 }

@@ -7,9 +7,11 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
-use arrow_array::{Array, ArrayRef, Datum, StringArray, new_null_array};
+use arrow_array::{Array, ArrayRef, BooleanArray, Datum, StringArray, new_null_array};
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{DataType, TimeUnit};
+use arrow_select::nullif::nullif;
+use arrow_select::zip::zip;
 
 use crate::error::{Error, Result};
 
@@ -116,6 +118,31 @@ impl Operand {
         }
     }
 
+    /// What `operate` gives for each value, among those of its own kind. Integers count as a kind.
+    pub fn by_kind(&self, operate: &dyn Fn(&Self) -> Result<Self>) -> Result<Self> {
+        if !self.is_json {
+            return operate(self);
+        }
+        let kinds: Vec<_> =
+            self.json_texts().map(|text| text.map(|text| (Kind::of_json(text), is_integer(text)))).collect();
+        let mut distinct = Vec::new();
+        for kind in kinds.iter().flatten() {
+            if !distinct.contains(kind) {
+                distinct.push(*kind);
+            }
+        }
+        let mut so_far: Option<Self> = None;
+        for kind in distinct {
+            let others: BooleanArray = kinds.iter().map(|found| Some(*found != Some(kind))).collect();
+            let own = operate(&Self { array: nullif(&self.array, &others)?, ..self.clone() })?;
+            so_far = Some(match so_far {
+                Some(so_far) => own.with(zip(&others, &so_far.array, &own.array)?),
+                None => own,
+            });
+        }
+        so_far.map_or_else(|| operate(self), Ok)
+    }
+
     /// JSON strings as the text that they stand for, and other JSON as it is written.
     pub fn unquoted(&self) -> Result<Self> {
         let unquote =
@@ -137,7 +164,7 @@ impl Operand {
     }
 
     /// Arrow puts -0.0 below 0.0 and tells NaNs apart, which SQL does not.
-    fn with_plain_floats(&self) -> Self {
+    pub fn with_plain_floats(&self) -> Self {
         let plain = |value: f64| if value.is_nan() { f64::NAN } else { value + 0.0 };
         self.with(Arc::new(self.array.as_primitive::<Float64Type>().unary::<_, Float64Type>(plain)))
     }
@@ -151,7 +178,8 @@ fn is_integer(text: &str) -> bool {
 pub(super) fn comparable(a: &Operand, b: &Operand) -> Result<Option<(Operand, Operand)>> {
     let (Some(first), Some(second)) = (a.kind(), b.kind()) else { return Ok(None) };
     let common = match (first, second) {
-        (Kind::Time, Kind::Time | Kind::Text) => time_type(a.array.data_type()),
+        (Kind::Time, Kind::Time) => finer_time(a.array.data_type(), b.array.data_type())?,
+        (Kind::Time, Kind::Text) => time_type(a.array.data_type()),
         (Kind::Text, Kind::Time) => time_type(b.array.data_type()),
         _ => {
             let kind = if a.is_scalar || b.is_json && !a.is_json { first } else { second };
@@ -180,6 +208,28 @@ fn time_type(column: &DataType) -> DataType {
     }
 }
 
+/// A type that holds the times of both.
+fn finer_time(a: &DataType, b: &DataType) -> Result<DataType> {
+    use DataType::{Duration, Timestamp};
+    Ok(match (time_type(a), time_type(b)) {
+        (Timestamp(a, zone), Timestamp(b, other_zone)) => Timestamp(a.max(b), zone.or(other_zone)),
+        (Duration(a), Duration(b)) => Duration(a.max(b)),
+        (a, b) if a == b => a,
+        _ => return Err(Error::usage(format!("{a} cannot be compared with {b}"))),
+    })
+}
+
+/// How many digits of a decimal stand after its point.
+pub(super) fn scale(number: &DataType) -> i8 {
+    match number {
+        DataType::Decimal32(_, scale)
+        | DataType::Decimal64(_, scale)
+        | DataType::Decimal128(_, scale)
+        | DataType::Decimal256(_, scale) => *scale,
+        _ => 0,
+    }
+}
+
 /// Two operands of numbers in one type.
 pub(super) fn numbers(a: &Operand, b: &Operand) -> Result<(Operand, Operand)> {
     let types = [a.array.data_type(), b.array.data_type()];
@@ -192,13 +242,6 @@ pub(super) fn numbers(a: &Operand, b: &Operand) -> Result<(Operand, Operand)> {
         };
         return Ok((rounded(a, types[1])?.with_plain_floats(), rounded(b, types[0])?.with_plain_floats()));
     }
-    let scale = |number: &DataType| match number {
-        DataType::Decimal32(_, scale)
-        | DataType::Decimal64(_, scale)
-        | DataType::Decimal128(_, scale)
-        | DataType::Decimal256(_, scale) => *scale,
-        _ => 0,
-    };
     let common = match scale(types[0]).max(scale(types[1])) {
         _ if types.iter().all(|number| number.is_signed_integer()) => DataType::Int64,
         scale => DataType::Decimal256(76, scale),

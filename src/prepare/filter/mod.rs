@@ -1,5 +1,6 @@
 //! `--where`: a SQL condition on each sample, with SQL's rules for nulls.
 
+mod cast;
 mod evaluate;
 mod kinds;
 mod parse;

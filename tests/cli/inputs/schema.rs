@@ -41,6 +41,12 @@ fn a_value_is_cast_exactly_or_is_a_bad_record() {
             ],
             &["\"2024-01-01T00:00:00.0005Z\"", "\"soon\"", "1.5"],
         ),
+        (
+            "timestamp[s]",
+            &[("\"2020-01-01T12:00:00Z\"", "\"2020-01-01T12:00:00\"")],
+            &["\"2020-01-01T12:00:00+05:00\"", "\"2016-12-31T23:59:60\""],
+        ),
+        ("time32[s]", &[("86399", "\"23:59:59\"")], &["86400", "-1"]),
         ("json", &[("\"12\"", "\"12\""), ("{\"a\": [1]}", "{\"a\":[1]}")], &[]),
         ("list<int8>", &[("[1, null]", "[1,null]"), ("\"[2]\"", "[2]")], &["[1, 300]", "1"]),
         ("fixed_size_list[2]<float16>", &[("[1, 0.5]", "[1,0.5]")], &["[1]", "[1, 1e9]"]),
@@ -116,4 +122,26 @@ fn a_cast_lets_samples_of_another_type_be_appended() {
     sandbox.run("convert b.csv -o ds --append").exits(1, &["--schema"]);
     sandbox.run("convert b.csv -o ds --append --schema s.json").ok();
     assert_eq!(sandbox.samples("ds"), [json!({"v": "x"}), json!({"v": "1.50"})]);
+}
+
+#[test]
+fn a_second_cast_takes_neither_base64_for_bytes_nor_a_count_for_one_of_other_units() {
+    let cases = [
+        ("map<binary, binary>", r#"[["aw==","aGk="]]"#, "map<string, string>", Some(json!([["k", "hi"]]))),
+        ("map<binary, binary>", r#"[["aw==","aGk="]]"#, "list<list<string>>", None),
+        ("struct<k: binary>", r#"{"k":"aGk="}"#, "map<string, string>", None),
+        ("binary", r#""1234""#, "int64", None),
+        ("timestamp[ms]", "1152921504606846976", "timestamp[s]", None),
+    ];
+    for (first, value, second, expected) in cases {
+        let sandbox = with_files(&[("a.jsonl", format!("{{\"v\":{value}}}").as_bytes())]);
+        sandbox.write("1.json", json!({"v": first}).to_string());
+        sandbox.write("2.json", json!({"v": second}).to_string());
+        sandbox.run("convert a.jsonl --schema 1.json -o first").ok();
+        let run = sandbox.run("convert first --schema 2.json -o ds");
+        match expected {
+            Some(expected) => assert_eq!(sandbox.samples("ds"), [json!({"v": expected})], "{}", run.stderr),
+            None => drop(run.exits(1, &["does not fit"])),
+        }
+    }
 }

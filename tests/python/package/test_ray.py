@@ -11,7 +11,7 @@ import psutil
 import pytest
 import shardctl
 from link import link
-from package_support import SAMPLES, sample, write, write_numbers
+from package_support import ROOT, SAMPLES, sample, write, write_numbers
 
 TASKS = 3
 
@@ -104,6 +104,14 @@ def test_a_run_with_a_killed_worker_equals_one_on_one_machine(
     assert command == "convert" or summary["removed"] > 40
     first = "convert" if command == "convert" else "sign"
     assert progress[:TASKS] + progress[-1:] == [*((first, done + 1, TASKS) for done in range(TASKS)), ("index", 1, 1)]
+
+
+def test_tasks_filter_and_tokenize_as_one_machine_does(cluster, cli, corpus, tmp_path):
+    flags = {"where": "n % 3 > 0", "tokenizer": ROOT / ".tools/tokenizers/gpt2.json", "tokenize": "text"}
+    alone = cli.json("convert", corpus, "-o", "alone", *(f"--{name}={value}" for name, value in flags.items()))
+    summary = shardctl.ray.convert(corpus, tmp_path / "tasks", tasks=2, **flags)
+    assert summary["filtered"] == 200
+    assert [summary[name] for name in ("id", "tokens")] == [alone[name] for name in ("id", "tokens")]
 
 
 def test_failures_have_their_type_and_publish_nothing(cluster, tmp_path):

@@ -1,19 +1,18 @@
 //! The values that a path such as `meta.url` names.
 
+mod path;
+
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, StringArray, UInt64Array};
-use arrow_buffer::ArrowNativeType;
+use arrow_array::{Array, ArrayRef};
 use arrow_schema::DataType;
-use arrow_select::take::take;
-use jiter::{Jiter, JiterResult, Peek};
+use path::among;
 use serde::{Deserialize, Serialize};
-use shardctl_format::{Column, Kind, SampleHash, Samples};
+use shardctl_format::{Column, SampleHash, Samples};
 
 use crate::batch::Batch;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::read::unknown_column;
 
 /// Enough to help with a misspelt name.
@@ -112,63 +111,11 @@ pub(crate) fn at_path(samples: &Samples, path: &str) -> Result<Option<Values>> {
     among(&columns(samples), path)
 }
 
-/// A name may hold dots itself, so the longest name that fits goes first.
-fn among(fields: &[Values], path: &str) -> Result<Option<Values>> {
-    let named = |name: &str| fields.iter().find(|values| values.column.name == name);
-    if let Some(values) = named(path) {
-        return Ok(Some(values.clone()));
-    }
-    let outer = path.rmatch_indices('.').find_map(|(dot, _)| Some((named(&path[..dot])?, &path[dot + 1..])));
-    outer.map_or(Ok(None), |(values, rest)| values.inner(rest))
-}
-
 impl Values {
     /// The fields, if these are structs.
     pub fn fields(&self) -> Option<Vec<Self>> {
         let pairs = self.column.children.iter().zip(self.array.as_struct_opt()?.columns());
         Some(pairs.map(|(column, array)| Self { column: column.clone(), array: array.clone() }).collect())
-    }
-
-    fn inner(&self, path: &str) -> Result<Option<Self>> {
-        if let Some(fields) = self.fields() {
-            return among(&fields, path);
-        }
-        if self.column.is_json() {
-            return self.inner_json(path);
-        }
-        let step = path.split('.').next().unwrap_or(path);
-        let pick = |offsets: &[i32], fits: &dyn Fn(usize, usize) -> bool| -> UInt64Array {
-            let rows = offsets.windows(2).map(|ends| ends[0].as_usize()..ends[1].as_usize());
-            rows.map(|items| items.clone().rfind(|item| fits(items.start, *item)).map(|item| item as u64))
-                .collect()
-        };
-        let (column, items, picked) = if let Some(map) = self.array.as_map_opt()
-            && let Some(keys) = map.keys().as_string_opt::<i32>()
-        {
-            let picked = pick(map.offsets(), &|_, item| keys.value(item) == step);
-            (&self.column.children[0].children[1], map.values(), picked)
-        } else if let (Some(list), Ok(index)) = (self.array.as_list_opt::<i32>(), step.parse::<usize>()) {
-            (
-                &self.column.children[0],
-                list.values(),
-                pick(list.offsets(), &|first, item| item - first == index),
-            )
-        } else {
-            return Ok(None);
-        };
-        if picked.null_count() == picked.len() {
-            return Ok(None);
-        }
-        let column = Column::new(step, column.kind.clone(), column.children.clone());
-        among(&[Self { column, array: take(items, &picked, None)? }], path)
-    }
-
-    fn inner_json(&self, path: &str) -> Result<Option<Self>> {
-        let texts = self.array.as_string::<i32>().iter();
-        let inner = texts.map(|text| text.map_or(Ok(None), |text| json_at(text, path)));
-        let array: StringArray = inner.collect::<JiterResult<_>>().map_err(Error::data)?;
-        let found = array.null_count() < array.len();
-        Ok(found.then(|| Self { column: Column::new(path, Kind::Json, Vec::new()), array: Arc::new(array) }))
     }
 
     /// Adds the paths that it offers: for JSON, those of its first value.
@@ -202,41 +149,4 @@ impl Values {
                 _ => false,
             }
     }
-}
-
-/// The JSON text at `path` inside `text`.
-fn json_at<'a>(text: &'a str, path: &str) -> JiterResult<Option<&'a str>> {
-    let mut jiter = Jiter::new(text.as_bytes()).with_allow_inf_nan();
-    let mut found = None;
-    // Reads the next value, and keeps it if its name starts the path.
-    let mut visit = |jiter: &mut Jiter, rest: Option<&str>| -> JiterResult<()> {
-        let peek = jiter.peek()?;
-        let start = jiter.current_index();
-        jiter.known_skip(peek)?;
-        let value = &text[start..jiter.current_index()];
-        match rest {
-            Some("") => found = Some(value),
-            Some(rest) if rest.starts_with('.') => found = json_at(value, &rest[1..])?.or(found),
-            _ => {}
-        }
-        Ok(())
-    };
-    match jiter.peek()? {
-        Peek::Object => {
-            let mut next = jiter.known_object()?.map(|key| path.strip_prefix(key));
-            while let Some(rest) = next {
-                visit(&mut jiter, rest)?;
-                next = jiter.next_key()?.map(|key| path.strip_prefix(key));
-            }
-        }
-        Peek::Array => {
-            let (mut more, mut index) = (jiter.known_array()?.is_some(), 0);
-            while more {
-                visit(&mut jiter, path.strip_prefix(&index.to_string()))?;
-                (more, index) = (jiter.array_step()?.is_some(), index + 1);
-            }
-        }
-        _ => {}
-    }
-    Ok(found)
 }
