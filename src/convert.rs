@@ -15,7 +15,7 @@ use crate::input::{InputOptions, Inputs, Position, all_records_bad};
 use crate::prepare::{Preparation, State, Tally, Wanted};
 use crate::read::Dataset;
 use crate::task::Task;
-use crate::write::{Assignment, Destination, Layout, Mode, Run, Start};
+use crate::write::{Assignment, Destination, Layout, LeftOut, Mode, Run, Start};
 
 pub(crate) struct Conversion {
     pub inputs: Vec<OsString>,
@@ -80,7 +80,9 @@ impl Conversion {
         };
         let (end, schema) =
             self.write_all(&inputs, wanted, start.unwrap_or_default(), &mut run, with_all_columns, context)?;
-        Ok((run.finish_task(schema)?, end))
+        let left_out =
+            LeftOut { bad_records: end.position.skipped, sound_records: end.state.tally != Tally::default() };
+        Ok((run.finish_task(schema, left_out)?, end))
     }
 
     /// The inputs, and the columns that are still to be met in them.

@@ -3,17 +3,19 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
+use shardctl_format::manifest::CURRENT_FILE;
 use tempfile::TempPath;
 
 use super::shelf::Scratch;
 use super::{Request, Work};
 use crate::context::{Context, Observer};
 use crate::error::{At, Error, Result};
-use crate::input::{InputOptions, Inputs};
+use crate::input::{InputOptions, Inputs, local_paths};
 use crate::task::Task;
+use crate::write::{Destination, Mode};
 
 pub(super) struct Sources {
     /// For the first pass, which keeps the bad records.
@@ -38,9 +40,8 @@ impl Sources {
             Some(_) => discover_again(&names, request, work)?,
             None => first.clone(),
         };
-        let options = reference_options(request);
         let references =
-            (!references.is_empty()).then(|| discover(&references, options, request, work.context));
+            (!references.is_empty()).then(|| discover_references(&references, request, work.context));
         Ok(Self { first, again, references: references.transpose()?, names, spooled })
     }
 
@@ -58,6 +59,16 @@ impl Sources {
             Err(changed())
         }
     }
+}
+
+/// A folder of references may hold the output. What is appended to stays, so it counts as one of them.
+fn discover_references(names: &[OsString], request: &Request, context: &Context) -> Result<Inputs> {
+    if let Some(output) = request.output.as_ref().filter(|output| output.mode == Mode::Append)
+        && Destination::store(&output.location, context)?.size(CURRENT_FILE)?.is_some()
+    {
+        return Inputs::discover(names, reference_options(request), None, context);
+    }
+    discover(names, reference_options(request), request, context)
 }
 
 /// The references are parsed as the inputs are, but may have another format and other columns.
@@ -139,9 +150,8 @@ pub(super) fn refuse_overwriting(request: &Request) -> Result<()> {
     for (flag, path) in [("--report", &request.report), ("--rejects", &request.options.rejects)] {
         let Some(path) = path else { continue };
         let Some(file) = path.canonicalize().ok().filter(|file| file.is_file()) else { continue };
-        let matches = |name: &OsString| name.to_str().and_then(|pattern| glob::glob(pattern).ok());
-        let mut inputs = all().map(Into::into).chain(all().filter_map(matches).flatten().flatten());
-        if inputs.any(|input: PathBuf| input.canonicalize().is_ok_and(|input| file.starts_with(input))) {
+        let mut inputs = all().flat_map(|name| local_paths(name));
+        if inputs.any(|input| input.canonicalize().is_ok_and(|input| file.starts_with(input))) {
             let error = Error::usage(format!("this is among the inputs, and {flag} would overwrite it"));
             return Err(error.at(path.display()));
         }

@@ -256,7 +256,7 @@ fn write_share(
     match written.and_then(|schema| sources.check_unchanged(request, work).map(|()| schema)) {
         Ok(schema) => {
             let kept = run.samples();
-            run.finish_task(schema)?;
+            run.finish_task(schema, Default::default())?;
             Ok(Done::Written { samples, kept })
         }
         Err(error) => Err(run.abandon(error)),

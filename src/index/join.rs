@@ -31,6 +31,7 @@ pub(crate) fn join(
         return Ok(current.clone());
     }
     destination.refuse_existing()?;
+    destination.warn_of_orphans(&sources)?;
 
     // Before anything is copied.
     let mut schema = destination.base().map(|base| base.columns().clone()).unwrap_or_default();
@@ -45,10 +46,10 @@ pub(crate) fn join(
         .map(|source| Transfer::plan(source, &destination, &layout))
         .collect::<Result<Vec<_>>>()?;
     context.observer.begin("joining", Some(transfers.iter().map(|transfer| transfer.new_bytes).sum()));
-    let mut joined = Snapshot::default();
+    let (mut joined, adds_a_file) = (Snapshot::default(), transfers.iter().any(Transfer::adds_a_file));
     for transfer in transfers {
         joined.append(&transfer.run()?.0)?;
     }
-    let manifest = destination.next_manifest(joined)?;
+    let manifest = destination.next_manifest(destination.with_trace(joined, adds_a_file)?)?;
     destination.publish_noted(manifest, command)
 }

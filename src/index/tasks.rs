@@ -7,7 +7,8 @@ use shardctl_format::Hash;
 use shardctl_format::manifest::{SHARDS_FOLDER, Snapshot};
 
 use crate::context::Context;
-use crate::error::{At, Error, Result};
+use crate::error::{At, Error, ErrorKind, Result};
+use crate::input::all_records_bad;
 use crate::parallel::Job;
 use crate::read::Dataset;
 use crate::text::{counted, listed};
@@ -20,7 +21,14 @@ pub(super) fn publish(location: &OsStr, chosen: &[String], context: &Context) ->
     if files.is_empty() {
         return Ok(None);
     }
-    let mut destination = Destination::open(location, Mode::Refuse, context)?;
+    let manifest_first = || {
+        context.observer.warn("the manifest comes first: run `index` again for the finished tasks");
+        Ok(None)
+    };
+    let mut destination = match Destination::open(location, Mode::Refuse, context) {
+        Err(error) if error.kind() == ErrorKind::Data => return manifest_first(),
+        opened => opened?,
+    };
     let read = |file: &String| {
         let (store, file) = (store.clone(), file.clone());
         Ok(Job::new(0, move || FinishedTask::read(store.as_ref(), &file)))
@@ -29,22 +37,26 @@ pub(super) fn publish(location: &OsStr, chosen: &[String], context: &Context) ->
     let mut jobs: BTreeMap<Hash, Vec<FinishedTask>> = BTreeMap::new();
     for task in tasks {
         let task = task?;
+        if task.started_on.is_some() && destination.current().is_none() {
+            return manifest_first();
+        }
         jobs.entry(task.assignment.job()).or_default().push(task);
     }
     if let Some(current) = destination.current() {
-        // Left by an `index` that was cut off after its commit, or by a task's slower twin.
-        let published: HashSet<Hash> = current.snapshot()?.shards.iter().map(|shard| shard.hash).collect();
-        let is_published =
-            |task: &FinishedTask| task.snapshot.shards.iter().all(|shard| published.contains(&shard.hash));
-        jobs.retain(|_, tasks| !tasks.iter().all(is_published));
+        for (job, tasks) in std::mem::take(&mut jobs) {
+            if !FinishedTask::are_published(&tasks, &destination)? {
+                jobs.insert(job, tasks);
+            }
+        }
         if jobs.is_empty() {
             destination.keep_current()?;
             FinishedTask::clear(store.as_ref(), &files)?;
             return Ok(chosen.is_empty().then(|| current.clone()));
         }
     }
+    let mut dropped = Vec::new();
     if !chosen.is_empty() {
-        jobs.retain(|job, _| chosen == [job.short()]);
+        dropped.extend(jobs.extract_if(.., |job, _| chosen != [job.short()]).map(|(job, _)| job.short()));
         if jobs.is_empty() {
             return Ok(None);
         }
@@ -53,12 +65,37 @@ pub(super) fn publish(location: &OsStr, chosen: &[String], context: &Context) ->
     let tasks = one_whole_job(jobs).at(store.locate(""))?;
     destination.mode = tasks[0].mode;
     destination.refuse_existing()?;
+    if chosen.is_empty() {
+        refuse_lost_race(&tasks, &destination)?;
+    }
     let snapshot = joined(&tasks, &destination)?;
+    let bad_records = tasks.iter().map(|task| task.left_out.bad_records).sum();
+    if snapshot.content.samples() == 0
+        && bad_records > 0
+        && !tasks.iter().any(|task| task.left_out.sound_records)
+    {
+        return Err(all_records_bad(bad_records));
+    }
     let manifest = destination.next_manifest(snapshot)?;
     let dataset = destination.publish(manifest)?;
     FinishedTask::clear(store.as_ref(), &files)?;
     context.observer.note(&format!("published {}", counted(tasks.len() as u64, "task")));
+    if !dropped.is_empty() {
+        context.observer.warn(&format!("the tasks of these other jobs were dropped: {}", listed(dropped)));
+    }
     Ok(Some(dataset))
+}
+
+/// Fails if `tasks` would replace a version that one of them has not seen, as a single writer does.
+fn refuse_lost_race(tasks: &[FinishedTask], destination: &Destination) -> Result<()> {
+    if destination.mode == Mode::Append
+        || tasks.iter().all(|task| task.started_on == destination.current_hash())
+    {
+        return Ok(());
+    }
+    let error = Error::new(ErrorKind::Conflict, "another writer published a version after the tasks started");
+    let help = format!("--run {} replaces it all the same", tasks[0].assignment.job().short());
+    Err(error.at(destination.store.locate("")).with_help(help))
 }
 
 /// The tasks in their order, if they are all there and all of one job.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use jiter::Jiter;
+use shardctl_format::Hash;
 
 use super::compression::unpack;
 use super::encoding::{self, BYTE_ORDER_MARK};
@@ -18,18 +19,22 @@ pub(super) struct Detected {
     source: Source,
     format: Format,
     is_arrow_file: bool,
+    /// The hash of its first bytes.
+    pub glimpse: Hash,
     warnings: Vec<String>,
 }
 
 pub(super) fn detect(source: Source, given: Option<Format>, options: &InputOptions) -> Result<Detected> {
     let (source, head) = unpack(source)?;
+    let glimpse = Hash::of(&head);
     let (named, mut warnings) = (Format::from_name(&source.name), Vec::new());
     let known = given.or_else(|| Format::from_mark(&head)).or(named);
     if given.is_none() && Format::from_mark(&head).is_none() {
         refuse_archives(&head).map_err(|error| error.at(&source.name))?;
     }
     if let Some(format) = known.filter(|format| !format.is_text()) {
-        return Ok(Detected { source, format, is_arrow_file: head.starts_with(arrow::FILE_MARK), warnings });
+        let is_arrow_file = head.starts_with(arrow::FILE_MARK);
+        return Ok(Detected { source, format, is_arrow_file, glimpse, warnings });
     }
     let (source, head) = encoding::to_utf8(source, head, known, options, &mut warnings)?;
     let start = head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&head).trim_ascii_start();
@@ -41,7 +46,7 @@ pub(super) fn detect(source: Source, given: Option<Format>, options: &InputOptio
         Format::Csv | Format::Tsv => source,
         _ => encoding::with_line_feeds(source, &head)?,
     };
-    Ok(Detected { source, format, is_arrow_file: false, warnings })
+    Ok(Detected { source, format, is_arrow_file: false, glimpse, warnings })
 }
 
 fn refuse_archives(head: &[u8]) -> Result<()> {

@@ -28,6 +28,8 @@ pub(super) struct File {
     source: Source,
     unit: Unit,
     parts: Box<Parts>,
+    /// Stands for what another file says about its records.
+    description: Option<Hash>,
 }
 
 impl File {
@@ -36,7 +38,16 @@ impl File {
         unit: Unit,
         parts: impl Fn(&Source, &Arc<InputOptions>) -> Result<Vec<Part>> + Send + Sync + 'static,
     ) -> Box<dyn Input> {
-        Box::new(Self { source, unit, parts: Box::new(parts) })
+        Self::described(source, unit, None, parts)
+    }
+
+    pub fn described(
+        source: Source,
+        unit: Unit,
+        description: Option<Hash>,
+        parts: impl Fn(&Source, &Arc<InputOptions>) -> Result<Vec<Part>> + Send + Sync + 'static,
+    ) -> Box<dyn Input> {
+        Box::new(Self { source, unit, parts: Box::new(parts), description })
     }
 }
 
@@ -50,7 +61,8 @@ impl Input for File {
     }
 
     fn stamp(&self) -> Option<Hash> {
-        self.source.stamp()
+        let stamp = self.source.stamp()?;
+        Some(self.description.map_or(stamp, |description| Hash::of([stamp.0, description.0].as_flattened())))
     }
 
     fn place(&self, record: u64) -> String {

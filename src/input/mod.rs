@@ -39,6 +39,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+pub(crate) use discover::local_paths;
 pub(crate) use format::Format;
 pub(crate) use options::{CsvOptions, InputOptions, OnError};
 use shardctl_format::Hash;
@@ -146,6 +147,8 @@ fn warn_of_each(mut warnings: impl Iterator<Item = String>, context: &crate::con
 pub(crate) struct Inputs {
     inputs: Arc<[Box<dyn Input>]>,
     options: Arc<InputOptions>,
+    /// Of the ids of the datasets and the first bytes of the files, which are alike on every machine.
+    glimpse: Option<Hash>,
 }
 
 impl Inputs {

@@ -47,7 +47,8 @@ impl Inputs {
     pub fn settings(&self) -> [(String, String); 2] {
         let describe =
             |input: &dyn Input| format!("{:?} {:?}\n", input.name().rsplit('/').next(), input.size());
-        let files: String = self.inputs.iter().map(|input| describe(input.as_ref())).collect();
+        let mut files: String = self.inputs.iter().map(|input| describe(input.as_ref())).collect();
+        files.extend(self.glimpse.map(|glimpse| glimpse.to_string()));
         let (count, size) =
             (crate::text::counted(self.inputs.len() as u64, "input"), self.size().unwrap_or_default());
         let options = format!("{:?}", InputOptions { rejects: None, ..self.options.as_ref().clone() });

@@ -64,6 +64,20 @@ pub(crate) fn current(store: &dyn Store) -> Result<Option<(Manifest, Revision)>>
         .map_err(|error| if error.kind() == ErrorKind::Data { error.with_help(REBUILD) } else { error })
 }
 
+/// Fails if `current` was followed by a later version, as when an old `manifest.json` is copied back.
+pub(crate) fn check_newest(store: &dyn Store, current: &Manifest) -> Result<()> {
+    let next = current.history().version.saturating_add(1);
+    // Some servers refuse a request for a file that they do not have.
+    let Ok(Some((later, _))) = read(store, &version_file(next)) else { return Ok(()) };
+    let is_still_there =
+        || Ok::<_, Error>(self::current(store)?.is_some_and(|now| now.0.hash() == current.hash()));
+    if later.history().parent != Some(current.hash()) || !is_still_there()? {
+        return Ok(());
+    }
+    let error = Error::data(format!("this is an old manifest: version {next} was published after it"));
+    Err(error.at(store.locate(CURRENT_FILE)).with_help("`shardctl index` puts the newest back"))
+}
+
 /// The manifest of a version that the current one lists.
 pub(crate) fn earlier(store: &dyn Store, version: &Version) -> Result<Manifest> {
     let file = version_file(version.version);

@@ -120,14 +120,16 @@ fn try_upload(source: &Dataset, destination: &mut Destination, options: UploadOp
     report.sought_reuse =
         options.layout.reuse && options.mode == Mode::Overwrite && destination.current().is_some();
 
+    destination.warn_of_orphans(std::slice::from_ref(source))?;
     let transfer = Transfer::plan(source, destination, &options.layout)?;
     let (new_bytes, reused_bytes) = (transfer.new_bytes, transfer.reused_bytes);
     if options.dry_run {
         return Ok(Uploaded { uploaded_bytes: report.uploaded_bytes + new_bytes, reused_bytes, ..report });
     }
     observer.begin("uploading", Some(new_bytes));
+    let adds_a_file = transfer.adds_a_file();
     let (stored, sent_bytes) = transfer.run()?;
-    let manifest = destination.next_manifest(stored)?;
+    let manifest = destination.next_manifest(destination.with_trace(stored, adds_a_file)?)?;
     match destination.base() {
         Some(_) => destination.publish_noted(manifest, command)?,
         None => destination.publish(manifest)?,

@@ -50,6 +50,11 @@ pub(crate) struct Problem {
 }
 
 impl Problem {
+    fn with_help(file: &str, error: &Error) -> Self {
+        let help = error.help().map(|help| format!("; {help}")).unwrap_or_default();
+        Self::new(file, format!("{}{help}", error.cause()))
+    }
+
     fn new(file: &str, message: impl Into<String>) -> Self {
         Self { file: file.to_owned(), message: message.into(), samples: None, version: None }
     }
@@ -107,8 +112,7 @@ pub(crate) fn verify(
                 .as_ref()
                 .and_then(versions::Wanted::number)
                 .map_or(CURRENT_FILE.to_owned(), version_file);
-            let help = error.help().map(|help| format!("; {help}")).unwrap_or_default();
-            report.problems.push(Problem::new(&file, format!("{}{help}", error.cause())));
+            report.problems.push(Problem::with_help(&file, &error));
             // The shards can still be checked against the spare manifest.
             if wanted.is_none() { versions::newest_kept(store.as_ref()).ok().flatten() } else { None }
         }
@@ -138,6 +142,12 @@ fn check_other_versions(
     report: &mut Report,
     context: &Context,
 ) -> Result<()> {
+    // Damage to the current manifest has been reported.
+    if report.problems.iter().all(|problem| problem.file != CURRENT_FILE)
+        && let Err(error) = damage(versions::check_newest(store.as_ref(), newest))?
+    {
+        report.problems.push(Problem::with_help(CURRENT_FILE, &error));
+    }
     let kept: Vec<_> = newest.versions().collect();
     for version in kept.iter().rev() {
         let (file, is_newest) = (version_file(version.version), version.hash == newest.hash());

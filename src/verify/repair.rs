@@ -1,11 +1,11 @@
 //! Restoring damaged files from another copy. Only bytes with the right hash are ever put in place.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsStr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use shardctl_format::manifest::{CURRENT_FILE, Shard, Version, version_file};
+use shardctl_format::manifest::{CURRENT_FILE, SHARDS_FOLDER, Shard, VERSIONS_FOLDER, Version, version_file};
 use shardctl_format::shard::HEADER;
 use shardctl_format::{Hash, Manifest};
 
@@ -65,11 +65,34 @@ fn lost_manifest(store: &dyn Store, other: &Dataset) -> Result<Vec<Manifest>> {
             shards.first().map(|only| store.size(&only.file())).transpose()?.flatten().is_some()
         }
     };
-    if fits {
+    if fits && !shows_later_version(store, other)? {
         return Ok(vec![other.manifest().clone()]);
     }
     let error = Error::data("the manifest is lost, and nothing shows that the other copy's is the same");
     Err(error.at(store.locate(CURRENT_FILE)).with_help("`shardctl index` rebuilds it; then repair again"))
+}
+
+/// Whether `store` has a manifest or a shard that no version of `other` accounts for.
+fn shows_later_version(store: &dyn Store, other: &Dataset) -> Result<bool> {
+    let mut numbers =
+        store.list(VERSIONS_FOLDER)?.into_iter().filter_map(|file| versions::number_of(&file.name));
+    if numbers.any(|number| number > other.version()) {
+        return Ok(true);
+    }
+    let mut known = HashSet::new();
+    for version in other.manifest().versions() {
+        for holder in [other.store().as_ref(), store] {
+            let manifest = manifest_of(&version, other.manifest(), holder);
+            if let Ok(files) = damage(manifest.and_then(|manifest| pages::files(holder, &manifest)))? {
+                known.extend(files);
+                break;
+            }
+        }
+    }
+    Ok(store
+        .list(SHARDS_FOLDER)?
+        .iter()
+        .any(|file| file.name.ends_with(".shard") && !known.contains(&file.name)))
 }
 
 fn manifest_of(version: &Version, current: &Manifest, store: &dyn Store) -> Result<Manifest> {

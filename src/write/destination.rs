@@ -1,6 +1,7 @@
 //! The dataset that is being written to, and the one step that changes it.
 
 mod commit;
+mod traces;
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -62,6 +63,7 @@ impl Destination {
                 None => Err(versions::no_manifest(store.as_ref())),
             };
         }
+        current.iter().try_for_each(|(manifest, _)| versions::check_newest(store.as_ref(), manifest))?;
         let current =
             current.map(|(manifest, revision)| (Dataset::new(context, store.clone(), manifest), revision));
         Ok(Self { context: context.clone(), store, mode, current, lock: None, catalog: OnceLock::new() })
@@ -83,10 +85,10 @@ impl Destination {
         let store = Self::store(location, context)?;
         let lock = store.lock()?;
         let found = store.read(CURRENT_FILE, u64::MAX)?;
-        let lost = match &found {
-            Some(file) => {
-                matches!(Manifest::read(file.bytes.to_vec()), Err(shardctl_format::Error::Damaged(_)))
-            }
+        let lost = match found.as_ref().map(|file| Manifest::read(file.bytes.to_vec())) {
+            Some(Ok(manifest)) => versions::check_newest(store.as_ref(), &manifest)
+                .is_err_and(|error| error.kind() == ErrorKind::Data),
+            Some(Err(error)) => matches!(error, shardctl_format::Error::Damaged(_)),
             None => true,
         };
         if lost && let Some((newest, earlier)) = restore(&store)?.split_last() {
@@ -112,7 +114,7 @@ impl Destination {
         self.current.as_ref().map(|(dataset, _)| dataset)
     }
 
-    pub(super) fn current_hash(&self) -> Option<Hash> {
+    pub fn current_hash(&self) -> Option<Hash> {
         self.current().map(|current| current.manifest().hash())
     }
 

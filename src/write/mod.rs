@@ -20,6 +20,6 @@ pub(crate) use destination::{Destination, check_extension};
 pub use options::WriteOptions;
 pub(crate) use options::{Layout, Mode};
 pub(crate) use run::{Run, Start};
-pub(crate) use tasks::{Assignment, FinishedTask, STAGE_FILES, Settings};
+pub(crate) use tasks::{Assignment, FinishedTask, LeftOut, STAGE_FILES, Settings};
 pub(crate) use transfer::Transfer;
 pub use writer::Writer;

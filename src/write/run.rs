@@ -14,7 +14,7 @@ use super::destination::check_extension;
 use super::journal::{Committing, Journal, Progress};
 use super::packer::Packer;
 use super::reuse::{Placement, Reuse};
-use super::{Assignment, Destination, FinishedTask, Layout, Mode};
+use super::{Assignment, Destination, FinishedTask, Layout, LeftOut, Mode};
 use crate::batch::PIECE_BYTES;
 use crate::context::Context;
 use crate::error::{Error, ErrorKind, Result};
@@ -80,6 +80,7 @@ impl Run {
             return Ok(Start::Published(current.clone(), bookmark));
         }
         destination.refuse_existing()?;
+        destination.refuse_orphans()?;
 
         let observer = &destination.context.observer;
         let finished = if source.is_some() { journal.finished(&destination.context)? } else { Vec::new() };
@@ -136,6 +137,7 @@ impl Run {
     ) -> Result<(Box<Self>, Option<B>)> {
         assignment.settings.extend(layout.settings(mode));
         let destination = Destination::inspect(Destination::store(location, context)?, mode, context)?;
+        FinishedTask::refuse_replacing(&destination, &assignment)?;
         let own =
             |source: Hash| Hash::of(format!("{source} {} {}", assignment.task, assignment.job()).as_bytes());
         // A task that cannot be continued still needs a journal of its own.
@@ -283,7 +285,7 @@ impl Run {
     }
 
     /// Ends a run that [`Self::start_task`] began, and gives what it wrote.
-    pub fn finish_task(mut self, schema: Schema) -> Result<Snapshot> {
+    pub fn finish_task(mut self, schema: Schema, left_out: LeftOut) -> Result<Snapshot> {
         self.pack_all()?;
         let Self { packer, destination, journal, progress, assignment, .. } = self;
         let assignment = assignment.ok_or_else(|| Error::usage("this run is not a task"))?;
@@ -294,9 +296,10 @@ impl Run {
             count: assignment.task.count,
             job: assignment.job(),
         });
-        let finished =
-            FinishedTask { assignment, mode: destination.mode, snapshot: packer.finish(run, true)?.snapshot };
-        finished.record(destination.store.as_ref())?;
+        let (mode, started_on) = (destination.mode, destination.current_hash());
+        let snapshot = packer.finish(run, true)?.snapshot;
+        let finished = FinishedTask { assignment, mode, started_on, snapshot, left_out };
+        finished.record(&destination)?;
         journal.clear()?;
         Ok(finished.snapshot)
     }

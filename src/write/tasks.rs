@@ -1,14 +1,14 @@
 //! What a finished task leaves for `index` to publish.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use shardctl_format::Hash;
-use shardctl_format::manifest::Snapshot;
+use shardctl_format::manifest::{Shard, Snapshot};
 
-use super::Mode;
 use super::journal::{get_record, put_record};
-use crate::error::Result;
+use super::{Destination, Mode};
+use crate::error::{Error, Result};
 use crate::store::{Store, UNFINISHED_FOLDER};
 use crate::task::Task;
 
@@ -38,7 +38,18 @@ impl Assignment {
 pub(crate) struct FinishedTask {
     pub assignment: Assignment,
     pub mode: Mode,
+    /// The hash of the manifest that was current when it started.
+    pub started_on: Option<Hash>,
     pub snapshot: Snapshot,
+    pub left_out: LeftOut,
+}
+
+/// Why a task may have written fewer samples than it read.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct LeftOut {
+    pub bad_records: u64,
+    /// Whether it read a sound record that it was not meant to store.
+    pub sound_records: bool,
 }
 
 impl FinishedTask {
@@ -48,8 +59,59 @@ impl FinishedTask {
         format!("{UNFINISHED_FOLDER}/{index:06}-of-{count}{EXTENSION}")
     }
 
-    pub(super) fn record(&self, store: &dyn Store) -> Result<()> {
-        put_record(store, &self.file(), self)
+    pub(super) fn record(&self, destination: &Destination) -> Result<()> {
+        let (store, file) = (destination.store.as_ref(), self.file());
+        if let Some(other) =
+            Self::read(store, &file)?.filter(|other| other.assignment.job() != self.assignment.job())
+            && !Self::are_published(&[other], destination)?
+        {
+            let task = self.assignment.task;
+            let warning =
+                format!("this replaces an unpublished task {task} that had other inputs or options");
+            destination.context.observer.warn(&warning);
+        }
+        put_record(store, &file, self)
+    }
+
+    /// Fails if `own` job appends, and would take the place of a whole one that `index` has not published.
+    pub(super) fn refuse_replacing(destination: &Destination, own: &Assignment) -> Result<()> {
+        if destination.mode != Mode::Append {
+            return Ok(());
+        }
+        let store = destination.store.as_ref();
+        let mut by_count = BTreeMap::<String, Vec<String>>::new();
+        for file in Self::files(store)? {
+            by_count.entry(file.rsplit('-').next().unwrap_or_default().into()).or_default().push(file);
+        }
+        for files in by_count.values() {
+            let Some(first) = Self::read(store, &files[0])? else { continue };
+            let job = first.assignment.job();
+            if job == own.job() || files.len() < first.assignment.task.count as usize {
+                continue;
+            }
+            let tasks = files.iter().filter_map(|file| Self::read(store, file).transpose());
+            let mut tasks = tasks.collect::<Result<Vec<_>>>()?;
+            tasks.retain(|task| task.assignment.job() == job);
+            if tasks.len() == files.len() && !Self::are_published(&tasks, destination)? {
+                let error =
+                    Error::usage(format!("job {} has finished here, and is not published", job.short()));
+                let help =
+                    format!("run `shardctl index` first, or delete {UNFINISHED_FOLDER} to drop that job");
+                return Err(error.at(store.locate("")).with_help(help));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether these were left by an `index` that was cut off after its commit, or by a task's slower twin.
+    pub fn are_published(tasks: &[Self], destination: &Destination) -> Result<bool> {
+        let Some(current) = destination.current() else { return Ok(false) };
+        let all_among = |files: HashSet<String>| {
+            tasks.iter().flat_map(|task| &task.snapshot.shards).all(|shard| files.contains(&shard.file()))
+        };
+        Ok(all_among(current.snapshot()?.shards.iter().map(Shard::file).collect())
+            || tasks.iter().any(|task| task.started_on != destination.current_hash())
+                && all_among(destination.published_shards()?))
     }
 
     /// The files of all finished tasks.

@@ -101,6 +101,15 @@ impl<'a> Transfer<'a> {
         Ok(())
     }
 
+    /// Whether it is sure to leave a file that the destination does not have yet.
+    pub fn adds_a_file(&self) -> bool {
+        match &self.method {
+            // In a folder, the shards of earlier versions are copied again.
+            Method::Copy(absent) => !absent.is_empty() && self.destination.store.folder().is_none(),
+            _ => self.new_bytes + self.reused_bytes > 0,
+        }
+    }
+
     /// Stores what is missing. Gives the source's samples as they now lie, and the bytes sent.
     pub fn run(self) -> Result<(Snapshot, u64)> {
         let (from, to) = (self.source.store().as_ref(), self.destination);

@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::process::{Command, Stdio};
 
+use crate::inputs::writers::mds;
 use crate::support::{Sandbox, documents, to_lines, wait_until};
 
 const LAYOUT: &str = "--block-size 16KiB --shard-size 40KB";
@@ -110,4 +111,18 @@ fn a_folder_that_cannot_be_written_is_exit_3() {
     sandbox.write("in.jsonl", "{}\n");
     sandbox.run("convert in.jsonl -o in.jsonl/ds").exits(3, &["in.jsonl/ds"]);
     sandbox.run("convert in.jsonl -o in.jsonl").exits(2, &["this is a file"]);
+}
+
+#[test]
+fn a_changed_index_of_mds_starts_afresh() {
+    let (sandbox, texts) = (Sandbox::new(), to_lines(&documents(0..8000)));
+    let samples: Vec<_> = texts.lines().map(|text| vec![text.as_bytes()]).collect();
+    let (mut index, shard) = mds(&[("t", "str")], &samples);
+    sandbox.write("in/0.mds", shard);
+    sandbox.write("in/index.json", index.to_string());
+    let command = format!("convert in -o ds --overwrite {LAYOUT}");
+    interrupt(&sandbox, &command, "ds", 3, "KILL");
+    index["shards"][0]["column_names"][0] = "text".into();
+    sandbox.write("in/index.json", index.to_string());
+    assert_eq!(sandbox.json(&command)["id"], sandbox.json("convert in -o fresh")["id"]);
 }

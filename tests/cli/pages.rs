@@ -11,7 +11,8 @@ fn a_paged_dataset_reads_appends_verifies_and_collects() {
     sandbox.run("convert in.jsonl -o one --block-size 1 --shard-size 1").ok();
     sandbox.run(&format!("index {} -o sixty", "one ".repeat(60))).ok();
     let info = sandbox.json(&format!("index {} -o ds", "sixty ".repeat(60)));
-    assert_eq!((info["samples"].as_u64(), info["shards"].as_u64()), (Some(10_800), Some(3)));
+    // The fourth is empty, and records that the others repeat.
+    assert_eq!((info["samples"].as_u64(), info["shards"].as_u64()), (Some(10_800), Some(4)));
     assert!(sandbox.read("ds/manifest.json").len() < 5000);
     let expected = |range: std::ops::Range<u64>| -> Vec<_> {
         range.flat_map(|at| documents(at % 3..at % 3 + 1)).collect()

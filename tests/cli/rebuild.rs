@@ -98,3 +98,58 @@ fn a_missing_or_damaged_shard_is_never_papered_over() {
         assert!(!sandbox.path("ds/manifest.json").exists());
     }
 }
+
+#[test]
+fn no_writer_starts_again_over_a_dataset_that_has_only_its_shards() {
+    let sandbox = two_versions("--append");
+    lose_all_manifests(&sandbox);
+    for flag in ["", "--append", "--append --task 0/2"] {
+        sandbox.run(&format!("convert a.jsonl -o ds {flag}")).exits(1, &["shardctl index", "--overwrite"]);
+    }
+    sandbox.run("convert b.jsonl -o other").ok();
+    sandbox.run("upload other ds --append --dry-run").exits(0, &["shards here that no manifest names"]);
+    assert_eq!(sandbox.json("index ds")["samples"], 700);
+    lose_all_manifests(&sandbox);
+    assert_eq!(sandbox.json("convert a.jsonl -o ds --overwrite")["samples"], 300);
+}
+
+#[test]
+fn an_old_manifest_that_was_copied_back_is_noticed() {
+    let sandbox = two_versions("--append");
+    let sound = sandbox.files("ds");
+    sandbox.write("ds/manifest.json", &sound["versions/000001.json"]);
+    for command in ["verify ds", "convert a.jsonl -o ds --append", "gc ds --grace 0s"] {
+        sandbox.run(command).exits(1, &["version 2 was published after it", "shardctl index"]);
+    }
+    sandbox.run("index ds").ok();
+    assert!(sandbox.files("ds") == sound);
+}
+
+#[test]
+fn versions_that_only_copied_shards_leave_a_trace() {
+    let sandbox = two_versions("--append");
+    sandbox.run("convert a.jsonl -o first --block-size 2KiB --shard-size 20KB").ok();
+    sandbox.run("upload first ds --overwrite").ok();
+    fs::remove_file(sandbox.path("ds/manifest.json")).unwrap();
+    fs::remove_file(sandbox.path("ds/versions/000003.json")).unwrap();
+    sandbox.run("index ds").exits(0, &["version 2 may be an older version"]);
+
+    fs::remove_dir_all(sandbox.path("ds")).unwrap();
+    sandbox.run("index first first -o ds").ok();
+    sandbox.run("verify ds --deep --expect-samples 600").ok();
+    lose_all_manifests(&sandbox);
+    sandbox.run("index ds").exits(1, &["do not prove", "600 samples"]);
+}
+
+#[test]
+fn a_repair_does_not_go_back_to_an_older_copy() {
+    let sandbox = two_versions("--append");
+    sandbox.run("convert a.jsonl -o old --block-size 2KiB --shard-size 20KB").ok();
+    sandbox.files("ds").iter().for_each(|(name, bytes)| sandbox.write(&format!("new/{name}"), bytes));
+    fs::remove_file(sandbox.path("ds/manifest.json")).unwrap();
+    sandbox.flip_byte("ds/versions/000002.json", 500);
+    sandbox.run("verify ds --repair-from old").exits(1, &["nothing shows", "shardctl index"]);
+    fs::remove_dir_all(sandbox.path("ds/versions")).unwrap();
+    sandbox.run("verify ds --repair-from old").exits(1, &["nothing shows"]);
+    sandbox.run("verify ds --repair-from new --expect-samples 700").ok();
+}

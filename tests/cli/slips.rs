@@ -65,3 +65,17 @@ fn what_is_left_out_is_named() {
     sandbox.run("convert ds -o copy").exits(0, &["read as a dataset, without later.jsonl"]);
     sandbox.run("export ds --range 10.. -o none.jsonl").exits(0, &["--range holds no sample"]);
 }
+
+#[test]
+fn dedup_against_a_folder_counts_the_dataset_in_it_that_is_appended_to() {
+    let sandbox = Sandbox::new();
+    for (name, ids) in [("a", 0..10), ("b", 10..20), ("new", 0..30)] {
+        sandbox.write(&format!("{name}.jsonl"), to_lines(&documents(ids)));
+    }
+    sandbox.run("convert a.jsonl -o corpus/1").ok();
+    for (input, flag) in [("b", "--append"), ("new", "--append"), ("new", "--overwrite")] {
+        sandbox.run(&format!("dedup {input}.jsonl -o corpus/2 {flag} --against corpus")).ok();
+        assert_eq!(sandbox.samples("corpus/2"), documents(if input == "b" { 10..20 } else { 10..30 }));
+    }
+    sandbox.run("dedup {a,b}.jsonl -o out --report b.jsonl").exits(2, &["would overwrite"]);
+}

@@ -147,3 +147,60 @@ fn an_early_index_removes_abandoned_files_and_spares_those_of_running_tasks() {
     sandbox.run("index ds").exits(1, &["Missing: 1/2"]);
     assert!(sandbox.path(&running).exists() && !sandbox.path(&abandoned).exists());
 }
+
+#[test]
+fn a_job_does_not_take_the_place_of_another_unnoticed() {
+    let sandbox = sandbox_with(10);
+    sandbox.write("b.jsonl", to_lines(&documents(10..20)));
+    sandbox.write("c.jsonl", to_lines(&documents(20..30)));
+    sandbox.run("convert in.jsonl -o ds").ok();
+    sandbox.run("convert c.jsonl -o ds --append --task 0/2").ok();
+    sandbox.run("convert b.jsonl -o ds --append --task 0/2").exits(0, &["replaces an unpublished task 0/2"]);
+    run_tasks(&sandbox, "b.jsonl -o ds --append", 2);
+    for task in ["0/2", "2/3"] {
+        sandbox.run(&format!("convert c.jsonl -o ds --append --task {task}")).exits(2, &["is not published"]);
+    }
+    sandbox.run("index ds").ok();
+    run_tasks(&sandbox, "c.jsonl -o ds --append", 2);
+    fs::remove_file(sandbox.path("ds/manifest.json")).unwrap();
+    sandbox.run("index ds").exits(0, &["run `index` again"]);
+    sandbox.run("index ds").ok();
+    assert_eq!(sandbox.samples("ds"), documents(0..30));
+}
+
+#[test]
+fn tasks_that_read_other_data_of_the_same_size_disagree() {
+    let sandbox = sandbox_with(10);
+    sandbox.run("convert in.jsonl -o ds --task 0/2").ok();
+    sandbox.write("in.jsonl", to_lines(&documents(0..10).into_iter().rev().collect::<Vec<_>>()));
+    sandbox.run("convert in.jsonl -o ds --task 1/2").ok();
+    sandbox.run("index ds").exits(1, &["disagree"]);
+}
+
+#[test]
+fn tasks_replace_only_the_version_that_they_started_on_and_only_once() {
+    let sandbox = sandbox_with(10);
+    sandbox.run("convert in.jsonl -o ds").ok();
+    run_tasks(&sandbox, "ds -o ds --overwrite --where id>1", 2);
+    let records = sandbox.files("ds/.shardctl-unfinished");
+    sandbox.run("upload ds ds2").ok();
+    sandbox.run("upload ds2 ds --append").ok();
+    let refused = sandbox.run("index ds").exits(3, &["after the tasks started"]);
+    let job = &refused.stderr.split("--run ").nth(1).unwrap()[..16];
+    assert_eq!(sandbox.json(&format!("index ds --run {job}"))["samples"], 8);
+
+    // As if that `index` had been killed right after its commit.
+    sandbox.run("convert in.jsonl -o ds --overwrite --no-reuse").ok();
+    records.iter().for_each(|(name, bytes)| sandbox.write(&format!("ds/.shardctl-unfinished/{name}"), bytes));
+    assert_eq!(sandbox.json("index ds")["samples"], 10);
+}
+
+#[test]
+fn tasks_that_found_only_bad_records_publish_nothing() {
+    let sandbox = sandbox_with(10);
+    sandbox.run("convert in.jsonl -o ds").ok();
+    sandbox.write("bad.jsonl", "bad\n".repeat(10));
+    run_tasks(&sandbox, "bad.jsonl --format jsonl -o ds --overwrite --on-error skip", 2);
+    sandbox.run("index ds").exits(1, &["no record could be read: 10 bad records"]);
+    assert_eq!(sandbox.samples("ds"), documents(0..10));
+}

@@ -239,7 +239,9 @@ impl Manifest {
     pub fn load(&self, shards: Vec<Shard>, spans: Vec<Span>) -> Result<&Snapshot> {
         let snapshot = Snapshot { shards, spans, ..self.document.snapshot.clone() };
         snapshot.check()?;
-        require(Totals::of(&snapshot) == self.totals(), "the pages do not add up to the totals")?;
+        // The dead bytes may be an estimate, and another writer's may be better.
+        let totals = Totals { dead_bytes: self.totals().dead_bytes, ..Totals::of(&snapshot) };
+        require(totals == self.totals(), "the pages do not add up to the totals")?;
         Ok(self.loaded.get_or_init(|| snapshot))
     }
 

@@ -65,7 +65,7 @@ impl Types {
             Ok(Piece::default())
         };
         let inputs = files.into_iter().map(|file| chunked(file, survey.clone())).collect();
-        let inputs = Inputs { inputs, options: options.clone() };
+        let inputs = Inputs { inputs, options: options.clone(), glimpse: None };
         context.observer.begin("finding types", inputs.size());
         inputs.decode_all(context)?;
         let columns = std::mem::take(&mut *columns.lock().unwrap_or_else(PoisonError::into_inner));

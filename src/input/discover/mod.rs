@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use containers::Container;
 pub(super) use listing::{Entry, Listing};
+pub(crate) use patterns::local_paths;
 use patterns::{WILDCARDS, expand_braces, expand_glob, no_such_file};
 use shardctl_format::manifest::CURRENT_FILE;
 
@@ -44,11 +45,14 @@ impl Inputs {
             rejects: options.rejects.as_ref().and_then(|path| path.canonicalize().ok()),
             context,
             found: Vec::new(),
+            glimpses: blake3::Hasher::new(),
             loose_files: Vec::new(),
         };
         names.iter().try_for_each(|name| finder.add(name))?;
         finder.end_loose_files()?;
-        let inputs = Self { inputs: open(finder.found, &options, context)?.into(), options };
+        let Finder { found, mut glimpses, .. } = finder;
+        let inputs = open(found, &mut glimpses, &options, context)?.into();
+        let inputs = Self { inputs, options, glimpse: Some(glimpses.finalize().into()) };
         inputs.check_columns()?;
         Ok(inputs)
     }
@@ -84,7 +88,12 @@ fn waiting_pool() -> Result<Pool> {
     Pool::new(32).map_err(|error| Error::environment(format!("cannot start threads: {error}")))
 }
 
-fn open(found: Vec<Found>, options: &Arc<InputOptions>, context: &Context) -> Result<Vec<Box<dyn Input>>> {
+fn open(
+    found: Vec<Found>,
+    glimpses: &mut blake3::Hasher,
+    options: &Arc<InputOptions>,
+    context: &Context,
+) -> Result<Vec<Box<dyn Input>>> {
     let jobs = found.iter().filter_map(|found| {
         let Found::File { source, format, .. } = found else { return None };
         let (source, format, options) = (source.clone(), *format, options.clone());
@@ -94,6 +103,9 @@ fn open(found: Vec<Found>, options: &Arc<InputOptions>, context: &Context) -> Re
         found.iter().filter(|found| matches!(found, Found::File { source, .. } if source.is_remote()));
     let pool = if remote.count() > 1 { waiting_pool()? } else { context.pool.clone() };
     let detected: Vec<Detected> = pool.run(jobs).collect::<Result<_>>()?;
+    for file in &detected {
+        glimpses.update(&file.glimpse.0);
+    }
     let mut files = super::detect::open_all(detected, options, context)?.into_iter();
     let inputs = found.into_iter().filter_map(|found| match found {
         Found::Input(input) => Some((input, Partition::new())),
@@ -110,6 +122,7 @@ struct Finder<'a> {
     rejects: Option<PathBuf>,
     context: &'a Context,
     found: Vec<Found>,
+    glimpses: blake3::Hasher,
     /// Files that were named one after the other. They share a root, whoever expanded the glob.
     loose_files: Vec<PathBuf>,
 }
@@ -183,7 +196,9 @@ impl Finder<'_> {
 
     fn add_dataset(&mut self, location: &OsStr) -> Result<()> {
         self.end_loose_files()?;
-        self.found.push(Found::Input(DatasetInput::input(Dataset::open_in(location, self.context)?)));
+        let dataset = Dataset::open_in(location, self.context)?;
+        self.glimpses.update(&dataset.manifest().id().0);
+        self.found.push(Found::Input(DatasetInput::input(dataset)));
         Ok(())
     }
 

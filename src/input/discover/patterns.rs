@@ -1,8 +1,10 @@
 //! Brace ranges and globs.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 
 use crate::error::{Error, Result};
+use crate::read::versions;
 
 const MOST_NAMES: usize = 1_000_000;
 pub(super) const WILDCARDS: [char; 3] = ['*', '?', '['];
@@ -55,6 +57,14 @@ pub(super) fn expand_glob(pattern: &str) -> Result<Vec<PathBuf>> {
     let paths =
         matches.collect::<Result<Vec<_>, _>>().map_err(|error| Error::environment(error).at(pattern))?;
     if paths.is_empty() { Err(no_match(pattern)) } else { Ok(paths) }
+}
+
+/// Every path on this machine that the input `name` may stand for.
+pub(crate) fn local_paths(name: &OsStr) -> Vec<PathBuf> {
+    let names = name.to_str().and_then(|name| expand_braces(name).ok()).unwrap_or_default();
+    let matches = names.iter().flat_map(|name| expand_glob(name).unwrap_or_default());
+    let roots = names.iter().map(|name| versions::split(name.as_ref()).0.into());
+    matches.chain(roots).chain([name.into()]).collect()
 }
 
 pub(super) fn no_match(pattern: &str) -> Error {

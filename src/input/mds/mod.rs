@@ -8,6 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use encodings::{Encoding, take_length};
 use serde::Deserialize;
+use shardctl_format::Hash;
 
 use super::compression::Codec;
 use super::file::{File, Reader, Unit, sequential};
@@ -27,7 +28,7 @@ pub(super) struct Index {
     shards: Vec<Shard>,
 }
 
-#[derive(Deserialize)]
+#[derive(Debug, Deserialize)]
 struct Shard {
     format: String,
     column_names: Vec<String>,
@@ -40,7 +41,7 @@ struct Shard {
     zip_data: Option<ShardFile>,
 }
 
-#[derive(Deserialize)]
+#[derive(Debug, Deserialize)]
 struct ShardFile {
     basename: String,
 }
@@ -63,13 +64,19 @@ impl Index {
         }
         let input = |shard: Shard| {
             let (columns, samples) = (shard.columns()?, shard.samples);
-            Ok(File::input(shard.source(&find)?, Unit::Named("sample"), move |source, options| {
-                let (columns, options) = (columns.clone(), options.clone());
-                Ok(sequential(source, move |reader| {
-                    let mut shard = OpenShard::new(reader, samples)?;
-                    Ok(move || shard.next_job(columns.clone(), options.clone()))
-                }))
-            }))
+            let description = Some(Hash::of(format!("{shard:?}").as_bytes()));
+            Ok(File::described(
+                shard.source(&find)?,
+                Unit::Named("sample"),
+                description,
+                move |source, options| {
+                    let (columns, options) = (columns.clone(), options.clone());
+                    Ok(sequential(source, move |reader| {
+                        let mut shard = OpenShard::new(reader, samples)?;
+                        Ok(move || shard.next_job(columns.clone(), options.clone()))
+                    }))
+                },
+            ))
         };
         self.shards.into_iter().map(input).collect()
     }

@@ -194,11 +194,14 @@ fn a_collector_that_loses_to_a_writer_spares_what_it_published() {
 fn a_killed_collection_is_finished_by_running_it_again() {
     let bucket = Bucket::new();
     publish(&bucket, "s3:data", &[documents(0..10), documents(10..20)], "");
+    let published = bucket.list("data/shards");
     Held::start(&bucket, "gc s3:data --keep 1", is_deletion).kill();
     bucket.run("verify s3:data").ok();
     bucket.run("upload local s3:data --append").exits(3, &["run `shardctl gc` again"]);
     bucket.run("gc s3:data --keep 1").ok();
-    assert_eq!(bucket.list("data/shards").len(), 1);
+    // The refused upload has left an empty shard, which gets its grace.
+    let left = bucket.list("data/shards");
+    assert_eq!((left.len(), left.keys().filter(|shard| published.contains_key(*shard)).count()), (2, 1));
     bucket.run("upload local s3:data --append").ok();
     bucket.run("verify s3:data").ok();
 }
