@@ -33,6 +33,12 @@ pub(crate) struct Bookmark {
     pub state: State,
 }
 
+impl Bookmark {
+    fn left_out(&self) -> LeftOut {
+        LeftOut { bad_records: self.position.skipped, sound_records: self.state.tally != Tally::default() }
+    }
+}
+
 impl Conversion {
     /// Publishes the samples of all inputs. Gives the new version, and the bookmark of the end.
     pub fn run(&self, context: &Context) -> Result<(Dataset, Bookmark)> {
@@ -44,9 +50,7 @@ impl Conversion {
         };
         self.options.schema.iter().for_each(|declared| run.declare(declared));
         match self.write_all(&inputs, wanted, start, &mut run, Run::schema, context) {
-            Ok((end, _))
-                if run.samples() == 0 && end.position.skipped > 0 && end.state.tally == Tally::default() =>
-            {
+            Ok((end, _)) if end.left_out().is_all_bad(run.samples()) => {
                 Err(run.abandon(all_records_bad(end.position.skipped)))
             }
             Ok((end, schema)) => {
@@ -80,9 +84,7 @@ impl Conversion {
         };
         let (end, schema) =
             self.write_all(&inputs, wanted, start.unwrap_or_default(), &mut run, with_all_columns, context)?;
-        let left_out =
-            LeftOut { bad_records: end.position.skipped, sound_records: end.state.tally != Tally::default() };
-        Ok((run.finish_task(schema, left_out)?, end))
+        Ok((run.finish_task(schema, end.left_out())?, end))
     }
 
     /// The inputs, and the columns that are still to be met in them.

@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use shardctl_format::manifest::{PAGES_FOLDER, SHARDS_FOLDER, Shard, Snapshot, VERSIONS_FOLDER};
+use shardctl_format::manifest::{PAGES_FOLDER, Shard, Snapshot, VERSIONS_FOLDER};
 
 use super::Collected;
 use crate::error::{ErrorKind, Result};
 use crate::read::{Dataset, pages, versions};
-use crate::store::{LOCK_FILE, Listed, UNFINISHED_FOLDER};
+use crate::store::{LOCK_FILE, Listed, UNFINISHED_FOLDER, shard_files};
 
 pub(super) struct Plan {
     /// In the order of deletion: shards before the manifests that name them.
@@ -16,9 +16,9 @@ pub(super) struct Plan {
     spared_bytes: u64,
 }
 
-/// Whatever else lies among the shards is somebody's own file.
-fn is_shard(file: &Listed) -> bool {
-    file.name.ends_with(".shard") && file.name.matches('/').count() == 1
+/// What lies in a folder among the shards is somebody's own file.
+fn is_top_level(file: &Listed) -> bool {
+    file.name.matches('/').count() == 1
 }
 
 fn is_page(file: &Listed) -> bool {
@@ -64,10 +64,9 @@ impl Plan {
 
         let is_old = |file: &Listed| file.modified.elapsed().unwrap_or_default() >= grace;
         let pages = store.list(PAGES_FOLDER)?.into_iter().filter(is_page);
-        let unneeded = store
-            .list(SHARDS_FOLDER)?
+        let unneeded = shard_files(store)?
             .into_iter()
-            .filter(is_shard)
+            .filter(is_top_level)
             .chain(pages)
             .filter(|file| !needed.contains(&file.name));
         let (mut doomed, spared): (Vec<_>, Vec<_>) =

@@ -9,7 +9,7 @@ use shardctl_format::shard::{Run, Trailer};
 use crate::context::Context;
 use crate::error::{At, Error, ErrorKind, Result};
 use crate::parallel::Job;
-use crate::store::Store;
+use crate::store::{Store, shard_files};
 use crate::text::counted;
 use crate::verify::{hash_shards, read_trailer};
 
@@ -36,8 +36,8 @@ pub(super) struct Survey {
 
 /// Reads the trailer of every shard that is not among `known`.
 pub(super) fn survey(store: &Arc<dyn Store>, known: &HashSet<String>, context: &Context) -> Result<Survey> {
-    let mut files = store.list(SHARDS_FOLDER)?;
-    files.retain(|file| file.name.ends_with(".shard") && !known.contains(&file.name));
+    let mut files = shard_files(store.as_ref())?;
+    files.retain(|file| !known.contains(&file.name));
     let jobs = files.iter().map(|file| {
         let (store, file, size) = (store.clone(), file.name.clone(), file.size);
         Ok(Job::new(0, move || match read_trailer(store.as_ref(), &file, size) {

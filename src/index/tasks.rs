@@ -12,7 +12,7 @@ use crate::input::all_records_bad;
 use crate::parallel::Job;
 use crate::read::Dataset;
 use crate::text::{counted, listed};
-use crate::write::{Destination, FinishedTask, Mode, check_extension};
+use crate::write::{Destination, FinishedTask, LeftOut, Mode, check_extension};
 
 /// Publishes the finished tasks at `location`, if there are any. `chosen` may name their job.
 pub(super) fn publish(location: &OsStr, chosen: &[String], context: &Context) -> Result<Option<Dataset>> {
@@ -69,12 +69,12 @@ pub(super) fn publish(location: &OsStr, chosen: &[String], context: &Context) ->
         refuse_lost_race(&tasks, &destination)?;
     }
     let snapshot = joined(&tasks, &destination)?;
-    let bad_records = tasks.iter().map(|task| task.left_out.bad_records).sum();
-    if snapshot.content.samples() == 0
-        && bad_records > 0
-        && !tasks.iter().any(|task| task.left_out.sound_records)
-    {
-        return Err(all_records_bad(bad_records));
+    let left_out = LeftOut {
+        bad_records: tasks.iter().map(|task| task.left_out.bad_records).sum(),
+        sound_records: tasks.iter().any(|task| task.left_out.sound_records),
+    };
+    if left_out.is_all_bad(snapshot.content.samples()) {
+        return Err(all_records_bad(left_out.bad_records));
     }
     let manifest = destination.next_manifest(snapshot)?;
     let dataset = destination.publish(manifest)?;

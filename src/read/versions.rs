@@ -96,12 +96,17 @@ pub(crate) fn number_of(file: &str) -> Option<u64> {
     (version_file(number) == file).then_some(number)
 }
 
-/// The sound manifests in the folder of versions, newest first.
-pub(crate) fn kept(store: &dyn Store) -> Result<impl Iterator<Item = Result<Manifest>>> {
+/// The versions that have a file in the folder of versions, sound or not, oldest first.
+pub(crate) fn numbers(store: &dyn Store) -> Result<Vec<u64>> {
     let mut numbers: Vec<u64> =
         store.list(VERSIONS_FOLDER)?.iter().filter_map(|file| number_of(&file.name)).collect();
     numbers.sort_unstable();
-    Ok(numbers.into_iter().rev().filter_map(move |number| match read(store, &version_file(number)) {
+    Ok(numbers)
+}
+
+/// The sound manifests in the folder of versions, newest first.
+pub(crate) fn kept(store: &dyn Store) -> Result<impl Iterator<Item = Result<Manifest>>> {
+    Ok(numbers(store)?.into_iter().rev().filter_map(move |number| match read(store, &version_file(number)) {
         Ok(found) => found
             .map(|(manifest, _)| manifest)
             .filter(|manifest| manifest.history().version == number)

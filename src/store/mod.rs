@@ -16,6 +16,7 @@ use bytes::Bytes;
 pub(crate) use local::{LOCK_FILE, LocalStore, read_range};
 pub(crate) use options::{Counters, StoreOptions};
 pub(crate) use remote::Sessions;
+use shardctl_format::manifest::SHARDS_FOLDER;
 
 use crate::context::Context;
 use crate::error::{Error, Result};
@@ -136,6 +137,13 @@ fn meant_as_folder(location: &OsStr) -> Result<PathBuf> {
     };
     let error = Error::usage("this does not look like the name of a folder").at(location.display());
     Err(error.with_help(format!("{help}; for a folder of this name, start it with ./")))
+}
+
+/// The files in `store` that are named like shards, whether or not a manifest lists them.
+pub(crate) fn shard_files(store: &dyn Store) -> Result<Vec<Listed>> {
+    let mut files = store.list(SHARDS_FOLDER)?;
+    files.retain(|file| file.name.ends_with(".shard"));
+    Ok(files)
 }
 
 /// What writers have left in `store`, apart from the lock.

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use shardctl_format::manifest::{CURRENT_FILE, SHARDS_FOLDER, Shard, VERSIONS_FOLDER, Version, version_file};
+use shardctl_format::manifest::{CURRENT_FILE, Shard, Version, version_file};
 use shardctl_format::shard::HEADER;
 use shardctl_format::{Hash, Manifest};
 
@@ -13,7 +13,7 @@ use super::{Report, damage};
 use crate::context::Context;
 use crate::error::{At, Error, Result};
 use crate::read::{Dataset, pages, versions};
-use crate::store::{Store, ahead};
+use crate::store::{Store, ahead, shard_files};
 use crate::write::{Destination, Transfer};
 
 /// Restores what it can of the files that `report` finds fault with, and gives their names.
@@ -74,9 +74,7 @@ fn lost_manifest(store: &dyn Store, other: &Dataset) -> Result<Vec<Manifest>> {
 
 /// Whether `store` has a manifest or a shard that no version of `other` accounts for.
 fn shows_later_version(store: &dyn Store, other: &Dataset) -> Result<bool> {
-    let mut numbers =
-        store.list(VERSIONS_FOLDER)?.into_iter().filter_map(|file| versions::number_of(&file.name));
-    if numbers.any(|number| number > other.version()) {
+    if versions::numbers(store)?.into_iter().any(|number| number > other.version()) {
         return Ok(true);
     }
     let mut known = HashSet::new();
@@ -89,10 +87,7 @@ fn shows_later_version(store: &dyn Store, other: &Dataset) -> Result<bool> {
             }
         }
     }
-    Ok(store
-        .list(SHARDS_FOLDER)?
-        .iter()
-        .any(|file| file.name.ends_with(".shard") && !known.contains(&file.name)))
+    Ok(shard_files(store)?.iter().any(|file| !known.contains(&file.name)))
 }
 
 fn manifest_of(version: &Version, current: &Manifest, store: &dyn Store) -> Result<Manifest> {

@@ -222,8 +222,7 @@ impl Destination {
 
 /// The current manifest for `spare`, which still lists the versions that were collected after it.
 fn without_dropped(store: &dyn Store, spare: &Manifest) -> Result<Bytes> {
-    let files = store.list(VERSIONS_FOLDER)?;
-    let first = files.iter().filter_map(|file| versions::number_of(&file.name)).min().unwrap_or(0);
+    let first = versions::numbers(store)?.first().copied().unwrap_or(0);
     let mut collection = spare.collection();
     if spare.versions().any(|version| version.version < first) {
         collection.oldest = first;

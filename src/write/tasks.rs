@@ -44,12 +44,19 @@ pub(crate) struct FinishedTask {
     pub left_out: LeftOut,
 }
 
-/// Why a task may have written fewer samples than it read.
+/// Why a run may have written fewer samples than it read.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct LeftOut {
     pub bad_records: u64,
     /// Whether it read a sound record that it was not meant to store.
     pub sound_records: bool,
+}
+
+impl LeftOut {
+    /// Whether a run that stored `samples` met bad records and nothing else.
+    pub fn is_all_bad(self, samples: u64) -> bool {
+        samples == 0 && self.bad_records > 0 && !self.sound_records
+    }
 }
 
 impl FinishedTask {

@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
-use shardctl_format::manifest::{CURRENT_FILE, SHARDS_FOLDER, Snapshot};
+use shardctl_format::manifest::{CURRENT_FILE, Snapshot};
 use shardctl_format::shard;
 
 use super::{Destination, lost_race};
 use crate::error::{Error, Result};
 use crate::read::{Dataset, versions};
-use crate::store::unfinished_files;
+use crate::store::{shard_files, unfinished_files};
 use crate::write::Mode;
 use crate::write::packer::Packer;
 
@@ -20,8 +20,7 @@ impl Destination {
         if self.current().is_some() || self.mode == Mode::Overwrite {
             return Ok(Vec::new());
         }
-        let names = self.store.list(SHARDS_FOLDER)?.into_iter().map(|file| file.name);
-        Ok(names.filter(|name| name.ends_with(".shard")).collect())
+        Ok(shard_files(self.store.as_ref())?.into_iter().map(|file| file.name).collect())
     }
 
     /// Fails if a dataset seems to have lost all its manifests. An unfinished run would have left notes.
@@ -39,6 +38,9 @@ impl Destination {
     /// Only warns, since a copy of `sources` that was cut off leaves shards and no notes.
     pub fn warn_of_orphans(&self, sources: &[Dataset]) -> Result<()> {
         let mut orphans = HashSet::<String>::from_iter(self.orphans()?);
+        if orphans.is_empty() {
+            return Ok(());
+        }
         for source in sources {
             for shard in &source.snapshot()?.shards {
                 orphans.remove(&shard.file());
