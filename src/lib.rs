@@ -30,35 +30,21 @@
 //!
 //! Calls block. An [`Error`] names its place and cause, and its [`ErrorKind`] says what to do next.
 
-mod batch;
-mod cache;
-mod cat;
+mod base;
 #[doc(hidden)]
 pub mod cli;
-mod context;
-mod convert;
-mod dedup;
-mod diff;
-mod error;
-mod export;
-mod gc;
-mod index;
-mod info;
+mod commands;
+mod dataset;
+mod expr;
 mod input;
-mod parallel;
-mod prepare;
 mod read;
-mod schema_file;
-mod select;
-mod store;
-pub mod stream;
-mod task;
-mod text;
-mod upload;
-mod verify;
+mod storage;
 mod write;
 
-pub use error::{Error, ErrorKind, Result};
+pub use base::error::{Error, ErrorKind, Result};
+pub use commands::writer::Writer;
+#[doc(inline)]
+pub use read::stream;
 pub use read::{Batches, Dataset, Lookup, OpenOptions, Scan, Stats};
-pub use write::{WriteOptions, Writer};
+pub use write::WriteOptions;
 pub use {arrow_array, arrow_schema};

@@ -5,11 +5,11 @@ use serde_json::json;
 use super::Outcome;
 use super::stream_flags::{CacheFlags, OrderFlags};
 use super::terminal::Terminal;
-use crate::cache::DiskCache;
-use crate::context::Context;
-use crate::error::Result;
-use crate::stream::{self, Loader};
-use crate::text::{counted, size};
+use crate::base::error::Result;
+use crate::base::text::{counted, size};
+use crate::read::stream::{self, Loader};
+use crate::storage::Context;
+use crate::storage::cache::DiskCache;
 
 /// Look after the disk cache that readers of buckets share
 #[derive(clap::Args)]

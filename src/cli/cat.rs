@@ -5,10 +5,10 @@ use std::ops::Range;
 use super::stream_flags::{CacheFlags, OrderFlags};
 use super::terminal::Terminal;
 use super::values;
-use crate::context::Context;
-use crate::error::{At, Error, Result};
+use crate::base::error::{At, Error, Result};
 use crate::read::Dataset;
-use crate::stream::Loader;
+use crate::read::stream::Loader;
+use crate::storage::Context;
 
 /// Print samples as JSON Lines, in stored order or as a training run would get them
 #[derive(clap::Args)]
@@ -59,14 +59,14 @@ impl Cat {
             options = self.memory.into_iter().fold(options, |options, bytes| options.memory(bytes));
             options = self.prefetch.into_iter().fold(options, |options, bytes| options.prefetch(bytes));
             let loader = Loader::new(self.order.open(&self.datasets, context, &cache)?, options)?;
-            terminal.stream(crate::cat::streamed_lines(&loader, limit)?)?;
+            terminal.stream(crate::commands::cat::streamed_lines(&loader, limit)?)?;
             loader.stats()
         } else {
             let Range { start, end } = self.range.unwrap_or(0..u64::MAX);
             let dataset = Dataset::open_cached(&self.datasets[0], context, &cache)?;
             let scan = dataset.scan().range(start..end.min(start.saturating_add(limit)));
             let scan = self.columns.into_iter().fold(scan, |scan, names| scan.columns(names));
-            terminal.stream(crate::cat::lines(&scan)?)?;
+            terminal.stream(crate::commands::cat::lines(&scan)?)?;
             dataset.stats()
         };
         if self.stats {

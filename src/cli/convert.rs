@@ -7,13 +7,13 @@ use serde::Serialize;
 use super::flags::{InputFlags, LayoutFlags, VersionFlags};
 use super::info::published;
 use super::terminal::Terminal;
-use crate::context::Context;
-use crate::convert::{Bookmark, Conversion};
-use crate::error::Result;
-use crate::info::Info;
-use crate::prepare::{Preparation, PrepareOptions, Tally};
-use crate::task::Task;
-use crate::text::{counted, size};
+use crate::base::error::Result;
+use crate::base::task::Task;
+use crate::base::text::{counted, size};
+use crate::commands::convert::prepare::{Preparation, PrepareOptions, Tally};
+use crate::commands::convert::{Bookmark, Conversion};
+use crate::commands::info::Info;
+use crate::storage::Context;
 
 /// Turn files into a dataset
 ///

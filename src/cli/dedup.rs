@@ -10,14 +10,14 @@ use super::flags::{InputFlags, LayoutFlags, VersionFlags, outside_datasets};
 use super::info::published;
 use super::terminal::Terminal;
 use super::{Outcome, values};
-use crate::context::Context;
-use crate::dedup::{
+use crate::base::error::{Error, Result};
+use crate::base::task::Task;
+use crate::base::text::{counted, size};
+use crate::commands::dedup::{
     Done, Example, Output, Relation, Request, Rules, Similarity, Stage, Summary, dedup, run_stage,
 };
-use crate::error::{Error, Result};
-use crate::info::Info;
-use crate::task::Task;
-use crate::text::{counted, size};
+use crate::commands::info::Info;
+use crate::storage::Context;
 
 const BAR_WIDTH: u64 = 40;
 

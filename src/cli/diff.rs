@@ -4,11 +4,11 @@ use indicatif::HumanCount;
 
 use super::Outcome;
 use super::terminal::Terminal;
-use crate::context::Context;
-use crate::diff::diff;
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::text::{listed, size};
+use crate::commands::diff::diff;
 use crate::read::Dataset;
-use crate::text::{listed, size};
+use crate::storage::Context;
 
 /// Show the samples and bytes that two datasets share, and those that are added and removed
 ///

@@ -4,11 +4,11 @@ use std::time::Instant;
 
 use super::terminal::Terminal;
 use super::{Outcome, values};
-use crate::context::Context;
-use crate::error::Result;
-use crate::export::{ExportOptions, Format, export};
+use crate::base::error::Result;
+use crate::base::text::{counted, size};
+use crate::commands::export::{ExportOptions, Format, export};
 use crate::read::Dataset;
-use crate::text::{counted, size};
+use crate::storage::Context;
 
 /// Write a dataset as JSON Lines, Parquet, Arrow, WebDataset or MDS
 #[derive(clap::Args)]

@@ -8,7 +8,7 @@ use shardctl_format::block::Compression;
 use shardctl_format::manifest::{CURRENT_FILE, PAGES_FOLDER, SHARDS_FOLDER, VERSIONS_FOLDER};
 
 use super::values;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::input::{CsvOptions, Format, InputOptions, OnError};
 use crate::write::{Layout, Mode};
 
@@ -93,7 +93,7 @@ impl InputFlags {
         let Self { format, columns, schema, encoding, max_sample_size, on_error, rejects, .. } = self;
         let Self { delimiter, header_line, no_quotes, decimal_comma, no_infer, .. } = self;
         let csv = CsvOptions { delimiter, header_line, no_quotes, decimal_comma, no_infer };
-        let schema = schema.as_deref().map(crate::schema_file::read).transpose()?;
+        let schema = schema.as_deref().map(crate::input::schema_file::read).transpose()?;
         if max_sample_size > Layout::LARGEST_SAMPLE {
             return Err(Error::usage("--max-sample-size can be at most 1.5GiB"));
         }

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use super::Outcome;
 use super::terminal::Terminal;
-use crate::context::Context;
-use crate::error::Result;
-use crate::gc::{GcOptions, collect};
-use crate::text::{counted, listed, size};
+use crate::base::error::Result;
+use crate::base::text::{counted, listed, size};
+use crate::commands::gc::{GcOptions, collect};
+use crate::storage::Context;
 
 /// Drop old versions, and delete the shards that only they use
 ///

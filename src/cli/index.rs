@@ -4,10 +4,10 @@ use std::time::Instant;
 use super::flags::VersionFlags;
 use super::info::published;
 use super::terminal::Terminal;
-use crate::context::Context;
-use crate::error::{Error, Result};
-use crate::index::{join, rebuild};
-use crate::info::Info;
+use crate::base::error::{Error, Result};
+use crate::commands::index::{join, rebuild};
+use crate::commands::info::Info;
+use crate::storage::Context;
 use crate::write::Mode;
 
 /// Publish finished tasks, rebuild a lost or damaged manifest, or join datasets

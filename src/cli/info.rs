@@ -4,11 +4,11 @@ use std::time::Instant;
 use indicatif::HumanCount;
 
 use super::terminal::Terminal;
-use crate::context::Context;
-use crate::error::Result;
-use crate::info::Info;
+use crate::base::error::Result;
+use crate::base::text::{counted, listed, size};
+use crate::commands::info::Info;
 use crate::read::Dataset;
-use crate::text::{counted, listed, size};
+use crate::storage::Context;
 
 /// Show a dataset's columns, sizes and versions
 #[derive(clap::Args)]

@@ -24,8 +24,8 @@ use std::sync::Arc;
 use clap::{CommandFactory, Parser, Subcommand};
 use terminal::Terminal;
 
-use crate::context::Context;
-use crate::error::{ErrorKind, Result};
+use crate::base::error::{ErrorKind, Result};
+use crate::storage::Context;
 
 const EXIT_CODES: &str = "\
 A DATASET is a folder, or an s3://, gs://, az:// or (to read) http(s):// URL. DATASET@N is its \
@@ -91,7 +91,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     };
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        if !crate::parallel::is_guarded() {
+        if !crate::base::parallel::is_guarded() {
             report_panic(panic);
         }
     }));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::store::StoreOptions;
+use crate::storage::StoreOptions;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Buckets")]

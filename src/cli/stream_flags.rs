@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::values;
-use crate::cache::CacheOptions;
-use crate::context::Context;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::read::Dataset;
-use crate::stream::{Mix, StreamOptions, Tail};
+use crate::read::stream::{Mix, StreamOptions, Tail};
+use crate::storage::Context;
+use crate::storage::cache::CacheOptions;
 
 #[derive(Args, Default, PartialEq)]
 #[command(next_help_heading = "Training order")]

@@ -7,9 +7,9 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
-use crate::context::Observer;
-use crate::error::{At, Error, Result};
-use crate::text::printable;
+use crate::base::error::{At, Error, Result};
+use crate::base::observer::Observer;
+use crate::base::text::printable;
 
 const WITH_TOTAL: &str =
     "{prefix} [{wide_bar}] {decimal_bytes}/{decimal_total_bytes}  {decimal_bytes_per_sec}  {eta} left";

@@ -6,10 +6,10 @@ use indicatif::HumanCount;
 use super::Outcome;
 use super::flags::VersionFlags;
 use super::terminal::Terminal;
-use crate::context::Context;
-use crate::error::Result;
-use crate::text::{counted, size};
-use crate::upload::{UploadOptions, Uploaded, upload};
+use crate::base::error::Result;
+use crate::base::text::{counted, size};
+use crate::commands::upload::{UploadOptions, Uploaded, upload};
+use crate::storage::Context;
 
 /// Copy a dataset to a bucket or a folder, sending only what is not there
 ///

@@ -3,11 +3,11 @@ use std::path::PathBuf;
 
 use super::terminal::Terminal;
 use super::{Outcome, values};
-use crate::context::Context;
-use crate::error::Result;
-use crate::schema_file;
-use crate::text::{counted, size};
-use crate::verify::{Depth, Expectations, Problem, Report, repair, verify};
+use crate::base::error::Result;
+use crate::base::text::{counted, size};
+use crate::commands::verify::{Depth, Expectations, Problem, Report, repair, verify};
+use crate::input::schema_file;
+use crate::storage::Context;
 
 /// Check every byte of a dataset against its hash
 ///

@@ -13,8 +13,8 @@ use super::file::{File, Reader, Unit, sequential};
 use super::source::{Source, cut_short};
 use super::tables::Table;
 use super::{Input, InputOptions, Part, Piece, lazy_part};
-use crate::error::{Error, Result};
-use crate::parallel::{Job, guarded};
+use crate::base::error::{Error, Result};
+use crate::base::parallel::{Job, guarded};
 
 pub(super) const FILE_MARK: &[u8] = b"ARROW1";
 pub(super) const STREAM_MARK: &[u8] = &[0xff; 4];

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::source::{Source, Stream, cut_short};
 use super::tfrecord;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 const BUFFER_BYTES: usize = 128 << 10;
 /// Corpora are often made with `zstd --long=31`.

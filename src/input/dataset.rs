@@ -6,7 +6,7 @@ use shardctl_format::Hash;
 
 use super::tables::{Table, column_names};
 use super::{Input, InputOptions, Part, Piece, lazy_part};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::read::{Dataset, StoredBlock, choose_columns};
 
 pub(super) struct DatasetInput {

@@ -11,8 +11,8 @@ use super::file::{File, Unit};
 use super::parquet::Parquet;
 use super::source::Source;
 use super::{Format, Input, InputOptions, arrow, csv, json, jsonl, text, tfrecord, webdataset};
-use crate::context::Context;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::storage::Context;
 
 /// A file whose bytes are those of its format, and UTF-8 if that is text.
 pub(super) struct Detected {

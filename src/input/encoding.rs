@@ -7,7 +7,7 @@ use encoding_rs::{DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_12
 
 use super::source::{HEAD_BYTES, Source, Stream};
 use super::{Format, InputOptions};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 pub(super) const NOT_UTF8: &str = "the text is not UTF-8";

@@ -7,8 +7,8 @@ use shardctl_format::Hash;
 
 use super::source::{Source, Stream, cut_short};
 use super::{Input, InputOptions, OnError, Part, Piece, lazy_part};
-use crate::error::Result;
-use crate::parallel::Job;
+use crate::base::error::Result;
+use crate::base::parallel::Job;
 
 const BUFFER_BYTES: usize = 64 << 10;
 /// A declared length is trusted this far. Beyond it, memory grows as the bytes arrive.

@@ -9,10 +9,10 @@ use shardctl_format::Hash;
 use super::discover::{Entry, Listing};
 use super::rows::{Rows, Value};
 use super::{Input, InputOptions, Part, Piece};
-use crate::batch::PIECE_BYTES;
-use crate::error::Result;
-use crate::parallel::Job;
-use crate::store::{Fetch, ahead};
+use crate::base::batch::PIECE_BYTES;
+use crate::base::error::Result;
+use crate::base::parallel::Job;
+use crate::storage::{Fetch, ahead};
 
 /// What opening a file costs, in bytes read.
 const FILE_WEIGHT: u64 = 4 << 10;

@@ -5,8 +5,8 @@ use bytes::Bytes;
 
 use super::InputOptions;
 use super::json::Records;
-use crate::batch::Batch;
-use crate::error::{Error, Result};
+use crate::base::batch::Batch;
+use crate::base::error::{Error, Result};
 
 /// The objects in `lines`, each ended by a line feed, with the columns of `typed` in place of their keys.
 ///

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::json::Records;
 use super::source::Source;
 use super::{InputOptions, Part, Piece, lines};
-use crate::error::Result;
+use crate::base::error::Result;
 
 pub(super) fn parts(source: &Source, options: &Arc<InputOptions>) -> Result<Vec<Part>> {
     Ok(lines::parts(source, options, decode))

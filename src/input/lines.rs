@@ -10,9 +10,9 @@ use super::encoding::BYTE_ORDER_MARK;
 use super::file::{Reader, sequential};
 use super::source::Source;
 use super::{InputOptions, Part, Piece, Reject};
-use crate::batch::PIECE_BYTES;
-use crate::error::Result;
-use crate::parallel::Job;
+use crate::base::batch::PIECE_BYTES;
+use crate::base::error::Result;
+use crate::base::parallel::Job;
 
 /// Read past the end of a range at first, in the hope that its last line ends there.
 const OVERHANG: u64 = 32 << 10;

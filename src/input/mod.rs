@@ -27,6 +27,7 @@ mod partition;
 mod rejects;
 mod remote;
 mod rows;
+pub(crate) mod schema_file;
 mod share;
 mod source;
 mod stream;
@@ -45,9 +46,9 @@ pub(crate) use options::{CsvOptions, InputOptions, OnError};
 use shardctl_format::Hash;
 pub(crate) use stream::Position;
 
-use crate::batch::Batch;
-use crate::error::Result;
-use crate::parallel::Job;
+use crate::base::batch::Batch;
+use crate::base::error::Result;
+use crate::base::parallel::Job;
 
 /// One file, or one folder, of samples in some format.
 trait Input: Send + Sync {
@@ -130,12 +131,13 @@ impl Reject {
 
 /// Skipping is for a few bad records, and must not put an empty version in place of a good one.
 pub(crate) fn all_records_bad(skipped: u64) -> crate::Error {
-    let cause = format!("no record could be read: {} skipped", crate::text::counted(skipped, "bad record"));
+    let cause =
+        format!("no record could be read: {} skipped", crate::base::text::counted(skipped, "bad record"));
     crate::Error::data(cause).with_help("check --format, --encoding and --schema")
 }
 
 /// Shows the first few of `warnings`, and counts the rest.
-fn warn_of_each(mut warnings: impl Iterator<Item = String>, context: &crate::context::Context) {
+fn warn_of_each(mut warnings: impl Iterator<Item = String>, context: &crate::storage::Context) {
     warnings.by_ref().take(10).for_each(|warning| context.observer.warn(&warning));
     if let more @ 1.. = warnings.count() {
         context.observer.warn(&format!("and {more} more such warnings"));

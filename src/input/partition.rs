@@ -9,10 +9,10 @@ use arrow_schema::Field;
 use shardctl_format::Hash;
 
 use super::{Input, InputOptions, Part, Piece};
-use crate::context::Context;
-use crate::error::Result;
-use crate::parallel::Job;
-use crate::text::listed;
+use crate::base::error::Result;
+use crate::base::parallel::Job;
+use crate::base::text::listed;
+use crate::storage::Context;
 
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 

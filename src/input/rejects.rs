@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use crate::error::{At, Error, Result};
+use crate::base::error::{At, Error, Result};
 
 /// Records as they were, one a line, so that they can be mended and converted.
 pub(super) struct RejectsFile {

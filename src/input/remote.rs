@@ -11,8 +11,8 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use bytes::Bytes;
 
 use super::source::{HEAD_BYTES, Stream, cut_short};
-use crate::error::Result;
-use crate::store::{Fetch, Store};
+use crate::base::error::Result;
+use crate::storage::{Fetch, Store};
 
 const CHUNK_BYTES: u64 = 4 << 20;
 /// How far to read ahead, in bytes and in chunks.

@@ -14,8 +14,8 @@ use shardctl_format::limits::MAX_COLUMNS;
 use shardctl_format::{Column, Kind};
 
 use super::{InputOptions, Piece, Reject};
-use crate::batch::Batch;
-use crate::error::Result;
+use crate::base::batch::Batch;
+use crate::base::error::Result;
 
 pub(super) enum Value<'a> {
     Text(&'a str),

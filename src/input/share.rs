@@ -6,10 +6,10 @@ use std::sync::{Arc, OnceLock};
 use shardctl_format::Hash;
 
 use super::{Input, InputOptions, Inputs, OnError, Part, Piece};
-use crate::batch::PIECE_BYTES;
-use crate::error::{Error, Result};
-use crate::parallel::{Job, guarded};
-use crate::task::Task;
+use crate::base::batch::PIECE_BYTES;
+use crate::base::error::{Error, Result};
+use crate::base::parallel::{Job, guarded};
+use crate::base::task::Task;
 
 /// To name the line of a bad record, at most this much of the file before the share is read.
 const MOST_BYTES_COUNTED: u64 = 2 << 30;
@@ -50,7 +50,7 @@ impl Inputs {
         let mut files: String = self.inputs.iter().map(|input| describe(input.as_ref())).collect();
         files.extend(self.glimpse.map(|glimpse| glimpse.to_string()));
         let (count, size) =
-            (crate::text::counted(self.inputs.len() as u64, "input"), self.size().unwrap_or_default());
+            (crate::base::text::counted(self.inputs.len() as u64, "input"), self.size().unwrap_or_default());
         let options = format!("{:?}", InputOptions { rejects: None, ..self.options.as_ref().clone() });
         [
             (

@@ -13,8 +13,8 @@ use bytes::Bytes;
 use shardctl_format::Hash;
 
 use super::remote::RemoteFile;
-use crate::error::{At, Error, Result};
-use crate::store::read_range;
+use crate::base::error::{At, Error, Result};
+use crate::storage::read_range;
 
 /// How much of a file's start its format is told from.
 pub(super) const HEAD_BYTES: u64 = 64 << 10;

@@ -11,12 +11,12 @@ use shardctl_format::{JsonWriter, Schema};
 use super::cast::cast;
 use super::rejects::RejectsFile;
 use super::{InputOptions, Inputs, OnError, Piece, Reject};
-use crate::batch::{Batch, size_of_rows};
-use crate::context::Context;
-use crate::error::{Error, Result};
-use crate::parallel::{Job, Prefetch};
+use crate::base::batch::{Batch, size_of_rows};
+use crate::base::error::{Error, Result};
+use crate::base::parallel::{Job, Prefetch};
+use crate::base::text::counted;
 use crate::read::{choose_columns, unknown_column};
-use crate::text::counted;
+use crate::storage::Context;
 
 /// How many skipped records are shown one by one.
 const SHOWN_REJECTS: u64 = 10;
@@ -77,13 +77,13 @@ impl Inputs {
             let ((address, job), shared) = (job?, shared.clone());
             Ok(Job::new(job.weight, move || {
                 let (inputs, work) = &*shared;
-                let worked = crate::parallel::guarded(|| work_on((job.run)()?, &inputs.options, work));
+                let worked = crate::base::parallel::guarded(|| work_on((job.run)()?, &inputs.options, work));
                 let (outputs, piece) =
                     worked.map_err(|error| error.at(inputs.inputs[address.input].name()))?;
                 Ok((address, outputs, piece))
             }))
         });
-        let pieces = Box::new(crate::parallel::until_error(context.pool.run(jobs)));
+        let pieces = Box::new(crate::base::parallel::until_error(context.pool.run(jobs)));
         Ok(Reading {
             inputs: self.clone(),
             context: context.clone(),

@@ -7,9 +7,9 @@ use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_schema::{Schema, SchemaRef};
 
 use super::{InputOptions, Piece};
-use crate::batch::split_by_size;
-use crate::error::Result;
-use crate::parallel::Job;
+use crate::base::batch::split_by_size;
+use crate::base::error::Result;
+use crate::base::parallel::Job;
 
 /// The columns of a table, as its samples will have them.
 #[derive(Clone)]

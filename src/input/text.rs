@@ -9,8 +9,8 @@ use bytes::Bytes;
 use super::encoding::{NAME_THE_ENCODING, NOT_UTF8};
 use super::source::Source;
 use super::{InputOptions, Part, Piece, Reject, lines};
-use crate::batch::Batch;
-use crate::error::Result;
+use crate::base::batch::Batch;
+use crate::base::error::Result;
 
 const COLUMN: &str = "text";
 const BLANK_LINE: &str = "a blank line of text was kept as a sample";

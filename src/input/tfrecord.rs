@@ -12,9 +12,9 @@ use super::file::{Reader, sequential};
 use super::rows::{Rows, Value, as_line};
 use super::source::Source;
 use super::{InputOptions, Part, Piece};
-use crate::batch::PIECE_BYTES;
-use crate::error::{Error, Result};
-use crate::parallel::Job;
+use crate::base::batch::PIECE_BYTES;
+use crate::base::error::{Error, Result};
+use crate::base::parallel::Job;
 
 const RECORD: &str = "a record";
 

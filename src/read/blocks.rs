@@ -9,9 +9,9 @@ use shardctl_format::index::Entry;
 use shardctl_format::manifest::Span;
 
 use super::Dataset;
-use crate::error::{Error, Result};
-use crate::parallel::Job;
-use crate::store::{Fetch, ahead};
+use crate::base::error::{Error, Result};
+use crate::base::parallel::Job;
+use crate::storage::{Fetch, ahead};
 
 /// A group of blocks is one job. It ends at either of these sizes.
 const GROUP_STORED_BYTES: u64 = 1 << 20;

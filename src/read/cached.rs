@@ -7,8 +7,8 @@ use bytes::Bytes;
 use shardctl_format::Hash;
 
 use super::{Block, Dataset, StoredBlock};
-use crate::cache::DiskCache;
-use crate::error::{At, Result};
+use crate::base::error::{At, Result};
+use crate::storage::cache::DiskCache;
 
 /// Bytes may be damaged on their way. Only damage that comes back this often is the store's.
 const TRIES: usize = 3;

@@ -7,8 +7,8 @@ use arrow_select::take::take_record_batch;
 use shardctl_format::{Samples, Schema};
 
 use super::StoredBlock;
-use crate::batch::size_of_rows;
-use crate::error::{Error, Result};
+use crate::base::batch::size_of_rows;
+use crate::base::error::{Error, Result};
 
 /// The chosen columns. Rows are moved about in plain types, which have no shared dictionaries.
 pub(crate) struct Columns {

@@ -10,7 +10,7 @@ use shardctl_format::index::{Directory, Entry};
 use shardctl_format::manifest::{SHARDS_FOLDER, Span};
 
 use super::Dataset;
-use crate::error::Result;
+use crate::base::error::Result;
 
 const CACHE_BYTES: u64 = 64 << 20;
 /// An index up to this size costs less than the second request that a part of it would take.
@@ -137,7 +137,7 @@ impl Dataset {
     }
 
     /// Starts to read `range` of a shard. The caller checks the bytes.
-    pub(super) fn shard_bytes(&self, position: usize, range: Range<u64>) -> crate::store::Fetch {
+    pub(super) fn shard_bytes(&self, position: usize, range: Range<u64>) -> crate::storage::Fetch {
         if let Some(Cached::Bytes(whole)) = self.0.indexes.0.get(&Key::Shard(position)) {
             let part = super::blocks::slice(&whole, 0, &range);
             return Box::new(move || Ok(part));
@@ -146,7 +146,7 @@ impl Dataset {
     }
 
     /// As [`Self::shard_bytes`], but always from the store.
-    pub(super) fn fetch_shard(&self, position: usize, range: Range<u64>) -> crate::store::Fetch {
+    pub(super) fn fetch_shard(&self, position: usize, range: Range<u64>) -> crate::storage::Fetch {
         match self.shard(position) {
             Ok(shard) => self.store().fetch(&shard.file(), range),
             Err(error) => Box::new(|| Err(error)),

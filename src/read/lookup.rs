@@ -12,7 +12,7 @@ use quick_cache::sync::Cache;
 use super::gather::{Columns, copy_rows, gather};
 use super::tasks::{Task, in_order};
 use super::{Block, Dataset, StoredBlock, choose_columns};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 const DEFAULT_MEMORY: u64 = 128 << 20;
 const BYTES_UNDER_WAY: u64 = 64 << 20;

@@ -4,13 +4,13 @@ mod blocks;
 mod cached;
 pub(crate) mod gather;
 mod indexes;
+pub(crate) mod lists;
 mod lookup;
 mod options;
-pub(crate) mod pages;
 mod scan;
+pub mod stream;
 pub(crate) mod tasks;
 mod timings;
-pub(crate) mod versions;
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
@@ -24,11 +24,12 @@ pub use options::{OpenOptions, Stats};
 pub use scan::{Batches, Scan};
 use shardctl_format::{Content, Manifest, Schema};
 
-use crate::cache::{CacheOptions, DiskCache};
-use crate::context::Context;
-use crate::error::{Error, Result};
-use crate::store::{self, Store};
-use crate::text::listed;
+use crate::base::error::{Error, Result};
+use crate::base::text::listed;
+use crate::dataset::versions;
+use crate::storage::Context;
+use crate::storage::cache::{CacheOptions, DiskCache};
+use crate::storage::{self, Store};
 
 /// One version of a dataset, open for reading. Cloning it is cheap.
 ///
@@ -40,7 +41,7 @@ struct Opened {
     context: Context,
     store: Arc<dyn Store>,
     manifest: Manifest,
-    lists: pages::Lists,
+    lists: lists::Lists,
     /// How many blocks its shards hold.
     blocks: u64,
     indexes: indexes::Indexes,
@@ -67,13 +68,13 @@ impl Dataset {
 
     pub(crate) fn open_in(location: &OsStr, context: &Context) -> Result<Self> {
         let (root, wanted) = versions::split(location);
-        let store = store::open(root, context)?;
+        let store = storage::open(root, context)?;
         let manifest = versions::load(store.as_ref(), wanted.as_ref())?;
         Ok(Self::new(context, store, manifest))
     }
 
     pub(crate) fn new(context: &Context, store: Arc<dyn Store>, manifest: Manifest) -> Self {
-        let (lists, blocks) = (pages::Lists::new(&manifest), manifest.totals().blocks);
+        let (lists, blocks) = (lists::Lists::new(&manifest), manifest.totals().blocks);
         let (context, (indexes, fetch_times)) = (context.clone(), Default::default());
         Self(Arc::new(Opened { context, store, manifest, lists, blocks, indexes, fetch_times }), None)
     }

@@ -11,11 +11,12 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::Dataset;
-use crate::cache::CacheOptions;
-use crate::context::{Context, Observer};
-use crate::error::Result;
-use crate::store::StoreOptions;
-use crate::text::printable;
+use crate::base::error::Result;
+use crate::base::observer::Observer;
+use crate::base::text::printable;
+use crate::storage::Context;
+use crate::storage::StoreOptions;
+use crate::storage::cache::CacheOptions;
 
 /// How to open a [`Dataset`]. Each dataset has its own threads and connections.
 #[derive(Clone, Default)]

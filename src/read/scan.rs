@@ -8,8 +8,8 @@ use arrow_schema::SchemaRef;
 use shardctl_format::Schema;
 
 use super::{Dataset, StoredBlock, choose_columns};
-use crate::error::Result;
-use crate::parallel::until_error;
+use crate::base::error::Result;
+use crate::base::parallel::until_error;
 
 /// Which samples and columns to read. Made by [`Dataset::scan`].
 #[derive(Clone, Debug)]

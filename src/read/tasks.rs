@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use super::Dataset;
-use crate::error::{Error, Result};
-use crate::parallel::{Job, Queue, guarded};
+use crate::base::error::{Error, Result};
+use crate::base::parallel::{Job, Queue, guarded};
 
 /// How many reads from a bucket are open at once. The store may hold some of them back.
 pub(crate) const OPEN_READS: usize = 32;

@@ -9,8 +9,8 @@ use bytes::Bytes;
 use shardctl_format::block::{self, BlockInfo, Compression};
 use shardctl_format::{Column, Kind, SampleHash, Samples, Schema};
 
-use crate::batch::Batch;
-use crate::error::Result;
+use crate::base::batch::Batch;
+use crate::base::error::Result;
 
 /// Arrow spends bytes on every null, so a block of many sparse columns is split at this many cells.
 const MOST_CELLS: usize = 1 << 20;

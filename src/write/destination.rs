@@ -13,10 +13,11 @@ use shardctl_format::{Column, Hash, Manifest, Schema};
 
 use super::reuse::Catalog;
 use super::{Layout, Mode};
-use crate::context::Context;
-use crate::error::{Error, ErrorKind, Result};
-use crate::read::{Dataset, pages, versions};
-use crate::store::{self, Lock, Revision, Store};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::dataset::{pages, versions};
+use crate::read::Dataset;
+use crate::storage::Context;
+use crate::storage::{self, Lock, Revision, Store};
 
 pub(crate) struct Destination {
     pub context: Context,
@@ -39,7 +40,7 @@ impl Destination {
     /// The store at `location`, which must not name a version.
     pub fn store(location: &OsStr, context: &Context) -> Result<Arc<dyn Store>> {
         let (root, wanted) = versions::split(location);
-        let store = store::open(root, context)?;
+        let store = storage::open(root, context)?;
         if let Some(version) = wanted {
             let error =
                 Error::usage(format!("version {version} cannot be written to: versions never change"));

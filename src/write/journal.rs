@@ -12,10 +12,10 @@ use shardctl_format::limits::MAX_MANIFEST_BYTES;
 use shardctl_format::manifest::{Shard, Span};
 use shardctl_format::{Content, Hash, Schema};
 
-use crate::context::Context;
-use crate::error::Result;
-use crate::store::{Store, UNFINISHED_FOLDER};
-use crate::verify::hash_shards;
+use crate::base::error::Result;
+use crate::storage::Context;
+use crate::storage::hash_shards;
+use crate::storage::{Store, UNFINISHED_FOLDER};
 
 const EXTENSION: &str = ".record";
 

@@ -13,7 +13,6 @@ mod run;
 mod shard_file;
 mod tasks;
 mod transfer;
-mod writer;
 
 pub(crate) use blocks::Prepared;
 pub(crate) use destination::{Destination, check_extension};
@@ -22,4 +21,3 @@ pub(crate) use options::{Layout, Mode};
 pub(crate) use run::{Run, Start};
 pub(crate) use tasks::{Assignment, FinishedTask, LeftOut, STAGE_FILES, Settings};
 pub(crate) use transfer::Transfer;
-pub use writer::Writer;

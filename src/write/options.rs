@@ -3,7 +3,7 @@ use std::num::NonZeroUsize;
 use serde::{Deserialize, Serialize};
 use shardctl_format::block::Compression;
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// What to do with a dataset that is already there.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

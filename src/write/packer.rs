@@ -13,8 +13,8 @@ use super::blocks::Encoded;
 use super::journal::{Finished, Journal, Progress};
 use super::reuse::span_of;
 use super::shard_file::{Naming, ShardFiles};
-use crate::error::{Error, Result};
-use crate::store::Store;
+use crate::base::error::{Error, Result};
+use crate::storage::Store;
 
 /// What a packer made.
 pub(super) struct Packed {

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use shardctl_format::block::BlockInfo;
 use shardctl_format::manifest::{SHARDS_FOLDER, Shard, Span};
 
-use crate::error::{ErrorKind, Result};
+use crate::base::error::{ErrorKind, Result};
 use crate::read::Dataset;
-use crate::store::{Store, ahead};
-use crate::verify::hash_shards;
+use crate::storage::hash_shards;
+use crate::storage::{Store, ahead};
 
 /// Fewer blocks in a row than this are stored again, unless they are as large as the next limit:
 /// reading them from elsewhere would cost a request for very little.

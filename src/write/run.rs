@@ -15,12 +15,12 @@ use super::journal::{Committing, Journal, Progress};
 use super::packer::Packer;
 use super::reuse::{Placement, Reuse};
 use super::{Assignment, Destination, FinishedTask, Layout, LeftOut, Mode};
-use crate::batch::PIECE_BYTES;
-use crate::context::Context;
-use crate::error::{Error, ErrorKind, Result};
-use crate::parallel::{Job, Queue};
+use crate::base::batch::PIECE_BYTES;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::parallel::{Job, Queue};
+use crate::base::text::counted;
 use crate::read::Dataset;
-use crate::text::counted;
+use crate::storage::Context;
 
 /// A block, and for one that a shard may start with, the state of the run before it.
 type Pending = (Encoded, Option<Progress>);

@@ -9,8 +9,8 @@ use bytes::Bytes;
 use shardctl_format::Hash;
 use shardctl_format::manifest::Shard;
 
-use crate::error::{Error, Result};
-use crate::store::Store;
+use crate::base::error::{Error, Result};
+use crate::storage::Store;
 
 /// Ended shards may be held in memory until they are stored.
 const MOST_BYTES_ENDING: u64 = 130 << 20;

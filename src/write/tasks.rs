@@ -8,9 +8,9 @@ use shardctl_format::manifest::{Shard, Snapshot};
 
 use super::journal::{get_record, put_record};
 use super::{Destination, Mode};
-use crate::error::{Error, Result};
-use crate::store::{Store, UNFINISHED_FOLDER};
-use crate::task::Task;
+use crate::base::error::{Error, Result};
+use crate::base::task::Task;
+use crate::storage::{Store, UNFINISHED_FOLDER};
 
 const EXTENSION: &str = ".task";
 /// Starts the name of every file in [`UNFINISHED_FOLDER`] that one stage of a job leaves for the next.

@@ -12,10 +12,10 @@ use super::packer::Packer;
 use super::reuse::{Catalog, Placement, Reuse, have_their_sizes, span_of};
 use super::shard_file::{Naming, ShardFiles};
 use super::{Destination, Layout};
-use crate::context::Observer;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::observer::Observer;
 use crate::read::{Block, Dataset, StoredBlock};
-use crate::store::{Store, ahead};
+use crate::storage::{Store, ahead};
 
 const COPY_CHUNK: u64 = 4 << 20;
 

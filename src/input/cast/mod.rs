@@ -15,8 +15,8 @@ use arrow_schema::DataType;
 use jiter::{Jiter, Peek};
 use shardctl_format::{Column, JsonWriter, Kind, Samples, Schema};
 
-use crate::batch::Batch;
-use crate::error::Result;
+use crate::base::batch::Batch;
+use crate::base::error::Result;
 
 /// Why each row that does not fit does not.
 pub(super) type Misfits = BTreeMap<usize, String>;

@@ -13,7 +13,7 @@ use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
 use shardctl_format::Column;
 
 use super::{Caster, Value, is_bytes, unquoted};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::input::numbers::{Written, keeps_digits, not_finite};
 
 impl Caster<'_> {

@@ -7,8 +7,8 @@ use bytes::{Buf, Bytes};
 use super::layout::Layout;
 use super::syntax::{Cell, Record, Scanner};
 use super::{NO_QUOTES, UNCLOSED};
-use crate::batch::PIECE_BYTES;
-use crate::error::{Error, Result};
+use crate::base::batch::PIECE_BYTES;
+use crate::base::error::{Error, Result};
 use crate::input::encoding::{BYTE_ORDER_MARK, NAME_THE_ENCODING, NOT_UTF8};
 use crate::input::file::Reader;
 use crate::input::{InputOptions, Piece, Reject};
@@ -121,7 +121,7 @@ impl Chunk {
                 (
                     format!(
                         "the row has {}, and the header {width}",
-                        crate::text::counted(cells.len() as u64, "cell")
+                        crate::base::text::counted(cells.len() as u64, "cell")
                     ),
                     WRONG_WIDTH,
                 )

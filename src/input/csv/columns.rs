@@ -10,7 +10,7 @@ use shardctl_format::{Column, Kind};
 
 use super::cells::{Type, boolean};
 use super::syntax::Cell;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// The cells of one column in one piece.
 pub(super) struct Cells<'a, I> {

@@ -6,7 +6,7 @@ use shardctl_format::limits::MAX_COLUMNS;
 
 use super::cells::is_number;
 use super::syntax::{Cell, Record, Scanner, Syntax};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::input::CsvOptions;
 use crate::input::encoding::{NAME_THE_ENCODING, NOT_UTF8};
 use crate::input::tables::distinct_names;

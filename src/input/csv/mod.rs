@@ -17,10 +17,10 @@ pub(super) use layout::looks_tabular;
 use super::file::{File, Unit, sequential};
 use super::source::Source;
 use super::{Input, InputOptions, Inputs, Piece};
-use crate::batch::Batch;
-use crate::context::Context;
-use crate::error::Result;
-use crate::parallel::Job;
+use crate::base::batch::Batch;
+use crate::base::error::Result;
+use crate::base::parallel::Job;
+use crate::storage::Context;
 
 const UNCLOSED: &str = "a quote opens a cell here and is not closed at the end of a cell";
 const NO_QUOTES: &str = "--no-quotes takes quotes for ordinary characters";

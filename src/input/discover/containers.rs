@@ -7,10 +7,10 @@ use shardctl_format::manifest::{CURRENT_FILE, PAGES_FOLDER, SHARDS_FOLDER, VERSI
 
 use super::listing::Entry;
 use super::{Finder, Found, Listing};
-use crate::error::{At, Error, Result};
+use crate::base::error::{At, Error, Result};
+use crate::base::text::listed;
 use crate::input::{Format, mds};
-use crate::store::UNFINISHED_FOLDER;
-use crate::text::listed;
+use crate::storage::UNFINISHED_FOLDER;
 
 const MDS_INDEX: &str = "index.json";
 

@@ -6,11 +6,11 @@ use std::path::Path;
 use super::containers::Container;
 use super::listing::Entry;
 use super::{Finder, Found, Listing};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::text::{counted, listed};
 use crate::input::Format;
 use crate::input::compression::unpack;
 use crate::input::files::Files;
-use crate::text::{counted, listed};
 
 const SPLITS: [&str; 6] = ["train", "test", "validation", "valid", "val", "dev"];
 

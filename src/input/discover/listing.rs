@@ -9,10 +9,10 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use shardctl_format::Hash;
 
-use crate::error::{At, Error, Result};
+use crate::base::error::{At, Error, Result};
 use crate::input::remote::ReadAhead;
 use crate::input::source::{Source, stamp_of};
-use crate::store::{Fetch, Listed, Store, read_range};
+use crate::storage::{Fetch, Listed, Store, read_range};
 
 #[derive(Clone)]
 pub(in crate::input) struct Entry {

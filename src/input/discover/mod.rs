@@ -22,11 +22,12 @@ use super::partition::{self, Partition};
 use super::remote::ReadAhead;
 use super::source::Source;
 use super::{Format, Input, InputOptions, Inputs};
-use crate::context::Context;
-use crate::error::{At, Error, Result};
-use crate::parallel::{Job, Pool};
-use crate::read::{Dataset, unknown_column, versions};
-use crate::text::listed;
+use crate::base::error::{At, Error, Result};
+use crate::base::parallel::{Job, Pool};
+use crate::base::text::listed;
+use crate::dataset::versions;
+use crate::read::{Dataset, unknown_column};
+use crate::storage::Context;
 
 impl Inputs {
     /// The inputs that `names` stand for. The folder `output` is never one, even inside another.
@@ -132,7 +133,7 @@ impl Finder<'_> {
         if name == "-" {
             return self.add_pipe(Source::pipe("<stdin>", Box::new(std::io::stdin()))?);
         }
-        if let Some(url) = name.to_str().filter(|_| crate::store::is_url(name)) {
+        if let Some(url) = name.to_str().filter(|_| crate::storage::is_url(name)) {
             return self.add_url(url);
         }
         let exists = |name: &OsStr| Path::new(name).try_exists().at(name.display());

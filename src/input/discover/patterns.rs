@@ -3,8 +3,8 @@
 use std::ffi::OsStr;
 use std::path::PathBuf;
 
-use crate::error::{Error, Result};
-use crate::read::versions;
+use crate::base::error::{Error, Result};
+use crate::dataset::versions;
 
 const MOST_NAMES: usize = 1_000_000;
 pub(super) const WILDCARDS: [char; 3] = ['*', '?', '['];

@@ -9,12 +9,12 @@ use shardctl_format::manifest::CURRENT_FILE;
 use super::containers::Container;
 use super::patterns::{MATCHING, WILDCARDS, expand_braces, no_match, no_such_file};
 use super::{Finder, Listing, waiting_pool};
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::parallel::Job;
+use crate::dataset::versions;
 use crate::input::Format;
 use crate::input::partition::unescape;
-use crate::parallel::Job;
-use crate::read::versions;
-use crate::store::{self, Listed, Store};
+use crate::storage::{self, Listed, Store};
 
 /// A URL, split after the last folder that holds no pattern.
 struct Url<'a> {
@@ -52,7 +52,7 @@ impl Finder<'_> {
         self.end_loose_files()?;
         let url = Url::new(url);
         let root = url.with("");
-        let (store, names) = (store::open(root.as_ref(), self.context)?, expand_braces(url.rest)?);
+        let (store, names) = (storage::open(root.as_ref(), self.context)?, expand_braces(url.rest)?);
         let pool = if names.len() > 1 { waiting_pool()? } else { self.context.pool.clone() };
         let (mut files, mut everything) = (Vec::new(), None);
         for (name, file) in names.iter().zip(pool.run(names.iter().map(|name| Ok(url.stat(&store, name))))) {
@@ -78,7 +78,7 @@ impl Finder<'_> {
     }
 
     fn holds_dataset(&self, location: &str) -> Result<bool> {
-        let store = store::open(versions::split(location.as_ref()).0, self.context)?;
+        let store = storage::open(versions::split(location.as_ref()).0, self.context)?;
         Ok(Container::Dataset.suits(self.options.format) && store.stat(CURRENT_FILE)?.is_some())
     }
 
@@ -99,7 +99,7 @@ impl Finder<'_> {
                 added => return added,
             }
         }
-        let store = store::open(OsStr::new(location), self.context)?;
+        let store = storage::open(OsStr::new(location), self.context)?;
         if is_web {
             let help = "a web server cannot be listed: name its files, as in part-{00..15}.jsonl";
             return Err(no_such_file(store.locate("")).with_help(help));

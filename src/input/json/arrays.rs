@@ -13,8 +13,8 @@ use shardctl_format::{Column, Kind};
 
 use super::cells::{Cell, Cells, Seen, Tag};
 use super::syntax::minify;
-use crate::batch::Retype;
-use crate::error::{Error, Result};
+use crate::base::batch::Retype;
+use crate::base::error::{Error, Result};
 
 #[derive(PartialEq)]
 enum Type {

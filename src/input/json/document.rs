@@ -8,13 +8,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::Records;
-use crate::batch::PIECE_BYTES;
-use crate::error::{Error, Result};
+use crate::base::batch::PIECE_BYTES;
+use crate::base::error::{Error, Result};
+use crate::base::parallel::Job;
 use crate::input::encoding::BYTE_ORDER_MARK;
 use crate::input::file::{Reader, sequential};
 use crate::input::source::{Source, cut_short};
 use crate::input::{InputOptions, Part, Piece, Reject};
-use crate::parallel::Job;
 
 const ONE_OBJECT: &str = "a JSON file holds one object and not an array, so it gave one sample";
 

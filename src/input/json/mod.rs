@@ -25,8 +25,8 @@ use tokens::Tokens;
 use verbatim::Verbatim;
 
 use super::{InputOptions, Piece, Reject};
-use crate::batch::Batch;
-use crate::error::Result;
+use crate::base::batch::Batch;
+use crate::base::error::Result;
 
 const REPEATED_KEY: &str = "a key is repeated in one object, and its last value was kept";
 

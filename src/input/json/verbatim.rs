@@ -9,7 +9,7 @@ use jiter::Jiter;
 use shardctl_format::{Column, Kind};
 
 use super::syntax::{Failure, minify};
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// The JSON text of each row. It is empty where the row has none.
 #[derive(Default)]

@@ -15,9 +15,9 @@ use super::file::{File, Reader, Unit, sequential};
 use super::rows::{Rows, Value, as_line};
 use super::source::Source;
 use super::{Input, InputOptions, Piece};
-use crate::batch::PIECE_BYTES;
-use crate::error::{Error, Result};
-use crate::parallel::Job;
+use crate::base::batch::PIECE_BYTES;
+use crate::base::error::{Error, Result};
+use crate::base::parallel::Job;
 
 const HEADER: &str = "the header of the shard";
 const SAMPLE: &str = "a sample";

@@ -9,7 +9,7 @@ use parquet::column::reader::ColumnReaderImpl;
 use parquet::data_type::{Int96, Int96Type};
 use parquet::file::serialized_reader::SerializedPageReader;
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::input::source::Source;
 
 const JULIAN_DAY_OF_1970: i128 = 2_440_588;

@@ -18,9 +18,9 @@ use shardctl_format::Hash;
 use super::source::{Source, Stream};
 use super::tables::{Table, column_names};
 use super::{Input, InputOptions, Part, lazy_part};
-use crate::batch::PIECE_BYTES;
-use crate::error::{At, Error, Result};
-use crate::parallel::guarded;
+use crate::base::batch::PIECE_BYTES;
+use crate::base::error::{At, Error, Result};
+use crate::base::parallel::guarded;
 
 /// Also bounds a batch whose rows are far larger than the average of their group.
 const MOST_ROWS_A_BATCH: u64 = 8192;

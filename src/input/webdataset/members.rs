@@ -2,7 +2,7 @@
 
 use tar::{EntryType, Header, PaxExtensions};
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::input::file::Reader;
 use crate::input::source::cut_short;
 

@@ -16,9 +16,9 @@ use super::file::{Reader, sequential};
 use super::rows::{Rows, Value};
 use super::source::Source;
 use super::{InputOptions, Part, Piece};
-use crate::batch::PIECE_BYTES;
-use crate::error::Result;
-use crate::parallel::Job;
+use crate::base::batch::PIECE_BYTES;
+use crate::base::error::Result;
+use crate::base::parallel::Job;
 
 const KEY: &str = "__key__";
 const NO_FIELD: &str = "passed over a member of a tar archive that is hidden, or has no extension";

@@ -8,9 +8,10 @@ use shardctl_format::manifest::{CURRENT_FILE, Collection, Pages, version_file};
 use shardctl_format::{Hash, Manifest};
 
 use super::{Destination, lost_race};
-use crate::error::{Error, ErrorKind, Result};
-use crate::read::{Dataset, pages, versions};
-use crate::store::{Revision, Store};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::dataset::{pages, versions};
+use crate::read::Dataset;
+use crate::storage::{Revision, Store};
 use crate::write::Mode;
 use crate::write::journal::{Committing, Journal};
 use crate::write::reuse::have_their_sizes;

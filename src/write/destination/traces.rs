@@ -6,9 +6,10 @@ use shardctl_format::manifest::{CURRENT_FILE, Snapshot};
 use shardctl_format::shard;
 
 use super::{Destination, lost_race};
-use crate::error::{Error, Result};
-use crate::read::{Dataset, versions};
-use crate::store::{shard_files, unfinished_files};
+use crate::base::error::{Error, Result};
+use crate::dataset::versions;
+use crate::read::Dataset;
+use crate::storage::{shard_files, unfinished_files};
 use crate::write::Mode;
 use crate::write::packer::Packer;
 

@@ -1,0 +1,8 @@
+//! What any program needs: errors, wording, threads and progress. It knows nothing of datasets.
+
+pub(crate) mod batch;
+pub(crate) mod error;
+pub(crate) mod observer;
+pub(crate) mod parallel;
+pub(crate) mod task;
+pub(crate) mod text;

@@ -1,0 +1,142 @@
+//! `convert`: from inputs to a new version of a dataset, or to one task's part of it.
+
+pub(crate) mod prepare;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow_schema::DataType;
+use serde::{Deserialize, Serialize};
+use shardctl_format::manifest::Snapshot;
+use shardctl_format::{Column, Hash, Kind, Schema};
+
+use crate::base::error::{At, Result};
+use crate::base::task::Task;
+use crate::commands::convert::prepare::{Preparation, State, Tally, Wanted};
+use crate::input::{InputOptions, Inputs, Position, all_records_bad};
+use crate::read::Dataset;
+use crate::storage::Context;
+use crate::write::{Assignment, Destination, Layout, LeftOut, Mode, Run, Start};
+
+pub(crate) struct Conversion {
+    pub inputs: Vec<OsString>,
+    pub options: InputOptions,
+    pub preparation: Arc<Preparation>,
+    pub output: OsString,
+    pub mode: Mode,
+    pub layout: Layout,
+}
+
+/// How far a conversion has come.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Bookmark {
+    pub position: Position,
+    pub state: State,
+}
+
+impl Bookmark {
+    fn left_out(&self) -> LeftOut {
+        LeftOut { bad_records: self.position.skipped, sound_records: self.state.tally != Tally::default() }
+    }
+}
+
+impl Conversion {
+    /// Publishes the samples of all inputs. Gives the new version, and the bookmark of the end.
+    pub fn run(&self, context: &Context) -> Result<(Dataset, Bookmark)> {
+        let destination = Destination::open(&self.output, self.mode, context)?;
+        let (inputs, wanted) = self.discover(false, context)?;
+        let (mut run, start) = match Run::start(destination, self.layout, self.stamp(&inputs))? {
+            Start::Writing(run, start) => (run, start.unwrap_or_default()),
+            Start::Published(dataset, end) => return Ok((dataset, end)),
+        };
+        self.options.schema.iter().for_each(|declared| run.declare(declared));
+        match self.write_all(&inputs, wanted, start, &mut run, Run::schema, context) {
+            Ok((end, _)) if end.left_out().is_all_bad(run.samples()) => {
+                Err(run.abandon(all_records_bad(end.position.skipped)))
+            }
+            Ok((end, schema)) => {
+                if run.samples() == 0 {
+                    context.observer.warn(why_empty(&end));
+                }
+                run.bookmark(&end);
+                Ok((run.publish(schema)?, end))
+            }
+            Err(error) => Err(run.abandon(error)),
+        }
+    }
+
+    /// Writes the shards of `task`, which `index` publishes together with those of the others.
+    pub fn run_task(&self, task: Task, context: &Context) -> Result<(Snapshot, Bookmark)> {
+        let (all, wanted) = self.discover(true, context)?;
+        let (inputs, mut settings) = (all.share(task)?, self.preparation.settings());
+        settings.extend(all.settings());
+        let (assignment, stamp) = (Assignment { task, settings }, self.stamp(&inputs));
+        let (mut run, start) =
+            Run::start_task(&self.output, (self.mode, self.layout), stamp, assignment, context)?;
+        // Another task may be the only one to see a column.
+        let with_all_columns = |run: &Run| {
+            let mut schema = run.schema();
+            let unseen: Vec<_> =
+                self.preparation.columns_kept().filter(|name| schema.column(name).is_none()).collect();
+            schema.columns.extend(
+                unseen.into_iter().map(|name| Column::new(name, Kind::Scalar(DataType::Null), Vec::new())),
+            );
+            schema
+        };
+        let (end, schema) =
+            self.write_all(&inputs, wanted, start.unwrap_or_default(), &mut run, with_all_columns, context)?;
+        Ok((run.finish_task(schema, end.left_out())?, end))
+    }
+
+    /// The inputs, and the columns that are still to be met in them.
+    fn discover(&self, is_task: bool, context: &Context) -> Result<(Inputs, Arc<Wanted>)> {
+        let options = InputOptions { columns: self.preparation.columns_to_read(), ..self.options.clone() };
+        let mut paths = self.preparation.paths();
+        // One whole pass over the inputs finds a misspelt `--columns` by itself.
+        if is_task || options.columns.is_none() {
+            paths.extend(self.preparation.columns_kept().cloned());
+        }
+        let inputs = Inputs::discover(&self.inputs, options, Some(Path::new(&self.output)), context)?;
+        let wanted = Wanted::look_in(&inputs, paths, context)?;
+        Ok((inputs, wanted))
+    }
+
+    fn stamp(&self, inputs: &Inputs) -> Option<Hash> {
+        Some(Hash::of(format!("{} {:?}", inputs.stamp()?, self.preparation.settings()).as_bytes()))
+    }
+
+    fn write_all(
+        &self,
+        inputs: &Inputs,
+        wanted: Arc<Wanted>,
+        Bookmark { position, mut state }: Bookmark,
+        run: &mut Run,
+        schema: impl Fn(&Run) -> Schema,
+        context: &Context,
+    ) -> Result<(Bookmark, Schema)> {
+        context
+            .observer
+            .begin("converting", inputs.size().map(|size| size.saturating_sub(position.input_bytes)));
+        let (preparation, watching) = (self.preparation.clone(), wanted.clone());
+        let mut reading = inputs.read(position, context, move |batch| {
+            watching.watch(batch).and_then(|()| preparation.work(batch))
+        })?;
+        while let Some((position, batches)) = reading.next()? {
+            run.bookmark(&Bookmark { position, state: state.clone() });
+            let mut write = |worked| run.write(self.preparation.in_order(worked, &mut state)?);
+            batches.into_iter().try_for_each(&mut write).at(reading.input_name())?;
+        }
+        wanted.check()?;
+        let (position, schema) = reading.finish(schema(run))?;
+        Ok((Bookmark { position, state }, self.preparation.ordered(schema)))
+    }
+}
+
+fn why_empty(end: &Bookmark) -> &'static str {
+    match end.state.tally {
+        tally if tally.leftover_tokens > 0 => "the dataset is empty: the tokens do not fill one sequence",
+        tally if tally.filtered > 0 => "the dataset is empty: --where kept no sample",
+        _ => "the input is empty: it holds no sample",
+    }
+}

@@ -1,0 +1,68 @@
+//! Finding out early that a column is misspelt.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use shardctl_format::Samples;
+
+use crate::base::batch::Batch;
+use crate::base::error::Result;
+use crate::base::text::listed;
+use crate::expr::select::{Met, select};
+use crate::input::Inputs;
+use crate::storage::Context;
+
+/// How many batches are searched before the person is told what the wait is for.
+const QUIET_BATCHES: usize = 200;
+
+/// Columns and paths that some sample must have. In JSON that may be a late one.
+pub(crate) struct Wanted {
+    paths: Vec<String>,
+    met: Mutex<Met>,
+}
+
+impl Wanted {
+    /// Reads `inputs` until it has met each of `paths`, which mostly takes one piece. A pipe cannot
+    /// be read twice, so there [`Self::watch`] and [`Self::check`] do it along the way.
+    pub fn look_in(inputs: &Inputs, paths: Vec<String>, context: &Context) -> Result<Arc<Self>> {
+        let wanted = Arc::new(Self { paths, met: Mutex::default() });
+        if wanted.paths.is_empty() || inputs.stamp().is_none() {
+            return Ok(wanted);
+        }
+        let (watching, mut batches) = (wanted.clone(), 0);
+        let mut reading =
+            inputs
+                .for_a_look()
+                .read(Default::default(), &context.unobserved(), move |batch| watching.watch(batch))?;
+        while !wanted.missing().is_empty() && reading.next()?.is_some() {
+            batches += 1;
+            if batches == QUIET_BATCHES {
+                context
+                    .observer
+                    .warn(&format!("no sample so far has {}: looking further", listed(wanted.missing())));
+            }
+        }
+        wanted.check().map(|()| wanted)
+    }
+
+    pub fn watch(&self, batch: &Batch) -> Result<()> {
+        let (missing, mut met) = (self.missing(), Met::default());
+        if !missing.is_empty() {
+            select(&Samples::from_batch(&batch.records)?.0, &missing, &mut met)?;
+            self.met().add(&met);
+        }
+        Ok(())
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.met().check(&self.paths)
+    }
+
+    fn missing(&self) -> Vec<String> {
+        let met = self.met();
+        self.paths.iter().filter(|path| !met.has(path)).cloned().collect()
+    }
+
+    fn met(&self) -> MutexGuard<'_, Met> {
+        self.met.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,253 @@
+//! `dedup`: a dataset without the samples that repeat an earlier one.
+//!
+//! The work has four stages, which hand each other files of sorted records: [`sign`] reads the
+//! inputs, [`matching`] finds pairs, [`resolve`] decides who stays, and [`write`] reads the inputs
+//! again. One machine runs them in turn, as a job of a single task; [`stages`] runs them apart.
+
+mod chunks;
+mod contain;
+mod content;
+mod examples;
+mod matching;
+mod normalise;
+mod pair;
+mod report;
+mod resolve;
+mod shelf;
+mod sign;
+mod sketch;
+mod sketches;
+mod sort;
+mod sources;
+mod stages;
+mod table;
+mod write;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub(crate) use pair::{Relation, Similarity};
+use report::Report;
+pub(crate) use report::{Example, Summary};
+use serde_json::json;
+use shardctl_format::Hash;
+use shelf::{Scratch, Shelf};
+use sign::Share;
+use sort::Runs;
+use sources::Sources;
+pub(crate) use stages::{Done, Stage, run_stage};
+use write::Bookmark;
+
+use crate::base::error::Result;
+use crate::base::task::Task;
+use crate::base::text::{counted, listed};
+use crate::expr::select::Met;
+use crate::input::{InputOptions, Inputs, all_records_bad};
+use crate::read::Dataset;
+use crate::storage::Context;
+use crate::write::{Destination, Layout, Mode, Run, Settings, Start};
+
+/// The only task of a run on one machine.
+const WHOLE: Task = Task { index: 0, count: 1 };
+/// A run that removes more than this has more likely compared the wrong column.
+const PLAUSIBLE_FRACTION: f64 = 0.5;
+/// Among fewer samples, no rate is a surprise.
+const FEW_SAMPLES: u64 = 20;
+
+/// Everything but the samples that decides which of them stay.
+pub(crate) struct Rules {
+    /// The paths of the values to compare. None stands for the whole sample.
+    pub on: Vec<String>,
+    /// The same for the references, if it differs.
+    pub against_on: Vec<String>,
+    /// Absent if only equal samples match.
+    pub threshold: Option<Similarity>,
+    pub containment: bool,
+    /// Whether an input can only match a reference.
+    pub only_against: bool,
+}
+
+impl Rules {
+    fn reference_paths(&self) -> &[String] {
+        if self.against_on.is_empty() { &self.on } else { &self.against_on }
+    }
+}
+
+/// Where the kept samples go.
+pub(crate) struct Output {
+    pub location: OsString,
+    pub mode: Mode,
+    pub layout: Layout,
+}
+
+pub(crate) struct Request {
+    pub inputs: Vec<OsString>,
+    pub references: Vec<OsString>,
+    pub options: InputOptions,
+    pub rules: Rules,
+    pub output: Option<Output>,
+    pub dry_run: bool,
+    pub report: Option<PathBuf>,
+    pub max_duplicates: Option<f64>,
+    pub memory: u64,
+    pub scratch: PathBuf,
+}
+
+impl Request {
+    /// Whether too many samples are duplicates for the run to go on.
+    pub fn fails_gate(&self, summary: &Summary) -> bool {
+        self.max_duplicates.is_some_and(|most| summary.removed_fraction() > most)
+    }
+
+    /// All that decides which samples stay, which the tasks of a job must agree on.
+    fn settings(&self, sources: &Sources) -> Settings {
+        let Rules { on, against_on, threshold, containment, only_against } = &self.rules;
+        let stamp = |inputs: &Inputs| inputs.stamp().map(|stamp| stamp.short());
+        let settings = [
+            ("shardctl", json!(env!("CARGO_PKG_VERSION"))),
+            ("inputs and input options", json!(stamp(&sources.again))),
+            ("--against", json!(sources.references.as_ref().map(stamp))),
+            ("--on", json!(on)),
+            ("--against-on", json!(against_on)),
+            ("--near --threshold", json!(threshold)),
+            ("--no-containment", json!(!containment)),
+            ("--only-against", json!(only_against)),
+        ];
+        settings.into_iter().map(|(name, value)| (name.to_owned(), value.to_string())).collect()
+    }
+
+    /// Stands for the kept samples, if the inputs can tell when they change.
+    fn stamp(&self, sources: &Sources) -> Option<Hash> {
+        sources.show_changes().then(|| Hash::of(json!(self.settings(sources)).to_string().as_bytes()))
+    }
+
+    fn work<'a>(&'a self, context: &'a Context) -> Work<'a> {
+        let scratch = Scratch(Arc::new(self.scratch.clone()));
+        let memory = usize::try_from(self.memory).unwrap_or(usize::MAX);
+        let chosen_columns = self.options.columns.as_deref().unwrap_or_default();
+        Work { rules: &self.rules, chosen_columns, shelf: Shelf::private(&scratch), scratch, memory, context }
+    }
+}
+
+/// What every stage needs.
+struct Work<'a> {
+    rules: &'a Rules,
+    chosen_columns: &'a [String],
+    shelf: Shelf,
+    scratch: Scratch,
+    memory: usize,
+    context: &'a Context,
+}
+
+impl Work<'_> {
+    /// Fails if a path of `--on` led nowhere in any of `shares`.
+    fn check_paths(&self, shares: &[Share]) -> Result<()> {
+        let (inputs, references) = met_in(shares);
+        inputs.check(&self.rules.on)?;
+        references.check(self.rules.reference_paths()).map_err(|error| error.at("--against"))
+    }
+
+    /// A gate that passes because nothing could match is worse than none.
+    fn warn_of_useless_references(&self, shares: &[Share]) {
+        let samples = shares.iter().flat_map(|share| &share.references).map(|signed| signed.samples);
+        let Some(samples) = samples.reduce(|a, b| a + b) else { return };
+        let (inputs, references) = met_in(shares);
+        let differing: Vec<_> = inputs.differences(&references).map(|name| format!("`{name}`")).collect();
+        if samples == 0 {
+            self.context.observer.warn("--against holds no sample, so nothing can match it");
+        } else if self.rules.on.is_empty() && !differing.is_empty() {
+            self.context.observer.warn(&format!(
+                "whole samples are compared, and only one side of --against has {}: name the columns to \
+                 compare with --on and --against-on",
+                listed(differing)
+            ));
+        }
+    }
+
+    fn warn_of_surprises(&self, summary: &Summary) {
+        let observer = &self.context.observer;
+        if summary.samples == 0 {
+            observer.warn("the input is empty: it holds no sample");
+        } else if summary.samples >= FEW_SAMPLES && summary.removed_fraction() > PLAUSIBLE_FRACTION {
+            observer.warn(&format!(
+                "{:.0}% of {} are duplicates, which is implausibly many: check that --on names what \
+                 tells samples apart, and that no input is given twice",
+                100.0 * summary.removed_fraction(),
+                counted(summary.samples, "sample"),
+            ));
+        }
+    }
+
+    /// The first three stages, as one task.
+    fn decide(&self, sources: &Sources, report: Option<&mut Report>) -> Result<(Runs, Summary)> {
+        let shares = [self.sign_share(sources, WHOLE)?];
+        self.check_paths(&shares)?;
+        let pairs = self.find_pairs(&shares)?;
+        self.conclude(sources, &shares, &[pairs], report)
+    }
+
+    /// Resolves the `pairs`, and makes the summary ready to be shown.
+    fn conclude(
+        &self,
+        sources: &Sources,
+        shares: &[Share],
+        pairs: &[Runs],
+        report: Option<&mut Report>,
+    ) -> Result<(Runs, Summary)> {
+        let (removals, mut summary) = self.resolve(shares, pairs, report)?;
+        if summary.samples == 0 && summary.skipped > 0 {
+            return Err(all_records_bad(summary.skipped));
+        }
+        self.warn_of_useless_references(shares);
+        self.warn_of_surprises(&summary);
+        self.add_excerpts(&mut summary.examples, sources)?;
+        Ok((removals, summary))
+    }
+}
+
+/// What was met in the inputs, and in the references.
+fn met_in(shares: &[Share]) -> (Met, Met) {
+    let (mut inputs, mut references) = (Met::default(), Met::default());
+    for share in shares {
+        inputs.add(&share.inputs.met);
+        share.references.iter().for_each(|signed| references.add(&signed.met));
+    }
+    (inputs, references)
+}
+
+/// Runs every stage. Gives the new version too, unless this is a dry run or the gate fails.
+pub(crate) fn dedup(request: &Request, context: &Context) -> Result<(Summary, Option<Dataset>)> {
+    let work = request.work(context);
+    let output = request.output.as_ref().filter(|_| !request.dry_run);
+    let destination =
+        output.map(|output| Destination::open(&output.location, output.mode, context)).transpose()?;
+    sources::refuse_overwriting(request)?;
+    let mut report = request.report.as_deref().map(Report::create).transpose()?;
+    let sources = Sources::discover(request, &work)?;
+    let start = destination.zip(output).map(|(destination, output)| {
+        Run::start::<Bookmark>(destination, output.layout, request.stamp(&sources))
+    });
+    let (mut run, bookmark, mut dataset) = match start.transpose()? {
+        Some(Start::Writing(run, bookmark)) => (Some(run), bookmark.unwrap_or_default(), None),
+        Some(Start::Published(dataset, end)) => (None, end, Some(dataset)),
+        None => (None, Bookmark::default(), None),
+    };
+    let finished = work.decide(&sources, report.as_mut()).and_then(|(removals, summary)| {
+        let schema = match run.as_mut().filter(|_| !request.fails_gate(&summary)) {
+            Some(run) => Some(work.write_kept(&sources.again, summary.samples, &removals, bookmark, run)?),
+            None => None,
+        };
+        sources.check_unchanged(request, &work)?;
+        report.map_or(Ok(()), Report::finish)?;
+        Ok((summary, schema))
+    });
+    let (summary, schema) = match finished {
+        Ok(finished) => finished,
+        Err(error) => return Err(run.map_or(error.clone(), |run| run.abandon(error))),
+    };
+    if let Some((run, schema)) = run.zip(schema) {
+        dataset = Some(run.publish(schema)?);
+    }
+    Ok((summary, dataset))
+}

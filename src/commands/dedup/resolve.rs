@@ -1,0 +1,209 @@
+//! The third stage: one pass over the pairs in sample order, which decides who stays.
+//!
+//! A sample goes only for its likeness to one that stays, so a chain of small differences removes
+//! no sample that is unlike all survivors.
+
+use std::cmp::Reverse;
+
+use super::Work;
+use super::pair::{Id, Likeness, Relation, Similarity};
+use super::report::{Removal, Report, Summary, Tally};
+use super::sign::Share;
+use super::sketch::similarity;
+use super::sketches::Sketches;
+use super::sort::{Merge, Runs};
+use super::table::Table;
+use crate::base::error::Result;
+
+/// An earlier sample, and how a later one is like it.
+type Partner = (Id, Likeness);
+
+/// Where each task's samples start among all references, and among all inputs.
+struct Numbering(Vec<[u64; 2]>);
+
+impl Numbering {
+    fn new(shares: &[Share]) -> Self {
+        let mut starts = vec![[0, 0]];
+        for share in shares {
+            let [references, inputs] = starts[starts.len() - 1];
+            let more = share.references.as_ref().map_or(0, |signed| signed.samples);
+            starts.push([references + more, inputs + share.inputs.samples]);
+        }
+        Self(starts)
+    }
+
+    fn of(&self, id: Id) -> u64 {
+        self.0.get(id.task()).map_or(0, |starts| starts[usize::from(!id.is_reference())]) + id.number()
+    }
+
+    /// A reference before an input, then the closest, then the first.
+    fn best(&self, partners: impl IntoIterator<Item = Partner>) -> Option<Partner> {
+        partners
+            .into_iter()
+            .max_by_key(|(id, likeness)| (id.is_reference(), *likeness, Reverse(self.of(*id))))
+    }
+}
+
+/// The words that are kept of a removed sample.
+mod word {
+    pub const SURVIVOR: u64 = 0;
+    pub const LIKENESS: u64 = 1;
+    /// The first and the latest sample that was like it and stayed. Zero for none.
+    pub const HEIRS: [u64; 2] = [2, 3];
+    pub const COUNT: u64 = 4;
+}
+
+/// What became of the samples so far. Exact matching needs none of it, as the first copy stays.
+struct Fates<'a> {
+    numbering: &'a Numbering,
+    sketches: Sketches,
+    threshold: Similarity,
+    /// A bit for each input.
+    removed: Table,
+    details: Table,
+}
+
+impl Fates<'_> {
+    fn is_removed(&mut self, id: Id) -> Result<bool> {
+        let number = self.numbering.of(id);
+        Ok(!id.is_reference() && self.removed.get(number / 64)? >> (number % 64) & 1 == 1)
+    }
+
+    fn detail(&mut self, id: Id, word: u64) -> Result<u64> {
+        self.details.get(self.numbering.of(id) * word::COUNT + word)
+    }
+
+    fn set_detail(&mut self, id: Id, word: u64, value: u64) -> Result<()> {
+        self.details.set(self.numbering.of(id) * word::COUNT + word, value)
+    }
+
+    /// The survivor for whose sake `id` goes, if it does.
+    fn decide(&mut self, id: Id, partners: &[Partner]) -> Result<Option<Partner>> {
+        let (mut kept, mut gone) = (Vec::new(), Vec::new());
+        for &(partner, likeness) in partners {
+            if !self.is_removed(partner)? {
+                kept.push((partner, likeness));
+            } else if likeness.relation == Relation::Identical {
+                let likeness = Likeness::from_word(self.detail(partner, word::LIKENESS)?);
+                kept.push((Id(self.detail(partner, word::SURVIVOR)?), likeness));
+            } else {
+                gone.push(partner);
+            }
+        }
+        if kept.is_empty() {
+            kept = self.compare_with_kin(id, &gone)?;
+        }
+        let best = self.numbering.best(kept);
+        if let Some((survivor, likeness)) = best {
+            let number = self.numbering.of(id);
+            let bits = self.removed.get(number / 64)?;
+            self.removed.set(number / 64, bits | 1 << (number % 64))?;
+            self.set_detail(id, word::SURVIVOR, survivor.0)?;
+            self.set_detail(id, word::LIKENESS, likeness.to_word())?;
+        } else {
+            for partner in gone {
+                let heir = word::HEIRS[usize::from(self.detail(partner, word::HEIRS[0])? != 0)];
+                self.set_detail(partner, heir, id.0)?;
+            }
+        }
+        Ok(best)
+    }
+
+    /// In a crowd of similar samples, all that `id` was compared with may be `gone`. It then meets
+    /// the survivors that those were like, or else the crowd would stay for want of a comparison.
+    fn compare_with_kin(&mut self, id: Id, gone: &[Id]) -> Result<Vec<Partner>> {
+        let mut kin = Vec::new();
+        for partner in gone {
+            // A reference that was found inside another sample has no task in its id.
+            if Likeness::from_word(self.detail(*partner, word::LIKENESS)?).relation != Relation::Contains {
+                kin.push(Id(self.detail(*partner, word::SURVIVOR)?));
+            }
+            for heir in word::HEIRS {
+                kin.extend(Some(Id(self.detail(*partner, heir)?)).filter(|heir| heir.0 != 0));
+            }
+        }
+        kin.sort_unstable();
+        kin.dedup();
+        if kin.is_empty() {
+            return Ok(Vec::new());
+        }
+        kin.push(id);
+        let mut sketches = self.sketches.load(&kin)?;
+        let own = sketches.pop().unwrap_or_default();
+        let likeness = |sketch: &Vec<u32>| Likeness {
+            similarity: similarity(&own, sketch),
+            relation: Relation::Similar,
+        };
+        let compared = kin.into_iter().zip(sketches.iter().map(likeness));
+        Ok(compared.filter(|(_, likeness)| likeness.similarity >= self.threshold).collect())
+    }
+}
+
+/// Takes the pairs of `id` from `pairs`.
+fn read_partners(pairs: &mut Merge<3>, id: Id, partners: &mut Vec<Partner>) -> Result<()> {
+    partners.clear();
+    let mut contains = false;
+    while let Some([_, earlier, likeness]) = pairs.next_of(id.0)? {
+        let partner = (Id(earlier), Likeness::from_word(likeness));
+        // Whether further contained references were found depends on the memory, so they do not count.
+        let further = partner.1.relation == Relation::Contains && std::mem::replace(&mut contains, true);
+        if !further && partners.last() != Some(&partner) {
+            partners.push(partner);
+        }
+    }
+    Ok(())
+}
+
+impl Work<'_> {
+    /// Gives the samples to remove: one part for each of `shares`, with their numbers in it.
+    pub(super) fn resolve(
+        &self,
+        shares: &[Share],
+        pairs: &[Runs],
+        report: Option<&mut Report>,
+    ) -> Result<(Runs, Summary)> {
+        self.context.observer.begin("resolving", None);
+        let numbering = Numbering::new(shares);
+        let samples = numbering.0[shares.len()][1];
+        let fates = self.rules.threshold.map(|threshold| -> Result<_> {
+            Ok(Fates {
+                numbering: &numbering,
+                sketches: Sketches::new(&self.shelf, shares),
+                threshold,
+                removed: Table::new(samples / 64, self.memory / 4, &self.scratch)?,
+                details: Table::new(samples * word::COUNT, self.memory / 8, &self.scratch)?,
+            })
+        });
+        let mut fates = fates.transpose()?;
+        let files = pairs.iter().chain(shares.iter().flat_map(|share| &share.containing));
+        let mut pairs = Merge::new(&self.shelf, files, self.memory / 4)?;
+        let mut tally = Tally::new(self, report)?;
+        let (mut removals, mut parts, mut partners) = (self.shelf.create()?, Vec::new(), Vec::new());
+        for (task, share) in shares.iter().enumerate() {
+            let mut sizes = Merge::new(&self.shelf, [&share.inputs.sizes], self.memory / 8)?;
+            let mut id = Id::first_input(task);
+            while let Some([size]) = sizes.next()? {
+                tally.count(size);
+                read_partners(&mut pairs, id, &mut partners)?;
+                let verdict = match &mut fates {
+                    Some(fates) if !partners.is_empty() => fates.decide(id, &partners)?,
+                    _ => partners.first().copied(),
+                };
+                if let Some((survivor, likeness)) = verdict {
+                    removals.push([id.number()])?;
+                    let (kept, against) = (Some(numbering.of(survivor)), survivor.is_reference());
+                    let (kept, against) = if against { (None, kept) } else { (kept, None) };
+                    tally.remove(Removal { removed: numbering.of(id), kept, against, likeness }, size)?;
+                }
+                id.0 += 1;
+            }
+            parts.push(Vec::from_iter(removals.end_stretch()?));
+        }
+        if pairs.peek().is_some() {
+            return Err(self.shelf.damaged(""));
+        }
+        drop((fates, pairs));
+        let skipped = shares.iter().map(|share| share.inputs.skipped).sum();
+        Ok((Runs { file: removals.finish()?, parts }, Summary { skipped, ..tally.finish(self)? }))
+    }
+}

@@ -1,0 +1,111 @@
+//! The last stage: the samples that stay, through the writer of `convert`.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use arrow_array::BooleanArray;
+use arrow_schema::DataType;
+use arrow_select::filter::filter_record_batch;
+use serde::{Deserialize, Serialize};
+use shardctl_format::{Column, Kind, Schema};
+
+use super::Work;
+use super::sort::{Merge, Runs};
+use super::sources::changed;
+use crate::base::batch::{Batch, size_of_rows};
+use crate::base::error::{At, Result};
+use crate::base::parallel::{Job, Queue};
+use crate::expr::select::checked;
+use crate::input::{Inputs, Position};
+use crate::write::{Prepared, Run};
+
+/// A place in the inputs, and how many samples lie before it.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Bookmark {
+    position: Position,
+    samples: u64,
+}
+
+/// The rows of `batch` other than `removed`, typed as if there had been no others.
+fn prepare(batch: &Batch, removed: &[usize]) -> Result<Vec<Prepared>> {
+    if removed.is_empty() {
+        return Ok(vec![Prepared::new(batch)?]);
+    }
+    if batch.has_inferred_types() {
+        let starts = [0].into_iter().chain(removed.iter().map(|row| row + 1));
+        let stretches =
+            starts.zip(removed.iter().copied().chain([batch.rows()])).map(|(start, end)| start..end);
+        let prepare = |rows: Range<usize>| Prepared::new(&batch.slice(rows)?);
+        return stretches.filter(|rows| !rows.is_empty()).map(prepare).collect();
+    }
+    let mut keep = vec![true; batch.rows()];
+    removed.iter().for_each(|row| keep[*row] = false);
+    Ok(vec![Prepared::new(&filter_record_batch(&batch.records, &BooleanArray::from(keep))?.into())?])
+}
+
+impl Work<'_> {
+    /// `schema`, and as a column of nulls whatever `--columns` names besides.
+    pub(super) fn with_chosen_columns(&self, mut schema: Schema) -> Schema {
+        let absent = self.chosen_columns.iter().filter(|name| schema.column(name).is_none());
+        let nulls: Vec<_> =
+            absent.map(|name| Column::new(name, Kind::Scalar(DataType::Null), Vec::new())).collect();
+        schema.columns.extend(nulls);
+        schema
+    }
+
+    /// Writes the `samples` samples of `inputs` from `start` on, but for `removals`. Gives their schema.
+    pub(super) fn write_kept(
+        &self,
+        inputs: &Inputs,
+        samples: u64,
+        removals: &Runs,
+        start: Bookmark,
+        run: &mut Run,
+    ) -> Result<Schema> {
+        let Bookmark { position, samples: mut number } = start;
+        let mut removals = Merge::<1>::new(&self.shelf, [removals], self.memory / 4)?;
+        while removals.peek().is_some_and(|removed| removed < number) {
+            removals.next()?;
+        }
+        self.context
+            .observer
+            .begin("writing", inputs.size().map(|size| size.saturating_sub(position.input_bytes)));
+        // A batch's numbers are known only when it is delivered, so preparing it is a second job.
+        let check = |batch: &Batch| checked(batch).map(|_| (size_of_rows(&batch.records), batch.clone()));
+        let mut reading = inputs.read(position, &self.rereading(), check)?;
+        let (mut preparing, mut places) = (Queue::new(&self.context.pool), VecDeque::new());
+        let mut ended = false;
+        loop {
+            while !ended && !preparing.is_full() {
+                let Some((position, batches)) = reading.next()? else {
+                    ended = true;
+                    break;
+                };
+                places.push_back((Bookmark { position, samples: number }, reading.input_name().to_owned()));
+                let (mut weight, mut chosen) = (0, Vec::new());
+                for (size, batch) in batches {
+                    let mut removed = Vec::new();
+                    for row in 0..batch.rows() {
+                        removed.extend(removals.next_of(number)?.map(|_| row));
+                        number += 1;
+                    }
+                    weight += size;
+                    chosen.push((batch, removed));
+                }
+                let prepare = move || chosen.iter().map(|(batch, removed)| prepare(batch, removed)).collect();
+                preparing.push(Job::<Vec<_>>::new(weight, prepare));
+            }
+            let Some((prepared, (before, name))) = preparing.pop().zip(places.pop_front()) else { break };
+            run.bookmark(&before);
+            prepared
+                .and_then(|all| all.into_iter().flatten().try_for_each(|batch| run.write(batch)))
+                .at(name)?;
+        }
+        if number != samples {
+            return Err(changed());
+        }
+        let (position, schema) = reading.finish(self.with_chosen_columns(run.schema()))?;
+        run.bookmark(&Bookmark { position, samples });
+        Ok(schema)
+    }
+}

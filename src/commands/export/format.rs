@@ -1,0 +1,125 @@
+//! The formats that are written, and the names of their files.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use clap::ValueEnum;
+use serde::Serialize;
+
+use crate::base::error::{Error, Result};
+
+pub(super) const MDS_INDEX: &str = "index.json";
+
+/// A format that samples are exported to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Format {
+    /// JSON Lines, as `cat` prints them
+    Jsonl,
+    /// Apache Parquet, compressed with zstd
+    Parquet,
+    /// The Arrow IPC file format
+    Arrow,
+    /// WebDataset tars
+    Webdataset,
+    /// MosaicML's MDS
+    Mds,
+}
+
+impl Format {
+    /// The format to write at `path` and, if that is to be one file, its folder and name.
+    pub(super) fn choose(path: &OsStr, wanted: Option<Self>) -> Result<(Self, Option<(OsString, String)>)> {
+        if path.is_empty() || path == "-" {
+            return Err(Error::usage("export writes a file or a folder, and needs its name")
+                .with_help("`shardctl cat` prints JSON Lines"));
+        }
+        if [".gz", ".zst", ".bz2", ".xz"].iter().any(|end| path.as_bytes().ends_with(end.as_bytes())) {
+            let error = Error::usage("export does not compress whole files").at(path.display());
+            return Err(error.with_help("pipe `shardctl cat` into a compressor, or write .parquet"));
+        }
+        let named = Path::new(path).extension().and_then(OsStr::to_str).and_then(Self::from_extension);
+        let format = wanted.or(named).ok_or_else(|| {
+            Error::usage("the name does not say which format to write")
+                .at(path.display())
+                .with_help("give --format, or end the name in .jsonl, .parquet, .arrow or .tar")
+        })?;
+        let bytes = path.as_bytes();
+        let (folder, name) = bytes.split_at(memchr::memrchr(b'/', bytes).map_or(0, |slash| slash + 1));
+        let is_bucket = folder.ends_with(b"://");
+        if named != Some(format) || format == Self::Mds || name.is_empty() || is_bucket {
+            return Ok((format, None));
+        }
+        let name =
+            str::from_utf8(name).map_err(|_| Error::usage("the name is not UTF-8").at(path.display()))?;
+        let folder = OsStr::from_bytes(if folder.is_empty() { b"." } else { folder });
+        Ok((format, Some((folder.to_owned(), name.to_owned()))))
+    }
+
+    fn from_extension(extension: &str) -> Option<Self> {
+        match extension.to_ascii_lowercase().as_str() {
+            "jsonl" | "ndjson" => Some(Self::Jsonl),
+            "parquet" | "pq" => Some(Self::Parquet),
+            "arrow" | "feather" => Some(Self::Arrow),
+            "tar" => Some(Self::Webdataset),
+            "mds" => Some(Self::Mds),
+            _ => None,
+        }
+    }
+
+    /// The size of a part, given the one that was asked for.
+    pub(super) fn part_size(self, wanted: Option<u64>) -> Result<u64> {
+        match (self, wanted) {
+            (_, Some(0)) => Err(Error::usage("--part-size must be more than 0")),
+            (Self::Mds, Some(size)) if size > 2 << 30 => {
+                Err(Error::usage("--part-size can be at most 2GiB for MDS, whose offsets have 32 bits"))
+            }
+            (_, Some(size)) => Ok(size),
+            (Self::Mds, None) => Ok(64 << 20),
+            (_, None) => Ok(512 << 20),
+        }
+    }
+
+    /// What comes before and after the number in the name of a part.
+    fn affixes(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Jsonl => ("part-", ".jsonl"),
+            Self::Parquet => ("part-", ".parquet"),
+            Self::Arrow => ("part-", ".arrow"),
+            Self::Webdataset => ("part-", ".tar"),
+            Self::Mds => ("shard.", ".mds"),
+        }
+    }
+
+    pub(super) fn part_name(self, number: usize) -> String {
+        let (prefix, suffix) = self.affixes();
+        format!("{prefix}{number:05}{suffix}")
+    }
+
+    /// The format of which `name` is a part, if an export could have given that name.
+    pub(super) fn of_part(name: &str) -> Option<Self> {
+        Self::value_variants().iter().copied().find(|format| {
+            let (prefix, suffix) = format.affixes();
+            let number = name.strip_prefix(prefix).and_then(|rest| rest.strip_suffix(suffix)?.parse().ok());
+            number.is_some_and(|number| format.part_name(number) == name)
+        })
+    }
+
+    /// The file of a folder that every reader opens first.
+    pub(super) fn first_file(self) -> String {
+        if self == Self::Mds { MDS_INDEX.to_owned() } else { self.part_name(0) }
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Jsonl => "JSON Lines",
+            Self::Parquet => "Parquet",
+            Self::Arrow => "Arrow",
+            Self::Webdataset => "WebDataset",
+            Self::Mds => "MDS",
+        })
+    }
+}

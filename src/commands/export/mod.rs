@@ -1,0 +1,162 @@
+//! `export`: a dataset in the formats of other tools.
+
+mod arrow;
+mod columns;
+mod format;
+mod jsonl;
+mod mds;
+mod output;
+mod parquet;
+mod pieces;
+mod webdataset;
+
+use std::ffi::OsStr;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+pub(crate) use format::Format;
+use output::Output;
+use pieces::{Piece, Shape};
+use serde::Serialize;
+use shardctl_format::Schema;
+
+use crate::base::error::{Error, Result};
+use crate::base::parallel::Job;
+use crate::read::{Dataset, Scan};
+
+/// A row group outweighs all that may wait for a thread. Counted in full, one would run at a time.
+const HEAVIEST_JOB: u64 = 4 << 20;
+
+pub(crate) struct ExportOptions {
+    /// `None` leaves it to the extension.
+    pub format: Option<Format>,
+    pub columns: Option<Vec<String>>,
+    pub range: Range<u64>,
+    pub part_size: Option<u64>,
+    pub overwrite: bool,
+}
+
+/// What an export wrote.
+#[derive(Serialize)]
+pub(crate) struct Exported {
+    /// The output, as messages name it.
+    #[serde(skip)]
+    pub place: String,
+    pub format: Format,
+    pub samples: u64,
+    pub files: u64,
+    pub bytes: u64,
+}
+
+/// A format that is written: pieces are encoded on the pool, and then put into parts in order.
+trait Target: Send + Sync + 'static {
+    type Encoded: Send + 'static;
+    /// What is remembered from one piece to the next.
+    type State: Default;
+
+    /// The types in which it takes the samples.
+    fn schema(&self) -> &Schema;
+
+    fn shape(&self) -> Shape;
+
+    fn encode(&self, piece: Piece) -> Result<Self::Encoded>;
+
+    /// The next bytes of the current part.
+    fn add(&self, state: &mut Self::State, encoded: Self::Encoded) -> Result<Bytes>;
+
+    /// The last bytes of the current part, to which nothing may have been added.
+    fn end_part(&self, state: &mut Self::State) -> Result<Vec<Bytes>>;
+
+    /// The file that lists the parts, if the format has one.
+    fn index(&self, _state: Self::State) -> Option<Bytes> {
+        None
+    }
+}
+
+pub(crate) fn export(dataset: &Dataset, path: &OsStr, options: ExportOptions) -> Result<Exported> {
+    let (format, file) = Format::choose(path, options.format)?;
+    let part_size = match (&file, options.part_size) {
+        (None, size) => format.part_size(size)?,
+        (Some(_), None) => u64::MAX,
+        (Some(_), Some(_)) => {
+            return Err(Error::usage("--part-size is for a folder of parts, and this names one file")
+                .at(path.display())
+                .with_help("end the name with `/`, or leave out its extension"));
+        }
+    };
+    let end = options.range.end.min(dataset.len());
+    let samples = options.range.start.min(end)..end;
+    let mut scan = dataset.scan().range(samples.clone());
+    if let Some(columns) = options.columns {
+        scan = scan.columns(columns);
+    }
+    let (schema, context) = (scan.schema()?, dataset.context());
+    if schema.columns.is_empty() && !samples.is_empty() && !matches!(format, Format::Jsonl | Format::Arrow) {
+        return Err(Error::data(format!("{format} cannot hold samples that have no column")));
+    }
+    let output = match file {
+        Some((folder, name)) => Output::file(&folder, name, options.overwrite, context)?,
+        None => Output::folder(path, format, options.overwrite, context)?,
+    };
+    let observer = context.observer.as_ref();
+    if samples.is_empty() && !dataset.is_empty() {
+        observer.warn(&format!("--range holds no sample: the dataset has {}", dataset.len()));
+    }
+    let run = Export { dataset, scan, samples, format, part_size, output };
+    match format {
+        Format::Jsonl => run.write(jsonl::JsonLines::new(&schema, observer)),
+        Format::Parquet => run.write(parquet::Parquet::new(&schema)?),
+        Format::Arrow => run.write(arrow::Arrow::new(&schema)),
+        Format::Webdataset => run.write(webdataset::WebDataset::new(&schema, dataset.len(), observer)?),
+        Format::Mds => {
+            let target = mds::Mds::new(&run.scan, observer)?;
+            run.write(target)
+        }
+    }
+}
+
+struct Export<'a> {
+    dataset: &'a Dataset,
+    scan: Scan,
+    samples: Range<u64>,
+    format: Format,
+    part_size: u64,
+    output: Output,
+}
+
+impl Export<'_> {
+    fn write<T: Target>(self, target: T) -> Result<Exported> {
+        let Self { dataset, scan, samples, format, part_size, mut output } = self;
+        let (target, context) = (Arc::new(target), dataset.context());
+        let sample_bytes = dataset.content().logical_bytes().div_ceil(dataset.len().max(1));
+        context.observer.begin("export", Some(sample_bytes * (samples.end - samples.start)));
+
+        let batches = pieces::batches(&scan, target.schema(), dataset.columns());
+        let jobs = pieces::pieces(batches, samples.start, target.shape().within(part_size)).map(|piece| {
+            let (piece, target) = (piece?, target.clone());
+            let (size, rows) = (piece.size, piece.rows());
+            Ok(Job::new(size.min(HEAVIEST_JOB), move || Ok((size, rows, target.encode(piece)?))))
+        });
+        let end_part = |state: &mut T::State, output: &mut Output| {
+            target.end_part(state)?.into_iter().try_for_each(|bytes| output.write(bytes))?;
+            output.end_part()
+        };
+        let (mut state, mut filled, mut written) = (T::State::default(), 0, 0);
+        for result in context.pool.run(jobs) {
+            let (size, rows, encoded) = result?;
+            if filled > 0 && filled + size > part_size {
+                end_part(&mut state, &mut output)?;
+                filled = 0;
+            }
+            output.write(target.add(&mut state, encoded)?)?;
+            filled += size;
+            written += rows;
+            context.observer.advance(rows * sample_bytes);
+        }
+        end_part(&mut state, &mut output)?;
+        let place = output.place();
+        let (files, bytes) = output.finish(target.index(state))?;
+        Ok(Exported { place, format, samples: written, files, bytes })
+    }
+}

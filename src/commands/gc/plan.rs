@@ -1,0 +1,92 @@
+//! Which files are garbage.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use shardctl_format::manifest::{PAGES_FOLDER, Shard, Snapshot, VERSIONS_FOLDER};
+
+use super::Collected;
+use crate::base::error::{ErrorKind, Result};
+use crate::dataset::{pages, versions};
+use crate::read::Dataset;
+use crate::storage::{LOCK_FILE, Listed, UNFINISHED_FOLDER, shard_files};
+
+pub(super) struct Plan {
+    /// In the order of deletion: shards before the manifests that name them.
+    pub doomed: Vec<Listed>,
+    spared_bytes: u64,
+}
+
+/// What lies in a folder among the shards is somebody's own file.
+fn is_top_level(file: &Listed) -> bool {
+    file.name.matches('/').count() == 1
+}
+
+fn is_page(file: &Listed) -> bool {
+    let name =
+        file.name.strip_prefix(PAGES_FOLDER).and_then(|name| name.strip_prefix('/')?.strip_suffix(".json"));
+    name.is_some_and(|name| name.parse::<shardctl_format::Hash>().is_ok())
+}
+
+impl Plan {
+    /// The garbage once the versions before `oldest` are dropped, and `next` is published.
+    pub fn make(current: &Dataset, next: Option<&Snapshot>, oldest: u64, grace: Duration) -> Result<Self> {
+        let store = current.store().as_ref();
+        let (mut needed, mut released) = (HashSet::new(), HashSet::new());
+        needed.extend(next.into_iter().flat_map(|next| &next.shards).map(Shard::file));
+        if current.version() >= oldest { &mut needed } else { &mut released }
+            .extend(pages::files(store, current.manifest())?);
+        for version in current.manifest().history().earlier.iter().filter(|version| version.version >= oldest)
+        {
+            let help = "nothing was deleted; repair this version, or drop it with a smaller --keep";
+            let files = versions::earlier(store, version).and_then(|manifest| pages::files(store, &manifest));
+            needed.extend(files.map_err(|error| error.with_help(help))?);
+        }
+
+        let mut manifests = Vec::new();
+        for file in store.list(VERSIONS_FOLDER)? {
+            // A manifest past the current one is a version that `index` may yet bring back.
+            let outside = |number: &u64| *number < oldest || *number > current.version();
+            let Some(number) = versions::number_of(&file.name).filter(outside) else { continue };
+            let files = |found: Option<_>| {
+                found.map_or(Ok(Vec::new()), |(manifest, _)| pages::files(store, &manifest))
+            };
+            let names = match versions::read(store, &file.name).and_then(files) {
+                Err(error) if error.kind() == ErrorKind::Data => Vec::new(),
+                other => other?,
+            };
+            if number < oldest {
+                released.extend(names);
+                manifests.push(file);
+            } else {
+                needed.extend(names);
+            }
+        }
+
+        let is_old = |file: &Listed| file.modified.elapsed().unwrap_or_default() >= grace;
+        let pages = store.list(PAGES_FOLDER)?.into_iter().filter(is_page);
+        let unneeded = shard_files(store)?
+            .into_iter()
+            .filter(is_top_level)
+            .chain(pages)
+            .filter(|file| !needed.contains(&file.name));
+        let (mut doomed, spared): (Vec<_>, Vec<_>) =
+            unneeded.partition(|file| released.contains(&file.name) || is_old(file));
+        doomed.extend(manifests);
+        let lock = format!("{UNFINISHED_FOLDER}/{LOCK_FILE}");
+        doomed.extend(
+            store.list(UNFINISHED_FOLDER)?.into_iter().filter(|file| file.name != lock && is_old(file)),
+        );
+        Ok(Self { doomed, spared_bytes: spared.iter().map(|file| file.size).sum() })
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.doomed.iter().map(|file| file.size).sum()
+    }
+
+    pub fn add_to(&self, report: &mut Collected) {
+        report.deleted_files += self.doomed.len() as u64;
+        report.freed_bytes += self.bytes();
+        report.spared_bytes += self.spared_bytes;
+    }
+}

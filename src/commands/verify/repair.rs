@@ -1,0 +1,142 @@
+//! Restoring damaged files from another copy. Only bytes with the right hash are ever put in place.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ffi::OsStr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use shardctl_format::manifest::{CURRENT_FILE, Shard, Version, version_file};
+use shardctl_format::shard::HEADER;
+use shardctl_format::{Hash, Manifest};
+
+use super::{Report, damage};
+use crate::base::error::{At, Error, Result};
+use crate::dataset::{pages, versions};
+use crate::read::Dataset;
+use crate::storage::Context;
+use crate::storage::{Store, ahead, shard_files};
+use crate::write::{Destination, Transfer};
+
+/// Restores what it can of the files that `report` finds fault with, and gives their names.
+pub(crate) fn repair(
+    location: &OsStr,
+    other: &OsStr,
+    report: &Report,
+    context: &Context,
+) -> Result<Vec<String>> {
+    let (root, other) = (versions::split(location).0, Dataset::open_in(other, context)?);
+    let (destination, was_lost) =
+        Destination::recover(root, context, |store| lost_manifest(store.as_ref(), &other))?;
+    let Some(current) = destination.current() else { return Ok(Vec::new()) };
+    let mut repaired: Vec<String> = was_lost.then(|| CURRENT_FILE.to_owned()).into_iter().collect();
+    let store = &destination.store;
+    let faulty: BTreeMap<&String, Option<u64>> =
+        report.problems.iter().map(|problem| (&problem.file, problem.version)).collect();
+    for (file, version) in faulty.into_iter().filter(|(file, _)| !report.repaired.contains(file)) {
+        let number = version.or(versions::number_of(file));
+        let Some(version) = current.manifest().versions().find(|known| Some(known.version) == number) else {
+            continue;
+        };
+        let restored = if *file == version_file(version.version) {
+            manifest_of(&version, current.manifest(), other.store().as_ref())
+                .and_then(|manifest| store.put(file, Bytes::copy_from_slice(manifest.bytes())))
+        } else {
+            let manifest = manifest_of(&version, current.manifest(), store.as_ref())?;
+            let Some(shard) =
+                pages::snapshot(store.as_ref(), &manifest)?.shards.iter().find(|shard| shard.file() == *file)
+            else {
+                continue;
+            };
+            restore_shard(store, shard, &other)
+        };
+        match damage(restored)? {
+            Ok(()) => repaired.push(file.clone()),
+            Err(error) => context.observer.warn(&format!("{file} cannot be repaired: {error}")),
+        }
+    }
+    Ok(repaired)
+}
+
+/// The other copy's manifest, if what is left in `store` shows that it is the lost one.
+fn lost_manifest(store: &dyn Store, other: &Dataset) -> Result<Vec<Manifest>> {
+    let fits = match (versions::newest_kept(store)?, other.snapshot()?.shards.as_slice()) {
+        (Some(spare), _) => spare.hash() == other.manifest().hash(),
+        (None, [first, .., last]) => store.size(&first.file())?.or(store.size(&last.file())?).is_some(),
+        (None, shards) => {
+            shards.first().map(|only| store.size(&only.file())).transpose()?.flatten().is_some()
+        }
+    };
+    if fits && !shows_later_version(store, other)? {
+        return Ok(vec![other.manifest().clone()]);
+    }
+    let error = Error::data("the manifest is lost, and nothing shows that the other copy's is the same");
+    Err(error.at(store.locate(CURRENT_FILE)).with_help("`shardctl index` rebuilds it; then repair again"))
+}
+
+/// Whether `store` has a manifest or a shard that no version of `other` accounts for.
+fn shows_later_version(store: &dyn Store, other: &Dataset) -> Result<bool> {
+    if versions::numbers(store)?.into_iter().any(|number| number > other.version()) {
+        return Ok(true);
+    }
+    let mut known = HashSet::new();
+    for version in other.manifest().versions() {
+        for holder in [other.store().as_ref(), store] {
+            let manifest = manifest_of(&version, other.manifest(), holder);
+            if let Ok(files) = damage(manifest.and_then(|manifest| pages::files(holder, &manifest)))? {
+                known.extend(files);
+                break;
+            }
+        }
+    }
+    Ok(shard_files(store)?.iter().any(|file| !known.contains(&file.name)))
+}
+
+fn manifest_of(version: &Version, current: &Manifest, store: &dyn Store) -> Result<Manifest> {
+    if version.hash == current.hash() { Ok(current.clone()) } else { versions::earlier(store, version) }
+}
+
+fn restore_shard(store: &Arc<dyn Store>, shard: &Shard, other: &Dataset) -> Result<()> {
+    let observer = other.context().observer.as_ref();
+    observer.begin("repairing", Some(shard.size));
+    match damage(Transfer::copy_shards(other.store().as_ref(), store, std::slice::from_ref(shard), observer))?
+    {
+        // The other copy may lay out the same blocks in other shards, or be damaged elsewhere.
+        Err(error) => damage(patch_shard(store.as_ref(), shard, other))?.map_err(|_| error),
+        copied => copied,
+    }
+}
+
+/// Writes `shard` again from its own sound blocks, and equal blocks of `other` for the rest.
+fn patch_shard(store: &dyn Store, shard: &Shard, other: &Dataset) -> Result<()> {
+    let file = shard.file();
+    let entries = shard.read_index(&store.fetch(&file, shard.index_range())()?).at(store.locate(&file))?;
+    let mut spares: HashMap<Hash, _> = entries.iter().map(|entry| (entry.info.checksum, None)).collect();
+    for block in other.blocks(0..other.len()) {
+        let Ok(block) = damage(block)? else { continue };
+        spares
+            .entry(block.entry.info.checksum)
+            .and_modify(|spare| *spare = Some((block.shard, block.entry.bytes())));
+    }
+    let fetches = entries
+        .iter()
+        .map(|entry| Ok((entry.info.stored_bytes.into(), (entry, store.fetch(&file, entry.bytes())))));
+    let blocks = ahead(store, fetches).map(|fetch| {
+        let (entry, fetch) = fetch?;
+        let bytes = fetch()?;
+        match spares[&entry.info.checksum].clone().filter(|_| entry.info.check(&bytes).is_err()) {
+            Some((position, range)) => other.store().fetch(&other.shard(position)?.file(), range)(),
+            None => Ok(bytes),
+        }
+    });
+    let ending = store.fetch(&file, shard.index_offset..shard.size)();
+    let (mut patched, mut hasher) = (store.create_as(&file, shard.size)?, blake3::Hasher::new());
+    for bytes in [Ok(Bytes::from_static(HEADER))].into_iter().chain(blocks).chain([ending]) {
+        let bytes = bytes?;
+        hasher.update(&bytes);
+        patched.write(bytes)?;
+    }
+    if Hash::from(hasher.finalize()) != shard.hash {
+        return Err(Error::data("the other copy lacks the damaged part"));
+    }
+    patched.finish(&file)
+}

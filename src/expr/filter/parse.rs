@@ -1,0 +1,332 @@
+//! From SQL text to the few operations that a filter has.
+
+use std::sync::Arc;
+
+use arrow_array::{
+    ArrayRef, BooleanArray, Decimal128Array, Float64Array, Int64Array, NullArray, StringArray,
+};
+use arrow_schema::DataType;
+use sqlparser::ast::{
+    AccessExpr, BinaryOperator, CastKind, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, InTarget,
+    Spanned, Subscript, UnaryOperator, Value,
+};
+use sqlparser::dialect::DuckDbDialect;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::Token;
+
+use super::{Arithmetic, Comparison, Filter, Function, Matching, Node, Operation};
+use crate::base::error::{Error, Result};
+
+/// Deeper expressions would exhaust the stack. `IN` takes any number of values.
+const MOST_TOKENS_OUTSIDE_LISTS: usize = 1000;
+const DEEPEST_NESTING: usize = 30;
+const SYNTAX: &str = "it takes comparisons, AND, OR, NOT, IN, BETWEEN, IS NULL, LIKE, arithmetic, CAST, length() and paths such as meta.url; text goes in single quotes";
+
+pub(super) fn filter(text: &str) -> Result<Filter> {
+    let mut translator = Translator { text, paths: Vec::new() };
+    let expression = translator.parse()?;
+    let condition = translator.node(&expression)?;
+    Ok(Filter { condition, paths: translator.paths })
+}
+
+struct Translator<'a> {
+    text: &'a str,
+    paths: Vec<String>,
+}
+
+impl Translator<'_> {
+    fn parse(&self) -> Result<Expr> {
+        let parser = Parser::new(&DuckDbDialect {}).with_recursion_limit(DEEPEST_NESTING);
+        let mut parser = parser.try_with_sql(self.text).map_err(|error| self.syntax_error(&error))?;
+        let tokens = (0..).map(|at| &parser.token_at(at).token).take_while(|token| **token != Token::EOF);
+        let is_listed = |token: &&Token| {
+            matches!(
+                token,
+                Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_)
+            )
+        };
+        if tokens.filter(|token| !is_listed(token)).count() > MOST_TOKENS_OUTSIDE_LISTS {
+            return Err(Error::usage("the expression is too long")
+                .at("--where")
+                .with_help("IN takes any number of values"));
+        }
+        let expression = parser.parse_expr().map_err(|error| self.syntax_error(&error))?;
+        let next = parser.peek_token();
+        if next.token != Token::EOF {
+            let place = Some((next.span.start.line, next.span.start.column));
+            return Err(
+                self.error(place, &format!("expected the end or an operator, found `{}`", next.token))
+            );
+        }
+        Ok(expression)
+    }
+
+    /// The parser gives the place only as part of its message.
+    fn syntax_error(&self, error: &ParserError) -> Error {
+        let message = match error {
+            ParserError::TokenizerError(message) | ParserError::ParserError(message) => message,
+            ParserError::RecursionLimitExceeded => {
+                return self.error(Some((1, 1)), "the expression is nested too deeply");
+            }
+        };
+        let (cause, place) = message.rsplit_once(" at Line: ").unwrap_or((message, ""));
+        let place = place
+            .split_once(", Column: ")
+            .and_then(|(line, column)| line.parse().ok().zip(column.parse().ok()));
+        self.error(
+            place,
+            &cause
+                .replace("Expected:", "expected")
+                .replace("found: EOF", "found the end")
+                .replace("found:", "found"),
+        )
+    }
+
+    /// An error at this line and column, counted from 1, or else at the end.
+    fn error(&self, place: Option<(u64, u64)>, cause: &str) -> Error {
+        let (mut line, mut column) = (1, 1);
+        let before = self.text.chars().take_while(|character| {
+            let is_before = place.is_none_or(|place| (line, column) < place);
+            (line, column) = if *character == '\n' { (line + 1, 1) } else { (line, column + 1) };
+            is_before
+        });
+        let before: String = before.collect();
+        let marked = format!("{before}>>>{}", &self.text[before.len()..]);
+        let place = format!("--where, at character {}", before.chars().count() + 1);
+        Error::usage(format!("{cause}: {marked}")).at(place).with_help(SYNTAX)
+    }
+
+    fn refuse(&self, expression: &Expr, cause: &str) -> Error {
+        let start = expression.span().start;
+        self.error(Some((start.line, start.column)), cause)
+    }
+
+    fn boxed(&mut self, expression: &Expr) -> Result<Box<Node>> {
+        self.node(expression).map(Box::new)
+    }
+
+    fn node(&mut self, expression: &Expr) -> Result<Node> {
+        // Cut short, since every value of a long `IN` list holds a copy.
+        let text: String = expression.to_string().chars().take(200).collect();
+        let node = |operation| Node { operation, text: text.clone() };
+        let unless = |negated: bool, operation| {
+            if negated { Operation::Not(Box::new(node(operation))) } else { operation }
+        };
+        if let Some(path) = self.path(expression)? {
+            if !self.paths.contains(&path) {
+                self.paths.push(path.clone());
+            }
+            return Ok(node(Operation::Path(path)));
+        }
+        Ok(node(match expression {
+            Expr::Nested(inner) | Expr::UnaryOp { op: UnaryOperator::Plus, expr: inner } => {
+                return self.node(inner);
+            }
+            Expr::Value(value) => Operation::Literal(self.literal(expression, &value.value)?),
+            // `DATE '2020-01-01'`: text that is compared with a time is read as one anyway.
+            Expr::TypedString(typed) => Operation::Literal(self.literal(expression, &typed.value.value)?),
+            Expr::UnaryOp { op: UnaryOperator::Not, expr } => Operation::Not(self.boxed(expr)?),
+            Expr::UnaryOp { op: UnaryOperator::Minus, expr } => match &**expr {
+                Expr::Value(value) if let Value::Number(digits, _) = &value.value => {
+                    Operation::Literal(self.literal(expression, &Value::Number(format!("-{digits}"), false))?)
+                }
+                _ => {
+                    let zero = node(Operation::Literal(Arc::new(Int64Array::from(vec![0]))));
+                    Operation::Arithmetic(Arithmetic::Subtract, Box::new(zero), self.boxed(expr)?)
+                }
+            },
+            Expr::BinaryOp { left, op, right } => self.binary(left, op, right)?,
+            Expr::IsNull(value) => Operation::IsNull(self.boxed(value)?),
+            Expr::IsNotNull(value) => unless(true, Operation::IsNull(self.boxed(value)?)),
+            Expr::IsTrue(value) | Expr::IsNotTrue(value) => {
+                unless(matches!(expression, Expr::IsNotTrue(_)), Operation::IsTrue(self.boxed(value)?))
+            }
+            Expr::IsFalse(value) | Expr::IsNotFalse(value) => {
+                let opposite = Box::new(node(Operation::Not(self.boxed(value)?)));
+                unless(matches!(expression, Expr::IsNotFalse(_)), Operation::IsTrue(opposite))
+            }
+            Expr::In { expr, target: InTarget::List(values), negated, .. } => {
+                let mut equal = |value| {
+                    Ok(node(Operation::Compare(Comparison::Equal, self.boxed(expr)?, self.boxed(value)?)))
+                };
+                unless(*negated, Operation::Any(values.iter().map(&mut equal).collect::<Result<_>>()?))
+            }
+            Expr::Between { expr, negated, low, high } => {
+                let low = Operation::Compare(Comparison::GreaterOrEqual, self.boxed(expr)?, self.boxed(low)?);
+                let high = Operation::Compare(Comparison::LessOrEqual, self.boxed(expr)?, self.boxed(high)?);
+                unless(*negated, Operation::All(vec![node(low), node(high)]))
+            }
+            Expr::Like { negated, any: false, expr, pattern, escape_char }
+            | Expr::ILike { negated, any: false, expr, pattern, escape_char } => {
+                let matching = if matches!(expression, Expr::Like { .. }) {
+                    Matching::Like
+                } else {
+                    Matching::LikeInAnyCase
+                };
+                let escape = escape_char.as_deref().map(|escape| self.text_of(escape)).transpose()?;
+                let pattern = with_backslash_escapes(
+                    &self.text_of(pattern)?,
+                    escape.and_then(|text| text.chars().next()),
+                );
+                unless(*negated, Operation::Match(matching, self.boxed(expr)?, pattern))
+            }
+            Expr::Trim { expr, trim_where: None, trim_what: None, trim_characters: None } => {
+                Operation::Call(Function::Trim, self.boxed(expr)?)
+            }
+            Expr::Cast { kind, expr, data_type, format: None, .. } => {
+                let to = match data_type.to_string().to_ascii_uppercase().as_str() {
+                    "INT" | "INTEGER" | "BIGINT" => DataType::Int64,
+                    "DOUBLE" | "FLOAT" | "REAL" => DataType::Float64,
+                    "TEXT" | "VARCHAR" | "STRING" => DataType::Utf8,
+                    "BOOL" | "BOOLEAN" => DataType::Boolean,
+                    _ => return Err(self.refuse(expression, "a cast is to BIGINT, DOUBLE, TEXT or BOOLEAN")),
+                };
+                Operation::Cast {
+                    value: self.boxed(expr)?,
+                    to,
+                    or_null: matches!(kind, CastKind::TryCast | CastKind::SafeCast),
+                }
+            }
+            Expr::Function(function) => self.call(expression, function)?,
+            _ => return Err(self.refuse(expression, "this is not something that a filter can do")),
+        }))
+    }
+
+    fn binary(&mut self, left: &Expr, operator: &BinaryOperator, right: &Expr) -> Result<Operation> {
+        let (a, b) = (self.boxed(left)?, self.boxed(right)?);
+        Ok(match operator {
+            BinaryOperator::And => Operation::All(vec![*a, *b]),
+            BinaryOperator::Or => Operation::Any(vec![*a, *b]),
+            BinaryOperator::Eq => Operation::Compare(Comparison::Equal, a, b),
+            BinaryOperator::NotEq => Operation::Compare(Comparison::NotEqual, a, b),
+            BinaryOperator::Lt => Operation::Compare(Comparison::Less, a, b),
+            BinaryOperator::LtEq => Operation::Compare(Comparison::LessOrEqual, a, b),
+            BinaryOperator::Gt => Operation::Compare(Comparison::Greater, a, b),
+            BinaryOperator::GtEq => Operation::Compare(Comparison::GreaterOrEqual, a, b),
+            BinaryOperator::Plus => Operation::Arithmetic(Arithmetic::Add, a, b),
+            BinaryOperator::Minus => Operation::Arithmetic(Arithmetic::Subtract, a, b),
+            BinaryOperator::Multiply => Operation::Arithmetic(Arithmetic::Multiply, a, b),
+            BinaryOperator::Divide => Operation::Arithmetic(Arithmetic::Divide, a, b),
+            BinaryOperator::Modulo => Operation::Arithmetic(Arithmetic::Remainder, a, b),
+            other => return Err(self.refuse(right, &format!("a filter has no operator `{other}`"))),
+        })
+    }
+
+    fn call(&mut self, expression: &Expr, function: &sqlparser::ast::Function) -> Result<Operation> {
+        let listed = if let FunctionArguments::List(list) = &function.args { &list.args[..] } else { &[] };
+        let plain = |argument| {
+            if let &FunctionArg::Unnamed(FunctionArgExpr::Expr(ref value)) = argument {
+                Some(value)
+            } else {
+                None
+            }
+        };
+        let arguments: Vec<&Expr> = listed.iter().map(plain).collect::<Option<_>>().unwrap_or_default();
+        let name = function.name.to_string().to_ascii_lowercase();
+        let mut matching = |matching, value, pattern| {
+            Ok(Operation::Match(matching, self.boxed(value)?, self.text_of(pattern)?))
+        };
+        match (name.as_str(), &arguments[..]) {
+            ("contains", [value, part]) => matching(Matching::Contains, value, part),
+            ("starts_with", [value, part]) => matching(Matching::StartsWith, value, part),
+            ("ends_with", [value, part]) => matching(Matching::EndsWith, value, part),
+            ("regexp_matches", [value, pattern]) => {
+                let tried = arrow_string::regexp::regexp_is_match_scalar(
+                    &StringArray::from(vec![""]),
+                    &self.text_of(pattern)?,
+                    None,
+                );
+                tried.map_err(|_| self.refuse(pattern, "this is not a regular expression"))?;
+                Ok(Operation::Match(Matching::Regex, self.boxed(value)?, self.text_of(pattern)?))
+            }
+            ("length" | "len" | "char_length", [value]) => {
+                Ok(Operation::Call(Function::Length, self.boxed(value)?))
+            }
+            ("lower", [value]) => Ok(Operation::Call(Function::Lower, self.boxed(value)?)),
+            ("upper", [value]) => Ok(Operation::Call(Function::Upper, self.boxed(value)?)),
+            _ => {
+                let known = "length, lower, upper and trim take one value, and contains, starts_with, ends_with and regexp_matches two";
+                Err(self.refuse(expression, &format!("there is no such function ({known})")))
+            }
+        }
+    }
+
+    /// `a.b['c'][1]` as `a.b.c.0`, if the expression is a path.
+    fn path(&self, expression: &Expr) -> Result<Option<String>> {
+        let (root, steps) = match expression {
+            Expr::Identifier(name) => return Ok(Some(name.value.clone())),
+            Expr::CompoundIdentifier(names) => {
+                return Ok(Some(names.iter().map(|name| name.value.as_str()).collect::<Vec<_>>().join(".")));
+            }
+            Expr::CompoundFieldAccess { root, access_chain } => (root, access_chain),
+            _ => return Ok(None),
+        };
+        let step = |step: &AccessExpr| match step {
+            AccessExpr::Dot(Expr::Identifier(name)) => Some(name.value.clone()),
+            AccessExpr::Subscript(Subscript::Index { index: Expr::Value(value) }) => match &value.value {
+                Value::SingleQuotedString(key) => Some(key.clone()),
+                Value::Number(digits, _) => Some(digits.parse::<u64>().ok()?.checked_sub(1)?.to_string()),
+                _ => None,
+            },
+            _ => None,
+        };
+        let steps =
+            std::iter::once(self.path(root)?).chain(steps.iter().map(step)).collect::<Option<Vec<_>>>();
+        let steps = steps.ok_or_else(|| {
+            self.refuse(expression, "a step of a path is a name, or the number of an item from 1")
+        })?;
+        Ok(Some(steps.join(".")))
+    }
+
+    fn text_of(&self, expression: &Expr) -> Result<String> {
+        match expression {
+            Expr::Value(value) if let Value::SingleQuotedString(text) = &value.value => Ok(text.clone()),
+            _ => Err(self.refuse(expression, "expected text in single quotes")),
+        }
+    }
+
+    fn literal(&self, expression: &Expr, value: &Value) -> Result<ArrayRef> {
+        Ok(match value {
+            Value::Null => Arc::new(NullArray::new(1)),
+            Value::Boolean(value) => Arc::new(BooleanArray::from(vec![*value])),
+            Value::SingleQuotedString(text) => Arc::new(StringArray::from(vec![text.as_str()])),
+            Value::Number(digits, _) => number(&digits.replace('_', ""))
+                .ok_or_else(|| self.refuse(expression, "this is not a number"))?,
+            _ => return Err(self.refuse(expression, "expected a number, or text in single quotes")),
+        })
+    }
+}
+
+/// An integer, else a decimal with all the digits, else a float.
+fn number(digits: &str) -> Option<ArrayRef> {
+    if let Ok(integer) = digits.parse::<i64>() {
+        return Some(Arc::new(Int64Array::from(vec![integer])));
+    }
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    let exact = format!("{whole}{fraction}")
+        .parse::<i128>()
+        .ok()
+        .zip(i8::try_from(fraction.len()).ok())
+        .filter(|_| digits.len() <= 38);
+    match exact.and_then(|(value, scale)| {
+        Decimal128Array::from(vec![value]).with_precision_and_scale(38, scale).ok()
+    }) {
+        Some(decimal) => Some(Arc::new(decimal)),
+        None => Some(Arc::new(Float64Array::from(vec![digits.parse::<f64>().ok()?]))),
+    }
+}
+
+/// Arrow's patterns always escape with a backslash, and SQL's only with what `ESCAPE` names.
+fn with_backslash_escapes(pattern: &str, escape: Option<char>) -> String {
+    let (mut translated, mut characters) = (String::new(), pattern.chars());
+    while let Some(character) = characters.next() {
+        match character {
+            _ if Some(character) == escape => {
+                translated.extend(['\\', characters.next().unwrap_or(character)])
+            }
+            '\\' => translated.push_str("\\\\"),
+            _ => translated.push(character),
+        }
+    }
+    translated
+}

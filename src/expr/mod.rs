@@ -1,0 +1,4 @@
+//! Column paths and SQL expressions.
+
+pub(crate) mod filter;
+pub(crate) mod select;

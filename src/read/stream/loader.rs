@@ -1,0 +1,234 @@
+//! Which batches one rank gets.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use arrow_schema::SchemaRef;
+use shardctl_format::Schema;
+use shardctl_format::order::{self, CheckpointSource, ORDER_VERSION, Order, Source, Step, Steps};
+
+use super::{Checkpoint, Mix, Stream, StreamOptions};
+use crate::base::error::{At, Error, Result};
+use crate::read::gather::Columns;
+use crate::read::{Dataset, Stats, choose_columns};
+
+/// The batches of one rank: how many there are, and where each stands in the order.
+///
+/// It reads no samples and starts no threads until [`start`](Self::start). Cloning it is cheap.
+#[derive(Clone)]
+pub struct Loader(Arc<Inner>);
+
+struct Inner {
+    datasets: Vec<Dataset>,
+    options: StreamOptions,
+    columns: Columns,
+    order: Order,
+    /// Where the stream starts.
+    start: order::Checkpoint,
+    first_steps: Steps,
+    later_steps: Steps,
+    waited_nanoseconds: AtomicU64,
+}
+
+/// How the memory limit is shared out.
+#[derive(Clone, Copy)]
+pub(super) struct Budget {
+    /// Decoded samples that wait for their batch.
+    pub held: u64,
+    /// Blocks that are being fetched and decoded.
+    pub working: u64,
+    /// Batches that wait for the consumer.
+    pub ready: u64,
+    /// How many samples one round may plan.
+    pub planned: u64,
+}
+
+impl Loader {
+    /// Checks `options` against a dataset or a [`Mix`].
+    pub fn new(source: impl Into<Mix>, options: StreamOptions) -> Result<Self> {
+        let (mut datasets, weights): (Vec<Dataset>, Vec<f64>) = source.into().0.into_iter().unzip();
+        let StreamOptions { batch_size, rank, world_size, worker, workers, tail, .. } = options;
+        if datasets.is_empty() {
+            return Err(Error::usage("a mix needs at least one dataset"));
+        } else if worker >= workers {
+            return Err(Error::usage(format!(
+                "there is no worker {worker} among {workers}: they count from 0"
+            )));
+        }
+        if let Some(checkpoint) = &options.resume {
+            datasets = checkpoint.versions_of(&datasets)?;
+        }
+        let mut start = starting_point(&datasets, &weights, &options)?;
+        let source = |(dataset, source): (&Dataset, &CheckpointSource)| Source {
+            samples: dataset.len(),
+            logical_bytes: dataset.content().logical_bytes(),
+            quota: source.quota,
+        };
+        let sources: Vec<Source> = datasets.iter().zip(&start.sources).map(source).collect();
+        let order =
+            Order::new(&sources, start.shuffle.then_some(start.seed), start.lanes).map_err(Error::usage)?;
+        let end = order.positions();
+        if start.position > end {
+            return Err(Error::usage(format!("the checkpoint lies beyond the {end} samples of an epoch")));
+        }
+        let steps = |from| Steps::new(from..end, batch_size, rank, world_size, tail).map_err(Error::usage);
+        start.position = steps(start.position)?.position(options.start_step).min(end);
+        Ok(Self(Arc::new(Inner {
+            columns: Columns::new(joined_schema(&datasets, options.columns.as_deref())?),
+            first_steps: steps(start.position)?,
+            later_steps: steps(0)?,
+            waited_nanoseconds: AtomicU64::new(0),
+            datasets,
+            options,
+            order,
+            start,
+        })))
+    }
+
+    /// Starts to fetch and decode. Each stream gives the same batches.
+    pub fn start(&self) -> Result<Stream> {
+        Stream::start(self.clone())
+    }
+
+    /// The schema of every batch.
+    pub fn schema(&self) -> SchemaRef {
+        self.0.columns.arrow.clone()
+    }
+
+    /// The datasets, in the versions that are read.
+    pub fn datasets(&self) -> &[Dataset] {
+        &self.0.datasets
+    }
+
+    /// The epoch that a stream starts in.
+    pub fn first_epoch(&self) -> u64 {
+        self.0.start.epoch
+    }
+
+    /// Exactly how many batches a stream gives in `epoch`. The first epoch may start part-way.
+    pub fn batches(&self, epoch: u64) -> u64 {
+        let StreamOptions { worker, workers, limit, .. } = self.0.options;
+        self.steps(epoch).batches().saturating_sub(worker).div_ceil(workers).min(limit)
+    }
+
+    /// Exactly how many samples those batches hold.
+    pub fn samples(&self, epoch: u64) -> u64 {
+        let Some(full) = self.batches(epoch).checked_sub(1) else { return 0 };
+        full * self.0.options.batch_size + self.step(epoch, full).map_or(0, |last| last.part.len() as u64)
+    }
+
+    /// The place after the rank, with all its workers, has had `batches` batches of `epoch`.
+    ///
+    /// They count from where a stream starts in that epoch. After the last batch the place is still
+    /// in `epoch`, with nothing left; `checkpoint(epoch + 1, 0)` is the start of the next.
+    pub fn checkpoint(&self, epoch: u64, batches: u64) -> Checkpoint {
+        let position = self.steps(epoch).position(batches).min(self.0.order.positions());
+        Checkpoint(order::Checkpoint { epoch, position, ..self.0.start.clone() })
+    }
+
+    /// For the Python package: each sample of a batch, as its dataset's place in the mix and its
+    /// number there. `batch` counts from where a stream starts in `epoch`.
+    #[doc(hidden)]
+    pub fn sample_numbers(&self, epoch: u64, batch: u64) -> Vec<(usize, u64)> {
+        let mut draws = Vec::new();
+        if let Some(step) = self.step(epoch, batch) {
+            self.order().batch(epoch, &step, &mut draws);
+        }
+        draws.iter().map(|draw| (draw.source, draw.sample)).collect()
+    }
+
+    /// What reading the datasets has cost so far, and how long this loader's streams were waited for.
+    pub fn stats(&self) -> Stats {
+        let waited = Duration::from_nanos(self.0.waited_nanoseconds.load(Relaxed));
+        Stats { wait_seconds: waited.as_secs_f64(), ..Stats::of(&self.0.datasets) }
+    }
+
+    pub(super) fn add_wait(&self, waited: Duration) {
+        self.0.waited_nanoseconds.fetch_add(u64::try_from(waited.as_nanos()).unwrap_or_default(), Relaxed);
+    }
+
+    fn steps(&self, epoch: u64) -> &Steps {
+        if epoch == self.first_epoch() { &self.0.first_steps } else { &self.0.later_steps }
+    }
+
+    /// The batch that a stream gives as its number `batch` of `epoch`.
+    pub(super) fn step(&self, epoch: u64, batch: u64) -> Option<Step> {
+        let StreamOptions { worker, workers, limit, .. } = self.0.options;
+        self.steps(epoch).get(batch.checked_mul(workers)?.checked_add(worker)?).filter(|_| batch < limit)
+    }
+
+    pub(super) fn epochs(&self) -> std::ops::RangeInclusive<u64> {
+        self.first_epoch()..=if self.0.options.endless { u64::MAX } else { self.first_epoch() }
+    }
+
+    pub(super) fn order(&self) -> Order {
+        self.0.order.clone()
+    }
+
+    pub(super) fn is_shuffled(&self) -> bool {
+        self.0.start.shuffle
+    }
+
+    pub(super) fn columns(&self) -> &Columns {
+        &self.0.columns
+    }
+
+    pub(super) fn options(&self) -> &StreamOptions {
+        &self.0.options
+    }
+
+    /// The default leaves room for a window of each of 64 lanes, so that a block is decoded once.
+    pub(super) fn budget(&self) -> Budget {
+        let memory = self.0.options.memory;
+        Budget { held: memory / 16 * 11, working: memory / 16, ready: memory / 12, planned: memory / 512 }
+    }
+}
+
+impl fmt::Debug for Loader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Loader").field(&self.0.datasets).field(&self.0.options).finish()
+    }
+}
+
+fn starting_point(
+    datasets: &[Dataset],
+    weights: &[f64],
+    options: &StreamOptions,
+) -> Result<order::Checkpoint> {
+    let positions = datasets.iter().map(Dataset::len).fold(0, u64::saturating_add);
+    let quotas = order::quotas(weights, positions).map_err(Error::usage)?;
+    let source = |(dataset, quota): (&Dataset, u64)| CheckpointSource {
+        id: dataset.manifest().id(),
+        samples: dataset.len(),
+        quota,
+    };
+    let sources = datasets.iter().zip(quotas).map(source).collect();
+    let StreamOptions { shuffle, seed, lanes, epoch, .. } = *options;
+    match &options.resume {
+        None => {
+            Ok(order::Checkpoint { order: ORDER_VERSION, sources, shuffle, seed, lanes, epoch, position: 0 })
+        }
+        Some(checkpoint) if checkpoint.0.sources == sources => Ok(checkpoint.0.clone()),
+        Some(_) => Err(Error::usage("the checkpoint is from a mix with other weights")),
+    }
+}
+
+/// Columns that are not chosen need not go together.
+fn joined_schema(datasets: &[Dataset], names: Option<&[String]>) -> Result<Schema> {
+    let mut joined: Option<Schema> = None;
+    let known = |name: &String| datasets.iter().any(|dataset| dataset.columns().column(name).is_some());
+    // With a name that is unknown, all columns stay, so that the error can list them.
+    let only = names.filter(|names| names.iter().all(known));
+    for dataset in datasets {
+        let mut schema = dataset.columns().clone();
+        schema.columns.retain(|column| only.is_none_or(|names| names.contains(&column.name)));
+        joined = Some(match joined {
+            Some(earlier) => earlier.join(&schema).map_err(Error::usage).at(dataset.store().locate(""))?,
+            None => schema,
+        });
+    }
+    let joined = joined.unwrap_or_default();
+    names.map_or_else(|| Ok(joined.clone()), |names| choose_columns(&joined, names))
+}

@@ -1,0 +1,176 @@
+//! The places where datasets and inputs lie, behind one trait.
+
+mod ahead;
+pub(crate) mod cache;
+mod context;
+mod hashing;
+mod local;
+mod options;
+mod remote;
+
+use std::ffi::OsStr;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+pub(crate) use ahead::ahead;
+use bytes::Bytes;
+pub(crate) use context::Context;
+pub(crate) use hashing::hash_shards;
+pub(crate) use local::{LOCK_FILE, LocalStore, read_range};
+pub(crate) use options::{Counters, StoreOptions};
+pub(crate) use remote::Sessions;
+use shardctl_format::manifest::SHARDS_FOLDER;
+
+use crate::base::error::{Error, Result};
+
+/// The folder for what a writer has not published yet. No reader looks at it.
+pub(crate) const UNFINISHED_FOLDER: &str = ".shardctl-unfinished";
+
+/// A read that has been asked for. Calling it waits for the bytes, and dropping it cancels it.
+pub(crate) type Fetch = Box<dyn FnOnce() -> Result<Bytes> + Send>;
+
+/// A small file as it was when it was read.
+#[derive(Clone)]
+pub(crate) struct Revision {
+    pub bytes: Bytes,
+    /// What a bucket knows this state of the file by.
+    version: Option<object_store::UpdateVersion>,
+}
+
+/// A file in a listing.
+#[derive(Clone, Debug)]
+pub(crate) struct Listed {
+    /// Its path from the root of the store.
+    pub name: String,
+    pub size: u64,
+    /// The epoch, for a file on a web server.
+    pub modified: SystemTime,
+    /// Changes whenever the file does, where the store has such a thing.
+    pub tag: Option<String>,
+}
+
+/// Keeps other writers out for as long as it lives.
+pub(crate) type Lock = Box<dyn Send + Sync>;
+
+/// Files under one root, named by relative paths with `/`. Calls block, and errors name the file.
+///
+/// The name `""` is the root itself, which may be a file.
+pub(crate) trait Store: Send + Sync {
+    /// How a message names a file, or with `""` the root. It holds no secret.
+    fn locate(&self, name: &str) -> String;
+
+    /// The folder, if the files are on this machine.
+    fn folder(&self) -> Option<&Path> {
+        None
+    }
+
+    /// A whole file, or `None` if there is none. One of more than `limit` bytes is a data error.
+    fn read(&self, name: &str, limit: u64) -> Result<Option<Revision>>;
+
+    /// Starts to read exactly `range`. A file that is missing or too short is a data error.
+    fn fetch(&self, name: &str, range: Range<u64>) -> Fetch;
+
+    /// What a listing would say of a file, or `None` if there is none.
+    fn stat(&self, name: &str) -> Result<Option<Listed>>;
+
+    /// The length of a file, or `None` if there is none.
+    fn size(&self, name: &str) -> Result<Option<u64>> {
+        Ok(self.stat(name)?.map(|file| file.size))
+    }
+
+    /// The files under `folder`, at any depth, sorted by name. A web server cannot tell.
+    fn list(&self, folder: &str) -> Result<Vec<Listed>>;
+
+    /// Starts a file whose name may depend on what it will hold.
+    fn create(&self) -> Result<Box<dyn NewFile>>;
+
+    /// Starts a file that will be finished as `name`, so that it can be sent while it is written.
+    /// A bucket tells the observer of the bytes as they arrive there.
+    fn create_as(&self, _name: &str, _size: u64) -> Result<Box<dyn NewFile>> {
+        self.create()
+    }
+
+    /// Writes a small file in one durable step.
+    fn put(&self, name: &str, bytes: Bytes) -> Result<()> {
+        let mut file = self.create()?;
+        file.write(bytes)?;
+        file.finish(name)
+    }
+
+    /// As [`Self::put`], but only if the file is still `expected`. Says whether it was.
+    fn swap(&self, name: &str, expected: Option<&Revision>, bytes: Bytes) -> Result<bool>;
+
+    /// Removes files. One that is not there is no error.
+    fn delete(&self, names: &[String]) -> Result<()>;
+
+    /// Keeps other writers out, where the store can. Fails with a conflict if one is at work.
+    fn lock(&self) -> Result<Option<Lock>> {
+        Ok(None)
+    }
+}
+
+/// A file that nobody sees until it is finished. Dropping it leaves nothing behind.
+pub(crate) trait NewFile: Send {
+    fn write(&mut self, bytes: Bytes) -> Result<()>;
+
+    /// Makes the file durable under `name`, in place of any other of that name.
+    fn finish(self: Box<Self>, name: &str) -> Result<()>;
+}
+
+/// The store whose root is `location`.
+pub(crate) fn open(location: &OsStr, context: &Context) -> Result<Arc<dyn Store>> {
+    if location.is_empty() {
+        return Err(Error::usage("the name of a dataset is empty"));
+    }
+    Ok(match location.to_str().filter(|_| is_url(location)) {
+        Some(url) => Arc::new(remote::RemoteStore::new(url, context)?),
+        None => Arc::new(LocalStore::new(meant_as_folder(location)?)),
+    })
+}
+
+/// `location`, unless it is a slip that would quietly make a folder of an odd name.
+fn meant_as_folder(location: &OsStr) -> Result<PathBuf> {
+    let first = Path::new(location).iter().next().unwrap_or_default();
+    let help = match first.to_str() {
+        Some("s3:" | "gs:" | "az:" | "http:" | "https:") => "a URL has two slashes after the colon",
+        Some("~") => "the shell did not expand the `~`: write $HOME",
+        Some("-") => "a dataset is a folder, and cannot be piped",
+        _ => return Ok(location.into()),
+    };
+    let error = Error::usage("this does not look like the name of a folder").at(location.display());
+    Err(error.with_help(format!("{help}; for a folder of this name, start it with ./")))
+}
+
+/// The files in `store` that are named like shards, whether or not a manifest lists them.
+pub(crate) fn shard_files(store: &dyn Store) -> Result<Vec<Listed>> {
+    let mut files = store.list(SHARDS_FOLDER)?;
+    files.retain(|file| file.name.ends_with(".shard"));
+    Ok(files)
+}
+
+/// What writers have left in `store`, apart from the lock.
+pub(crate) fn unfinished_files(store: &dyn Store) -> Vec<String> {
+    let names = store.list(UNFINISHED_FOLDER).into_iter().flatten().map(|file| file.name);
+    names.filter(|name| *name != format!("{UNFINISHED_FOLDER}/{LOCK_FILE}")).collect()
+}
+
+/// Whether `location` starts with a scheme, such as `s3://`.
+pub(crate) fn is_url(location: &OsStr) -> bool {
+    let is_scheme = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    location.to_string_lossy().split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme))
+}
+
+fn cut_short(end: u64) -> Error {
+    Error::data(format!("the file is cut short: it ends before byte {end}"))
+}
+
+fn over_limit(limit: u64) -> Error {
+    Error::data(format!("the file is over the limit of {limit} bytes"))
+}
+
+/// The error for a file that a manifest names and a store lacks.
+pub(crate) fn missing(place: String) -> Error {
+    Error::data("the file is missing").at(place)
+}

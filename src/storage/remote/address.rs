@@ -1,0 +1,96 @@
+//! URLs, taken apart.
+
+use url::Url;
+
+use crate::base::error::{Error, Result};
+
+/// Whom requests go to.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Service {
+    S3(String),
+    Gcs(String),
+    Azure(String),
+    /// A web server, by its origin.
+    Web(String),
+}
+
+#[derive(Clone)]
+pub(super) struct Address {
+    pub service: Service,
+    root: Root,
+}
+
+#[derive(Clone)]
+enum Root {
+    /// As with the clouds' own tools, a key is taken as it is written: `%` and `?` mean nothing.
+    Key {
+        bucket_url: String,
+        key: String,
+    },
+    Url(Url),
+}
+
+impl Address {
+    pub fn parse(location: &str) -> Result<Self> {
+        let (scheme, rest) = location.split_once("://").unwrap_or_default();
+        let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
+        let service = match scheme.to_ascii_lowercase().as_str() {
+            "s3" => Service::S3(bucket.to_owned()),
+            "gs" => Service::Gcs(bucket.to_owned()),
+            "az" => Service::Azure(bucket.to_owned()),
+            "http" | "https" => {
+                let url = Url::parse(location).map_err(|error| Error::usage(format!("bad URL: {error}")))?;
+                let service = Service::Web(url.origin().ascii_serialization());
+                return Ok(Self { service, root: Root::Url(url) });
+            }
+            _ => {
+                let error = Error::usage(format!("`{scheme}://` is not a known kind of URL"));
+                return Err(error.with_help("use a path, or s3://, gs://, az://, http:// or https://"));
+            }
+        };
+        // The URL is not repeated, since what is wrong with it may be a password.
+        if bucket.is_empty()
+            || !bucket.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+        {
+            let error = Error::usage(format!("what follows `{scheme}://` is not the name of a bucket"));
+            return Err(
+                error.with_help("keys go in the environment or a profile, and a server in --endpoint")
+            );
+        }
+        let key = object_store::path::Path::parse(key).map_err(|_| {
+            Error::usage("a key cannot hold `//`, `.`, `..` or a control character").at(location)
+        })?;
+        Ok(Self { service, root: Root::Key { bucket_url: format!("{scheme}://{bucket}"), key: key.into() } })
+    }
+
+    /// What the service knows a file by: its key in the bucket, or its whole URL.
+    pub fn key(&self, name: &str) -> String {
+        match &self.root {
+            Root::Key { key, .. } => join(key, name),
+            Root::Url(root) => below(root, name).into(),
+        }
+    }
+
+    /// The URL of a file, without the parts that can hold a secret.
+    pub fn locate(&self, name: &str) -> String {
+        match &self.root {
+            Root::Key { bucket_url, key } => join(bucket_url, &join(key, name)),
+            Root::Url(root) => format!("{}{}", root.origin().ascii_serialization(), below(root, name).path()),
+        }
+    }
+}
+
+fn join(folder: &str, name: &str) -> String {
+    let separator = if folder.is_empty() || name.is_empty() { "" } else { "/" };
+    format!("{folder}{separator}{name}")
+}
+
+fn below(root: &Url, name: &str) -> Url {
+    let mut url = root.clone();
+    if !name.is_empty()
+        && let Ok(mut path) = url.path_segments_mut()
+    {
+        path.pop_if_empty().extend(name.split('/'));
+    }
+    url
+}

@@ -1,0 +1,220 @@
+//! Sees one request through: trying again, giving up, and asking twice when one try is silent.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use futures::future::BoxFuture;
+use humantime::format_duration;
+
+use super::backend::Backend;
+use super::failure::{Failure, Tried};
+use super::process::lock;
+use super::session::Session;
+use super::transport::Pulse;
+use crate::base::error::{Error, Result};
+use crate::base::observer::Observer;
+use crate::storage::Counters;
+
+const DEFAULT_BUDGET: Duration = Duration::from_secs(600);
+/// The budget of a store that has never answered.
+const FIRST_CONTACT: Duration = Duration::from_secs(3);
+/// How long a try may be silent. It doubles each time that it runs out.
+const PATIENCE: Duration = Duration::from_secs(20);
+const FIRST_PATIENCE: Duration = Duration::from_secs(8);
+/// Bytes a second. A body can sit in buffers on the way, where nobody sees it move.
+const SLOWEST_DRAIN: u64 = 100_000;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+/// Trouble that is over sooner is not worth a word.
+const WARN_AFTER: Duration = Duration::from_secs(2);
+const WARN_EVERY: Duration = Duration::from_secs(60);
+
+/// A time in which every request of a session has failed.
+pub(super) struct Outage {
+    since: Instant,
+    latest: Instant,
+    warned: Option<Instant>,
+}
+
+/// One try of a request. It may be called many times.
+pub(super) struct Try<T>(Box<Start<T>>);
+
+type Start<T> = dyn Fn(Arc<dyn Backend>) -> BoxFuture<'static, Tried<T>> + Send + Sync;
+
+impl<T> Try<T> {
+    /// `once` is given `key`.
+    pub fn new<F, R>(key: String, once: F) -> Self
+    where
+        F: Fn(Arc<dyn Backend>, String) -> R + Send + Sync + 'static,
+        R: Future<Output = Tried<T>> + Send + 'static,
+    {
+        Self(Box::new(move |backend| Box::pin(once(backend, key.clone()))))
+    }
+}
+
+pub(super) struct Request {
+    pub session: Arc<Session>,
+    pub counters: Arc<Counters>,
+    pub observer: Arc<dyn Observer>,
+    /// The file, as messages name it.
+    pub place: String,
+    pub hedged: bool,
+    /// The length of its body.
+    pub sent_bytes: u64,
+    pub budget: Option<Duration>,
+}
+
+impl Request {
+    /// As [`Self::run`], for a request that moves `bytes`. It takes its place in the queue at once.
+    pub fn in_turn<T>(self, bytes: u64, once: Try<T>) -> impl Future<Output = Result<T>> {
+        let turn = self.session.gate.queue();
+        async move {
+            let turn = turn.await;
+            // Boxed, so that a request takes little memory while it waits.
+            let value = Box::pin(self.run(once)).await?;
+            turn.into_iter().for_each(|turn| turn.end(bytes));
+            Ok(value)
+        }
+    }
+
+    pub async fn run<T>(self, once: Try<T>) -> Result<T> {
+        let (mut pause, mut silences, mut first_failure, mut logged_in_again) =
+            (SHORTEST_PAUSE, 0, None, false);
+        loop {
+            let (pulse, patience) = (Pulse::new(), self.patience(silences));
+            let failure = match self.race(&once, &pulse, patience).await {
+                Ok(value) => {
+                    self.recovered();
+                    return Ok(value);
+                }
+                Err(failure) => failure,
+            };
+            if let Failure::Refused(refusal) = &failure
+                && !logged_in_again
+                && self.session.log_in_again(refusal).await
+            {
+                logged_in_again = true;
+                continue;
+            }
+            if !failure.is_transient() {
+                return Err(failure.into_error().at(&self.place));
+            }
+            if failure.is_overload() {
+                self.session.gate.back_off();
+            }
+            silences += u32::from(matches!(failure, Failure::Silent(_)));
+            let left = self.time_left(&failure, *first_failure.get_or_insert(pulse.last()))?;
+            tokio::time::sleep(left.min(pause.mul_f64(0.5 + fastrand::f64()))).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+            self.counters.retries.fetch_add(1, Relaxed);
+        }
+    }
+
+    fn budget(&self) -> Duration {
+        self.budget.unwrap_or(if self.session.answered.load(Relaxed) {
+            DEFAULT_BUDGET
+        } else {
+            FIRST_CONTACT
+        })
+    }
+
+    fn patience(&self, silences: u32) -> Duration {
+        let first = if self.session.answered.load(Relaxed) { PATIENCE } else { FIRST_PATIENCE };
+        let (drain, doubled) = (Duration::from_secs(self.sent_bytes / SLOWEST_DRAIN), 1 << silences.min(5));
+        (first * doubled).min(self.budget().max(FIRST_PATIENCE)) + drain * doubled
+    }
+
+    /// One try, and a second beside it if the first falls silent.
+    async fn race<T>(&self, once: &Try<T>, pulse: &Pulse, patience: Duration) -> Tried<T> {
+        let backend = self.session.backend().await?;
+        let mut first = pin!(self.attempt(once.0(backend.clone()), pulse, patience));
+        tokio::select! {
+            biased;
+            tried = &mut first => return tried,
+            () = self.hedge_is_due(pulse), if self.hedged => self.counters.hedges.fetch_add(1, Relaxed),
+        };
+        let pulse = Pulse::new();
+        tokio::select! {
+            biased;
+            tried = first => tried,
+            Ok(value) = self.attempt(once.0(backend), &pulse, patience) => Ok(value),
+        }
+    }
+
+    async fn hedge_is_due(&self, pulse: &Pulse) {
+        loop {
+            let delay = lock(&self.session.hedging).delay();
+            // In short steps, since other reads may show meanwhile that the delay is too long.
+            tokio::time::sleep(
+                delay.saturating_sub(pulse.last().elapsed()).clamp(SHORTEST_PAUSE / 5, SHORTEST_PAUSE * 2),
+            )
+            .await;
+            if pulse.last().elapsed() >= delay && lock(&self.session.hedging).spend() {
+                return;
+            }
+        }
+    }
+
+    async fn attempt<T>(
+        &self,
+        work: impl Future<Output = Tried<T>>,
+        pulse: &Pulse,
+        patience: Duration,
+    ) -> Tried<T> {
+        self.counters.requests.fetch_add(1, Relaxed);
+        pulse.beat();
+        let start = Instant::now();
+        let tried = tokio::select! {
+            biased;
+            tried = pulse.follow(work) => tried,
+            () = pulse.silence(patience) => Err(Failure::Silent(patience)),
+        };
+        if let Some(answered) = pulse.answered() {
+            self.session.answered.store(true, Relaxed);
+            if self.hedged && tried.is_ok() {
+                lock(&self.session.hedging).observe(answered - start);
+            }
+        }
+        tried
+    }
+
+    fn recovered(&self) {
+        let outage = lock(&self.session.outage).take();
+        if outage.is_some_and(|outage| outage.warned.is_some()) {
+            self.observer.note(&format!("{}: the store answers again", self.place));
+        }
+    }
+
+    /// How much of the budget remains. Requests that queued during an outage get no new one.
+    fn time_left(&self, failure: &Failure, first_failure: Instant) -> Result<Duration> {
+        let (now, budget, mut outage) = (Instant::now(), self.budget(), lock(&self.session.outage));
+        outage.take_if(|outage| first_failure.saturating_duration_since(outage.latest) > 2 * LONGEST_PAUSE);
+        let outage = outage.get_or_insert(Outage { since: now, latest: now, warned: None });
+        outage.latest = now;
+        let failing = now - outage.since.min(first_failure);
+        let whole_seconds = |time: Duration| format_duration(Duration::from_secs(time.as_secs().max(1)));
+        let Some(left) = budget.checked_sub(failing) else {
+            let help = if self.session.answered.load(Relaxed) {
+                "--retry-for sets how long to keep trying"
+            } else {
+                "check the URL and --endpoint; --retry-for waits for a store that is down"
+            };
+            let error = Error::environment(format!("{failure}; gave up after {}", whole_seconds(failing)));
+            return Err(error.at(&self.place).with_help(help));
+        };
+        if failing >= WARN_AFTER
+            && budget > FIRST_CONTACT
+            && outage.warned.is_none_or(|last| now - last >= WARN_EVERY)
+        {
+            outage.warned = Some(now);
+            self.observer.warn(&format!(
+                "{}: {failure}; retrying for up to {}",
+                self.place,
+                whole_seconds(left)
+            ));
+        }
+        Ok(left)
+    }
+}

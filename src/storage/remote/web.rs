@@ -1,0 +1,151 @@
+//! A plain web server. It cannot list or be written to, and may not know ranges.
+
+use std::collections::VecDeque;
+use std::io::Write;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use futures::{Stream, StreamExt, TryStreamExt};
+use http::header::{CACHE_CONTROL, CONTENT_RANGE, ETAG, HeaderName, LAST_MODIFIED, RANGE};
+use reqwest::Response;
+use tempfile::NamedTempFile;
+use tokio::sync::OnceCell;
+
+use super::backend::{Backend, Objects, collect};
+use super::failure::{Failure, Tried};
+use super::process::lock;
+use super::transport::{Pulse, Transport};
+use crate::base::error::{At, Error, Result};
+use crate::storage::{Listed, Revision, cut_short, read_range};
+
+/// How many whole files are kept of a server that does not know ranges.
+const MOST_COPIES: usize = 8;
+
+type Copy = Arc<OnceCell<NamedTempFile>>;
+
+pub(super) struct Web {
+    transport: Transport,
+    ignores_ranges: AtomicBool,
+    /// The most recently used last.
+    copies: Mutex<VecDeque<(String, Copy)>>,
+    /// Beats while a copy arrives, for the reads that wait for it.
+    copying: Pulse,
+}
+
+fn header(response: &Response, name: HeaderName) -> Option<&str> {
+    response.headers().get(name)?.to_str().ok()
+}
+
+/// The first byte of a partial answer, and the size of the whole file.
+fn extent(response: &Response) -> Option<(u64, u64)> {
+    let (range, size) = header(response, CONTENT_RANGE)?.strip_prefix("bytes ")?.split_once('/')?;
+    Some((range.split_once('-')?.0.parse().ok()?, size.parse().ok()?))
+}
+
+fn body(response: Response) -> impl Stream<Item = Tried<Bytes>> {
+    let pulse = Pulse::current();
+    response.bytes_stream().map_err(Failure::network).inspect(move |_| pulse.beat())
+}
+
+impl Web {
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            transport: Transport::new(true)?,
+            ignores_ranges: AtomicBool::new(false),
+            copies: Mutex::default(),
+            copying: Pulse::new(),
+        })
+    }
+
+    async fn get_range(&self, url: &str, range: &Range<u64>) -> Tried<Response> {
+        let wanted = format!("bytes={}-{}", range.start, range.end - 1);
+        self.transport.send(self.transport.0.get(url).header(RANGE, wanted)).await
+    }
+
+    /// Runs `work` on a temporary copy of the whole file.
+    async fn with_copy<T>(&self, url: &str, work: impl FnOnce(&std::path::Path) -> Result<T>) -> Tried<T> {
+        let copy = {
+            let mut copies = lock(&self.copies);
+            let known = copies.iter().position(|(known, _)| known == url).and_then(|at| copies.remove(at));
+            let (url, copy) = known.unwrap_or_else(|| (url.to_owned(), Copy::default()));
+            if copies.len() == MOST_COPIES {
+                copies.pop_front();
+            }
+            copies.push_back((url, copy.clone()));
+            copy
+        };
+        tokio::select! {
+            file = copy.get_or_try_init(|| self.download(url)) => Ok(work(file?.path())?),
+            never = Pulse::current().echo(&self.copying) => match never {},
+        }
+    }
+
+    async fn download(&self, url: &str) -> Tried<NamedTempFile> {
+        let folder = std::env::temp_dir();
+        let mut file = NamedTempFile::new().at(folder.display())?;
+        let mut chunks = std::pin::pin!(body(self.transport.send(self.transport.0.get(url)).await?));
+        while let Some(chunk) = chunks.try_next().await? {
+            self.copying.beat();
+            file.write_all(&chunk).at(folder.display())?;
+        }
+        Ok(file)
+    }
+}
+
+#[async_trait::async_trait]
+impl Backend for Web {
+    async fn read(&self, url: &str, limit: u64) -> Tried<Revision> {
+        let response =
+            self.transport.send(self.transport.0.get(url).header(CACHE_CONTROL, "no-cache")).await?;
+        let length = response.content_length().unwrap_or(0);
+        Ok(Revision { bytes: collect(body(response), length, limit).await?, version: None })
+    }
+
+    async fn fetch(&self, url: &str, range: Range<u64>) -> Tried<Bytes> {
+        if !self.ignores_ranges.load(Relaxed) {
+            let (response, length) = (self.get_range(url, &range).await?, range.end - range.start);
+            let whole = response.content_length().filter(|_| response.status() == 200).map(|size| (0, size));
+            match extent(&response).or(whole) {
+                Some((_, size)) if size < range.end => return Err(cut_short(range.end).into()),
+                Some((start, _))
+                    if start == range.start
+                        && response.content_length().is_none_or(|sent| sent == length) =>
+                {
+                    return collect(body(response), length, length).await;
+                }
+                _ => self.ignores_ranges.store(true, Relaxed),
+            }
+        }
+        self.with_copy(url, |path| {
+            if path.metadata()?.len() < range.end {
+                Err(cut_short(range.end))
+            } else {
+                read_range(path, range)
+            }
+        })
+        .await
+    }
+
+    /// Asks for one byte, since a signed URL allows no `HEAD`.
+    async fn stat(&self, url: &str) -> Tried<Listed> {
+        let file = |size, tag| Listed { name: String::new(), size, modified: SystemTime::UNIX_EPOCH, tag };
+        let response = match self.get_range(url, &(0..1)).await {
+            Err(failure) if failure.status() == Some(416) => return Ok(file(0, None)),
+            other => other?,
+        };
+        let tag = header(&response, ETAG).or(header(&response, LAST_MODIFIED)).map(str::to_owned);
+        let whole = response.content_length().filter(|_| response.status() == 200);
+        match extent(&response).map(|(_, size)| size).or(whole) {
+            Some(size) => Ok(file(size, tag)),
+            None => self.with_copy(url, |path| Ok(file(path.metadata()?.len(), tag))).await,
+        }
+    }
+
+    fn bucket(&self) -> Tried<&dyn Objects> {
+        let error = Error::usage("a web server can only be read: it cannot be listed or written to");
+        Err(error.with_help("for a bucket, use s3:// with --endpoint").into())
+    }
+}
