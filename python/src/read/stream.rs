@@ -84,6 +84,10 @@ impl Plan {
         Ok(self.0.get()?.checkpoint(epoch, batches).to_json())
     }
 
+    fn sample_numbers(&self, epoch: u64, batch: u64) -> PyResult<Vec<(usize, u64)>> {
+        Ok(self.0.get()?.sample_numbers(epoch, batch))
+    }
+
     fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         super::stats_as_dict(py, self.0.get()?.stats())
     }
