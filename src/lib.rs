@@ -43,8 +43,9 @@ mod write;
 
 pub use base::error::{Error, ErrorKind, Result};
 pub use commands::writer::Writer;
+pub use dataset::{Dataset, OpenOptions, Stats};
 #[doc(inline)]
 pub use read::stream;
-pub use read::{Batches, Dataset, Lookup, OpenOptions, Scan, Stats};
+pub use read::{Batches, Lookup, Scan};
 pub use write::WriteOptions;
 pub use {arrow_array, arrow_schema};

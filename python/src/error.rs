@@ -7,6 +7,7 @@ use shardctl::ErrorKind;
 
 import_exception!(shardctl._errors, ConflictError);
 import_exception!(shardctl._errors, DataError);
+import_exception!(shardctl._errors, Error);
 import_exception!(shardctl._errors, StorageError);
 import_exception!(shardctl._errors, UsageError);
 
@@ -32,6 +33,7 @@ impl<T, E: Into<shardctl::Error>> Raise<T> for Result<T, E> {
                 ErrorKind::Data => DataError::new_err(message),
                 ErrorKind::Usage => UsageError::new_err(message),
                 ErrorKind::Conflict => ConflictError::new_err(message),
+                ErrorKind::Bug => Error::new_err(message),
                 _ => StorageError::new_err(message),
             }
         })

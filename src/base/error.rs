@@ -1,5 +1,6 @@
 use std::fmt::{self, Display};
 use std::io;
+use std::sync::Arc;
 
 use crate::base::text::printable;
 
@@ -10,7 +11,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// A bad record or a damaged file. Mend the data.
+    /// A bad record or a damaged file. Fix the data.
     Data,
     /// Arguments that cannot work. Change the call.
     Usage,
@@ -18,6 +19,8 @@ pub enum ErrorKind {
     Environment,
     /// Another writer was first. Look at what it wrote before trying again.
     Conflict,
+    /// A fault in shardctl itself. Report it.
+    Bug,
 }
 
 /// A failure, with its place and its cause. Its text is safe to print on a terminal.
@@ -31,11 +34,24 @@ struct Details {
     cause: String,
     help: Option<String>,
     row: Option<usize>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, cause: impl Display) -> Self {
-        Self(Box::new(Details { kind, place: None, cause: cause.to_string(), help: None, row: None }))
+        Self(Box::new(Details {
+            kind,
+            place: None,
+            cause: cause.to_string(),
+            help: None,
+            row: None,
+            source: None,
+        }))
+    }
+
+    /// Another crate's error, in its own words.
+    pub(crate) fn wrap(kind: ErrorKind, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self::new(kind, &source).with_source(source)
     }
 
     pub(crate) fn data(cause: impl Display) -> Self {
@@ -69,6 +85,12 @@ impl Error {
         self
     }
 
+    /// Keeps the error that led to this one, for [`std::error::Error::source`].
+    pub(crate) fn with_source(mut self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        self.0.source = Some(source.into().into());
+        self
+    }
+
     pub(crate) fn cause(&self) -> &str {
         &self.0.cause
     }
@@ -97,15 +119,19 @@ impl Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         match error.downcast::<Self>() {
             Ok(ours) => ours,
-            Err(error) if error.raw_os_error().is_some() => Self::environment(error),
+            Err(error) if error.raw_os_error().is_some() => Self::wrap(ErrorKind::Environment, error),
             // A decoder raised it, not the system.
-            Err(error) => Self::data(error),
+            Err(error) => Self::wrap(ErrorKind::Data, error),
         }
     }
 }
@@ -122,9 +148,11 @@ impl From<shardctl_format::Error> for Error {
         use shardctl_format::Error::{BadSample, TooNew, TypeConflict};
         match error {
             BadSample { row, cause } => Self::bad_row(row, cause),
-            TooNew(_) => Self::environment(error).with_help("upgrade shardctl"),
-            TypeConflict { .. } => Self::data(error).with_help("--schema casts a column to one type"),
-            _ => Self::data(error),
+            TooNew(_) => Self::wrap(ErrorKind::Environment, error).with_help("upgrade shardctl"),
+            TypeConflict { .. } => {
+                Self::wrap(ErrorKind::Data, error).with_help("--schema casts a column to one type")
+            }
+            _ => Self::wrap(ErrorKind::Data, error),
         }
     }
 }
@@ -133,7 +161,7 @@ impl From<arrow_schema::ArrowError> for Error {
     fn from(error: arrow_schema::ArrowError) -> Self {
         match error {
             arrow_schema::ArrowError::IoError(_, error) => error.into(),
-            other => Self::data(other),
+            other => Self::wrap(ErrorKind::Data, other),
         }
     }
 }

@@ -2,7 +2,10 @@
 
 pub(crate) mod batch;
 pub(crate) mod error;
+pub(crate) mod memory_cache;
 pub(crate) mod observer;
+pub(crate) mod panics;
 pub(crate) mod parallel;
+pub(crate) mod process;
 pub(crate) mod task;
 pub(crate) mod text;

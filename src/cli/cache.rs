@@ -39,7 +39,7 @@ enum Action {
 impl Cache {
     pub fn run(self, context: &Context, terminal: &Terminal) -> Result<Outcome> {
         let options = self.cache.options();
-        let cache = DiskCache::new(&options, context.observer.clone())?;
+        let cache = DiskCache::new(&options, context)?;
         let folder = options.folder()?.display().to_string();
         match self.action {
             Action::Info => {

@@ -6,7 +6,7 @@ use super::stream_flags::{CacheFlags, OrderFlags};
 use super::terminal::Terminal;
 use super::values;
 use crate::base::error::{At, Error, Result};
-use crate::read::Dataset;
+use crate::dataset::Dataset;
 use crate::read::stream::Loader;
 use crate::storage::Context;
 

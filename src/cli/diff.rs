@@ -7,7 +7,7 @@ use super::terminal::Terminal;
 use crate::base::error::Result;
 use crate::base::text::{listed, size};
 use crate::commands::diff::diff;
-use crate::read::Dataset;
+use crate::dataset::Dataset;
 use crate::storage::Context;
 
 /// Show the samples and bytes that two datasets share, and those that are added and removed

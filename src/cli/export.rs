@@ -7,7 +7,7 @@ use super::{Outcome, values};
 use crate::base::error::Result;
 use crate::base::text::{counted, size};
 use crate::commands::export::{ExportOptions, Format, export};
-use crate::read::Dataset;
+use crate::dataset::Dataset;
 use crate::storage::Context;
 
 /// Write a dataset as JSON Lines, Parquet, Arrow, WebDataset or MDS

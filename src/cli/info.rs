@@ -7,7 +7,7 @@ use super::terminal::Terminal;
 use crate::base::error::Result;
 use crate::base::text::{counted, listed, size};
 use crate::commands::info::Info;
-use crate::read::Dataset;
+use crate::dataset::Dataset;
 use crate::storage::Context;
 
 /// Show a dataset's columns, sizes and versions

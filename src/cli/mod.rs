@@ -25,13 +25,15 @@ use clap::{CommandFactory, Parser, Subcommand};
 use terminal::Terminal;
 
 use crate::base::error::{ErrorKind, Result};
+use crate::base::panics::catch_bugs;
 use crate::storage::Context;
 
 const EXIT_CODES: &str = "\
 A DATASET is a folder, or an s3://, gs://, az:// or (to read) http(s):// URL. DATASET@N is its \
 version N, and DATASET@HASH the version whose manifest has that hash.
 
-Exit codes: 0 done, 1 the data is at fault, 2 wrong usage, 3 the environment is at fault.";
+Exit codes: 0 done, 1 the data is at fault, 2 wrong usage, 3 the environment is at fault, \
+101 a bug in shardctl.";
 
 /// Turns training datasets into checked, streaming-optimised shards
 #[derive(Parser)]
@@ -91,12 +93,12 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     };
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        if !crate::base::parallel::is_guarded() {
+        if !crate::base::panics::blames_data() {
             report_panic(panic);
         }
     }));
     let terminal = Arc::new(Terminal::new(arguments.json, arguments.quiet));
-    match dispatch(arguments, &terminal) {
+    match catch_bugs(|| dispatch(arguments, &terminal)) {
         Ok(outcome) => outcome as u8,
         Err(error) => {
             terminal.error(&error);
@@ -104,6 +106,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
                 ErrorKind::Data => 1,
                 ErrorKind::Usage => 2,
                 ErrorKind::Environment | ErrorKind::Conflict => 3,
+                ErrorKind::Bug => 101,
             }
         }
     }

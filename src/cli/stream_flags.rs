@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::values;
 use crate::base::error::{Error, Result};
-use crate::read::Dataset;
+use crate::dataset::Dataset;
 use crate::read::stream::{Mix, StreamOptions, Tail};
 use crate::storage::Context;
 use crate::storage::cache::CacheOptions;

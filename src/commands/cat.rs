@@ -17,11 +17,11 @@ pub(crate) fn streamed_lines(
     loader: &Loader,
     mut limit: u64,
 ) -> Result<impl Iterator<Item = Result<Vec<u8>>> + use<>> {
-    Ok(loader.start()?.into_chunks().map(move |chunk| {
-        let chunk = chunk?;
-        let rows = chunk.num_rows().min(usize::try_from(limit).unwrap_or(usize::MAX));
+    Ok(loader.start()?.into_bundles().map(move |bundle| {
+        let bundle = bundle?;
+        let rows = bundle.num_rows().min(usize::try_from(limit).unwrap_or(usize::MAX));
         limit -= rows as u64;
-        json_lines(&chunk.slice(0, rows))
+        json_lines(&bundle.slice(0, rows))
     }))
 }
 

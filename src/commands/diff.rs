@@ -8,7 +8,8 @@ use serde::Serialize;
 use shardctl_format::Hash;
 
 use crate::base::error::Result;
-use crate::read::{Block, Dataset, StoredBlock};
+use crate::dataset::Dataset;
+use crate::read::{self, Block, StoredBlock};
 
 /// How many sample hashes are held at once. More than that are compared in several passes.
 const MOST_HASHES: u64 = 16 << 20;
@@ -39,7 +40,7 @@ fn key(block: &Block) -> (Hash, usize, usize) {
 
 /// Each block of `dataset`, and whether it uses up one of `matches`.
 fn matched(dataset: &Dataset, mut matches: Matches) -> impl Iterator<Item = Result<(Block, bool)>> + use<> {
-    dataset.blocks(0..dataset.len()).map(move |block| {
+    read::blocks(dataset, 0..dataset.len()).map(move |block| {
         let block = block?;
         let left = matches.get_mut(&key(&block)).filter(|left| **left > 0);
         Ok((block, left.map(|left| *left -= 1).is_some()))
@@ -49,7 +50,7 @@ fn matched(dataset: &Dataset, mut matches: Matches) -> impl Iterator<Item = Resu
 /// With `quick` no block is read, so a sample counts as shared only if its whole block is.
 pub(crate) fn diff(old: &Dataset, new: &Dataset, quick: bool) -> Result<Difference> {
     let (mut of_old, mut old_bytes) = (Matches::new(), 0);
-    for block in old.blocks(0..old.len()) {
+    for block in read::blocks(old, 0..old.len()) {
         let block = block?;
         *of_old.entry(key(&block)).or_default() += 1;
         old_bytes += u64::from(block.entry.info.stored_bytes);
@@ -105,21 +106,16 @@ pub(crate) fn diff(old: &Dataset, new: &Dataset, quick: bool) -> Result<Differen
 /// The sorted hashes of the samples in the blocks without a match, as far as they fall to `pass`.
 fn unmatched_samples(dataset: &Dataset, matches: &Matches, pass: u64, passes: u64) -> Result<Vec<u128>> {
     let blocks = matched(dataset, matches.clone()).filter(|block| !matches!(block, Ok((_, true))));
-    let hash = move |blocks: Vec<StoredBlock>| {
-        let (mut hashes, mut bytes) = (Vec::new(), 0);
-        for stored in blocks {
-            let samples = stored.decode()?.hash().map_err(|error| stored.placed(error))?;
-            let starts = samples
-                .iter()
-                .filter_map(|sample| sample.hash.0.first_chunk().copied().map(u128::from_le_bytes));
-            hashes.extend(starts.filter(|hash| hash % u128::from(passes) == u128::from(pass)));
-            bytes += u64::from(stored.block.entry.info.stored_bytes);
-        }
-        Ok((hashes, bytes))
+    let hash = move |stored: StoredBlock| {
+        let samples = stored.decode()?.hash().map_err(|error| stored.placed(error))?;
+        let starts =
+            samples.iter().filter_map(|sample| sample.hash.0.first_chunk().copied().map(u128::from_le_bytes));
+        let hashes = starts.filter(|hash| hash % u128::from(passes) == u128::from(pass));
+        Ok((Vec::from_iter(hashes), stored.block.stored_bytes()))
     };
     let mut all = Vec::new();
-    for group in dataset.context().pool.run(dataset.block_jobs(blocks.map(|block| Ok(block?.0)), hash)) {
-        let (hashes, bytes) = group?;
+    for block in read::map_blocks(dataset, blocks.map(|block| Ok(block?.0)), hash) {
+        let (hashes, bytes) = block?;
         dataset.context().observer.advance(bytes);
         all.extend(hashes);
     }

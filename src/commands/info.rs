@@ -4,7 +4,7 @@ use serde::Serialize;
 use shardctl_format::manifest::Version;
 use shardctl_format::{Hash, Schema, TOKENIZER_KEY};
 
-use crate::read::Dataset;
+use crate::dataset::Dataset;
 
 /// The keys are those of `--json`.
 #[derive(Serialize)]

@@ -9,7 +9,7 @@ use shardctl_format::manifest::{Shard, Snapshot};
 
 use crate::base::error::{At, ErrorKind, Result};
 use crate::base::text::counted;
-use crate::read::Dataset;
+use crate::dataset::Dataset;
 use crate::storage::Context;
 use crate::write::{Destination, Layout, Mode, Transfer, check_extension};
 

@@ -7,8 +7,8 @@ use serde::de::IgnoredAny;
 use crate::base::batch::{Batch, split_by_size};
 use crate::base::error::{Error, Result};
 use crate::base::parallel::{Job, Queue};
+use crate::dataset::Dataset;
 use crate::input::in_memory;
-use crate::read::Dataset;
 use crate::storage::Context;
 use crate::write::{Destination, Prepared, Run, Start, WriteOptions};
 

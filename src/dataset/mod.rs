@@ -1,4 +1,170 @@
 //! One version of a dataset: its manifest, pages and indexes. Nothing here touches a sample.
 
+mod options;
 pub(crate) mod pages;
+mod shard;
+mod stats;
 pub(crate) mod versions;
+
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::sync::{Arc, Once};
+
+use arrow_schema::SchemaRef;
+pub use options::OpenOptions;
+pub(crate) use shard::{ShardIndex, ShardRef};
+use shardctl_format::manifest::{Shard, Snapshot};
+use shardctl_format::{Content, Manifest, Schema};
+pub use stats::Stats;
+
+use crate::base::error::Result;
+use crate::storage::cache::{CacheOptions, DiskCache};
+use crate::storage::{self, Context, Store};
+
+/// One version of a dataset, open for reading. Cloning it is cheap.
+///
+/// Every byte that it delivers has been checked against a hash that goes back to the manifest.
+#[derive(Clone)]
+pub struct Dataset {
+    opened: Arc<Opened>,
+    cache: Option<Arc<DiskCache>>,
+}
+
+struct Opened {
+    context: Context,
+    store: Arc<dyn Store>,
+    manifest: Manifest,
+    /// How many blocks its shards hold.
+    blocks: u64,
+    lists: pages::Lists,
+    indexes: shard::IndexCache,
+    warned: Once,
+}
+
+impl Dataset {
+    /// Opens the dataset at `location`, which may end in `@N` or `@HASH` for an earlier version.
+    pub fn open(location: impl AsRef<OsStr>) -> Result<Self> {
+        OpenOptions::new().open(location)
+    }
+
+    /// As [`Self::open_in`], with a disk cache if the store is one where that pays.
+    pub(crate) fn open_cached(location: &OsStr, context: &Context, cache: &CacheOptions) -> Result<Self> {
+        let dataset = Self::open_in(location, context)?;
+        if !dataset.store().tuning().caching_pays || cache.size == Some(0) {
+            return Ok(dataset);
+        }
+        let cache = DiskCache::new(cache, context)
+            .inspect_err(|error| context.observer.warn(&format!("{error}, so there is no cache")));
+        Ok(dataset.with_cache(cache.ok().map(Arc::new)))
+    }
+
+    pub(crate) fn open_in(location: &OsStr, context: &Context) -> Result<Self> {
+        let (root, version) = versions::split(location);
+        let store = storage::open(root, context)?;
+        let manifest = versions::load(store.as_ref(), version.as_ref())?;
+        Ok(Self::new(context, store, manifest))
+    }
+
+    pub(crate) fn new(context: &Context, store: Arc<dyn Store>, manifest: Manifest) -> Self {
+        let (lists, indexes) = (pages::Lists::new(&manifest), shard::IndexCache::new());
+        let (context, blocks) = (context.clone(), manifest.totals().blocks);
+        let opened = Opened { context, store, manifest, blocks, lists, indexes, warned: Once::new() };
+        Self { opened: Arc::new(opened), cache: None }
+    }
+
+    pub(crate) fn with_cache(self, cache: Option<Arc<DiskCache>>) -> Self {
+        Self { cache, ..self }
+    }
+
+    /// How many samples it has.
+    pub fn len(&self) -> u64 {
+        self.content().samples()
+    }
+
+    /// Whether it has no sample.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The dataset id: the same for the same samples in the same order, however they are stored.
+    pub fn id(&self) -> String {
+        self.manifest().id().to_string()
+    }
+
+    /// The number of this version, from 1.
+    pub fn version(&self) -> u64 {
+        self.manifest().history().version
+    }
+
+    /// The hash of this version's manifest. `LOCATION@HASH` opens this version again.
+    pub fn manifest_hash(&self) -> String {
+        self.manifest().hash().to_string()
+    }
+
+    /// `location`, which this dataset was opened from, as a name for exactly this version.
+    pub fn pinned(&self, location: impl AsRef<OsStr>) -> OsString {
+        let mut pinned = versions::split(location.as_ref()).0.to_owned();
+        pinned.push(format!("@{}", self.manifest_hash()));
+        pinned
+    }
+
+    /// The columns and their types.
+    pub fn schema(&self) -> SchemaRef {
+        self.columns().to_arrow()
+    }
+
+    /// What reading it has cost so far.
+    pub fn stats(&self) -> Stats {
+        Stats::of(std::slice::from_ref(self))
+    }
+
+    pub(crate) fn cache(&self) -> Option<&Arc<DiskCache>> {
+        self.cache.as_ref()
+    }
+
+    pub(crate) fn context(&self) -> &Context {
+        &self.opened.context
+    }
+
+    pub(crate) fn store(&self) -> &Arc<dyn Store> {
+        &self.opened.store
+    }
+
+    pub(crate) fn manifest(&self) -> &Manifest {
+        &self.opened.manifest
+    }
+
+    pub(crate) fn columns(&self) -> &Schema {
+        self.manifest().schema()
+    }
+
+    pub(crate) fn content(&self) -> &Content {
+        self.manifest().content()
+    }
+
+    pub(crate) fn block_count(&self) -> u64 {
+        self.opened.blocks
+    }
+
+    /// All its shards and spans. Reading samples does without this.
+    pub(crate) fn snapshot(&self) -> Result<&Snapshot> {
+        pages::snapshot(self.store().as_ref(), self.manifest())
+    }
+
+    /// The shard at this position in the manifest.
+    pub(crate) fn shard(&self, position: usize) -> Result<Shard> {
+        futures_lite::future::block_on(pages::shard(self, position))
+    }
+
+    /// Gives advice on how the dataset is read. Streams come and go, and only the first says it.
+    pub(crate) fn advise_once(&self, advice: &str) {
+        let warn = || self.context().observer.warn(&format!("{}: {advice}", self.store().locate("")));
+        self.opened.warned.call_once(warn);
+    }
+}
+
+impl fmt::Debug for Dataset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Dataset({}@{})", self.store().locate(""), self.version())
+    }
+}

@@ -17,9 +17,9 @@ const REBUILD: &str = "`shardctl index` rebuilds a lost or damaged manifest";
 const SHORTEST_HASH: usize = 8;
 
 /// What follows the `@` in the name of a dataset: a version's number, or the start of its hash.
-pub(crate) struct Wanted(String);
+pub(crate) struct VersionSuffix(String);
 
-impl Wanted {
+impl VersionSuffix {
     pub fn number(&self) -> Option<u64> {
         self.0.parse().ok().filter(|_| self.0.len() < SHORTEST_HASH)
     }
@@ -30,18 +30,18 @@ impl Wanted {
     }
 }
 
-impl fmt::Display for Wanted {
+impl fmt::Display for VersionSuffix {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
 }
 
 /// The root of a dataset, and the version that its name asks for.
-pub(crate) fn split(location: &OsStr) -> (&OsStr, Option<Wanted>) {
+pub(crate) fn split(location: &OsStr) -> (&OsStr, Option<VersionSuffix>) {
     let bytes = location.as_bytes();
     if let Some(at) = memchr::memrchr(b'@', bytes)
         && let Ok(suffix) = str::from_utf8(&bytes[at + 1..])
-        && let wanted = Wanted(suffix.to_ascii_lowercase())
+        && let wanted = VersionSuffix(suffix.to_ascii_lowercase())
         && suffix.bytes().all(|byte| byte.is_ascii_hexdigit())
         && (wanted.number().is_some() || suffix.len() >= SHORTEST_HASH)
         // A folder may have such a name of its own.
@@ -96,7 +96,7 @@ pub(crate) fn number_of(file: &str) -> Option<u64> {
     (version_file(number) == file).then_some(number)
 }
 
-/// The versions that have a file in the folder of versions, sound or not, oldest first.
+/// The versions that have a file in the folder of versions, intact or not, oldest first.
 pub(crate) fn numbers(store: &dyn Store) -> Result<Vec<u64>> {
     let mut numbers: Vec<u64> =
         store.list(VERSIONS_FOLDER)?.iter().filter_map(|file| number_of(&file.name)).collect();
@@ -104,7 +104,7 @@ pub(crate) fn numbers(store: &dyn Store) -> Result<Vec<u64>> {
     Ok(numbers)
 }
 
-/// The sound manifests in the folder of versions, newest first.
+/// The intact manifests in the folder of versions, newest first.
 pub(crate) fn kept(store: &dyn Store) -> Result<impl Iterator<Item = Result<Manifest>>> {
     Ok(numbers(store)?.into_iter().rev().filter_map(move |number| match read(store, &version_file(number)) {
         Ok(found) => found
@@ -121,7 +121,7 @@ pub(crate) fn newest_kept(store: &dyn Store) -> Result<Option<Manifest>> {
 }
 
 /// The manifest of the wanted version, or else of the current one.
-pub(crate) fn load(store: &dyn Store, wanted: Option<&Wanted>) -> Result<Manifest> {
+pub(crate) fn load(store: &dyn Store, wanted: Option<&VersionSuffix>) -> Result<Manifest> {
     let current = current(store).and_then(|current| current.ok_or_else(|| no_manifest(store)));
     let Some(wanted) = wanted else { return Ok(current?.0) };
     let current = match (current, wanted.number()) {

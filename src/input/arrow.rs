@@ -14,7 +14,8 @@ use super::source::{Source, cut_short};
 use super::tables::Table;
 use super::{Input, InputOptions, Part, Piece, lazy_part};
 use crate::base::error::{Error, Result};
-use crate::base::parallel::{Job, guarded};
+use crate::base::panics::catch_bad_data;
+use crate::base::parallel::Job;
 
 pub(super) const FILE_MARK: &[u8] = b"ARROW1";
 pub(super) const STREAM_MARK: &[u8] = &[0xff; 4];
@@ -23,7 +24,7 @@ const UNENDED: &str = "an Arrow stream has no end mark, so it may be cut short";
 
 pub(super) fn open(source: Source, is_file: bool) -> Result<Box<dyn Input>> {
     Ok(if is_file {
-        File::input(source.seekable()?, ROW, |source, options| guarded(|| batches(source, options)))
+        File::input(source.seekable()?, ROW, |source, options| catch_bad_data(|| batches(source, options)))
     } else {
         File::input(source, ROW, |source, options| Ok(stream(source, options.clone())))
     })

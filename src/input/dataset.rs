@@ -7,7 +7,9 @@ use shardctl_format::Hash;
 use super::tables::{Table, column_names};
 use super::{Input, InputOptions, Part, Piece, lazy_part};
 use crate::base::error::Result;
-use crate::read::{Dataset, StoredBlock, choose_columns};
+use crate::base::parallel::{Job, Pending};
+use crate::dataset::Dataset;
+use crate::read::{self, StoredBlock, choose_columns};
 
 pub(super) struct DatasetInput {
     name: String,
@@ -56,8 +58,7 @@ impl Input for DatasetInput {
         let decode = move |blocks: Vec<StoredBlock>| {
             let mut piece = Piece::default();
             for stored in blocks {
-                let records = stored.decode()?.to_batch(&schemas.0, &schemas.1);
-                let records = records.map_err(|error| stored.placed(error))?;
+                let records = stored.to_batch(&schemas.0, &schemas.1)?;
                 let first = piece.records;
                 piece.records += records.num_rows() as u64;
                 piece.input_bytes += u64::from(stored.block.entry.info.stored_bytes);
@@ -68,7 +69,13 @@ impl Input for DatasetInput {
         let mut parts: Vec<Part> = vec![Box::new([Ok(table.opening(0))].into_iter())];
         parts.extend(self.dataset.snapshot()?.placed_spans().map(|(samples, _)| {
             let (dataset, decode) = (self.dataset.clone(), decode.clone());
-            lazy_part(move || Ok(dataset.block_jobs(dataset.blocks(samples), decode)))
+            // An input has no disk cache, so its fetches need nothing of the pool that waits for them.
+            let job = move |(weight, fetched): (u64, Pending<_>)| {
+                let decode = decode.clone();
+                Job::new(weight, move || decode(fetched.wait()?))
+            };
+            let groups = move || read::fetch_ahead(&dataset, read::blocks(&dataset, samples));
+            lazy_part(move || Ok(groups().map(move |group| group.map(&job))))
         }));
         Ok(parts)
     }

@@ -12,7 +12,8 @@ use super::{Input, InputOptions, Part, Piece};
 use crate::base::batch::PIECE_BYTES;
 use crate::base::error::Result;
 use crate::base::parallel::Job;
-use crate::storage::{Fetch, ahead};
+use crate::base::parallel::Pending;
+use crate::base::parallel::look_ahead;
 
 /// What opening a file costs, in bytes read.
 const FILE_WEIGHT: u64 = 4 << 10;
@@ -39,11 +40,16 @@ impl Files {
         Job::new(weight, move || input.read(&input.listing.files[files], fetches, &options))
     }
 
-    fn read(&self, files: &[Entry], fetches: Vec<Option<Fetch>>, options: &InputOptions) -> Result<Piece> {
+    fn read(
+        &self,
+        files: &[Entry],
+        fetches: Vec<Option<Pending<bytes::Bytes>>>,
+        options: &InputOptions,
+    ) -> Result<Piece> {
         let mut read = Vec::with_capacity(files.len());
         for (file, fetch) in files.iter().zip(fetches) {
             let path = steps(&file.path).collect::<Option<Vec<_>>>().map(|steps| steps.join("/"));
-            read.push((path, fetch.map(|fetch| fetch()).transpose()?));
+            read.push((path, fetch.map(Pending::wait).transpose()?));
         }
         let mut rows = Rows::new(options);
         for (file, read) in files.iter().zip(&read) {
@@ -108,7 +114,7 @@ impl Input for Files {
             (start < end).then(|| Ok((weight, input.job(start..end, weight, options.clone()))))
         });
         Ok(vec![match self.listing.store() {
-            Some(store) => Box::new(ahead(store, jobs)),
+            Some(store) => Box::new(look_ahead(store.tuning().look_ahead, jobs)),
             None => Box::new(jobs.map(|job| job.map(|(_, job)| job))),
         }])
     }

@@ -24,6 +24,7 @@ mod numbers;
 mod options;
 mod parquet;
 mod partition;
+mod prefetch;
 mod rejects;
 mod remote;
 mod rows;

@@ -6,13 +6,15 @@
 use std::collections::{HashSet, VecDeque};
 use std::io::{self, Read};
 use std::ops::Range;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
+use futures::future::{FutureExt, Shared};
 
 use super::source::{HEAD_BYTES, Stream, cut_short};
 use crate::base::error::Result;
-use crate::storage::{Fetch, Store};
+use crate::base::parallel::Pending;
+use crate::storage::Store;
 
 const CHUNK_BYTES: u64 = 4 << 20;
 /// How far to read ahead, in bytes and in chunks.
@@ -47,7 +49,7 @@ struct Chunk {
     key: Key,
     size: u64,
     served: u64,
-    bytes: Arc<LazyLock<Result<Bytes>, Fetch>>,
+    bytes: Shared<Pending<Bytes>>,
 }
 
 #[derive(Clone)]
@@ -77,13 +79,13 @@ impl State {
 
     fn start(&mut self, key: Key) -> Chunk {
         let (file, range) = (&self.files[key.0], self.range(key));
-        let (size, bytes) = (range.end - range.start, LazyLock::new(file.store.fetch(&file.name, range)));
+        let (size, bytes) = (range.end - range.start, file.store.fetch(&file.name, range).shared());
         self.requested.insert(key);
-        Chunk { key, size, served: 0, bytes: Arc::new(bytes) }
+        Chunk { key, size, served: 0, bytes }
     }
 
     /// The chunk `key`, of which `length` bytes are about to be read.
-    fn serve(&mut self, key: Key, length: u64) -> Arc<LazyLock<Result<Bytes>, Fetch>> {
+    fn serve(&mut self, key: Key, length: u64) -> Shared<Pending<Bytes>> {
         let held =
             self.chunks.iter().position(|chunk| chunk.key == key).and_then(|at| self.chunks.remove(at));
         let is_second_pass = key.1 == 0
@@ -140,7 +142,7 @@ impl RemoteFile {
         let length = (range.end - range.start).min(CHUNK_BYTES - start);
         let chunk = self.ahead.lock().serve((self.number, number), length);
         let index = |offset| usize::try_from(offset).unwrap_or_default();
-        Ok(LazyLock::force(&chunk).clone()?.slice(index(start)..index(start + length)))
+        Ok(futures_lite::future::block_on(chunk)?.slice(index(start)..index(start + length)))
     }
 
     pub fn read_at(&self, mut range: Range<u64>) -> Result<Bytes> {
@@ -184,7 +186,7 @@ impl Read for RemoteStream {
             None => self.file.read_some(up_to(buffer.len() as u64))?,
             Some(probed) => {
                 if probed.is_empty() {
-                    *probed = object.store.fetch(&object.name, up_to(HEAD_BYTES.max(3 * start)))()?;
+                    *probed = object.store.fetch(&object.name, up_to(HEAD_BYTES.max(3 * start))).wait()?;
                 }
                 probed.split_to(probed.len().min(buffer.len()))
             }

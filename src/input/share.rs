@@ -8,7 +8,8 @@ use shardctl_format::Hash;
 use super::{Input, InputOptions, Inputs, OnError, Part, Piece};
 use crate::base::batch::PIECE_BYTES;
 use crate::base::error::{Error, Result};
-use crate::base::parallel::{Job, guarded};
+use crate::base::panics::catch_bad_data;
+use crate::base::parallel::Job;
 use crate::base::task::Task;
 
 /// To name the line of a bad record, at most this much of the file before the share is read.
@@ -171,7 +172,9 @@ impl Input for Share {
         let affordable =
             if self.all.options.on_error == OnError::Fail { MOST_BYTES_COUNTED } else { 16 * PIECE_BYTES };
         let count = || {
-            (self.bytes.start <= affordable).then(|| guarded(|| self.count_records_before()).ok()).flatten()
+            (self.bytes.start <= affordable)
+                .then(|| catch_bad_data(|| self.count_records_before()).ok())
+                .flatten()
         };
         match self.records_before.get_or_init(count) {
             Some(before) => self.input().place(before + record),

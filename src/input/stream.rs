@@ -9,11 +9,12 @@ use serde::{Deserialize, Serialize};
 use shardctl_format::{JsonWriter, Schema};
 
 use super::cast::cast;
+use super::prefetch::Prefetch;
 use super::rejects::RejectsFile;
 use super::{InputOptions, Inputs, OnError, Piece, Reject};
 use crate::base::batch::{Batch, size_of_rows};
 use crate::base::error::{Error, Result};
-use crate::base::parallel::{Job, Prefetch};
+use crate::base::parallel::Job;
 use crate::base::text::counted;
 use crate::read::{choose_columns, unknown_column};
 use crate::storage::Context;
@@ -77,7 +78,7 @@ impl Inputs {
             let ((address, job), shared) = (job?, shared.clone());
             Ok(Job::new(job.weight, move || {
                 let (inputs, work) = &*shared;
-                let worked = crate::base::parallel::guarded(|| work_on((job.run)()?, &inputs.options, work));
+                let worked = crate::base::panics::catch_bugs(|| work_on((job.run)()?, &inputs.options, work));
                 let (outputs, piece) =
                     worked.map_err(|error| error.at(inputs.inputs[address.input].name()))?;
                 Ok((address, outputs, piece))

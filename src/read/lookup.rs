@@ -6,28 +6,21 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
-use quick_cache::Weighter;
-use quick_cache::sync::Cache;
+use futures_lite::future::block_on;
 
-use super::gather::{Columns, copy_rows, gather};
-use super::tasks::{Task, in_order};
-use super::{Block, Dataset, StoredBlock, choose_columns};
+use super::decode::{Columns, DecodedBlocks, choose_columns, copy_rows, gather};
+use super::fetch::fetch;
+use super::locate::locate;
+use super::plan::{Block, Group};
+use super::scattered_reads;
 use crate::base::error::{Error, Result};
+use crate::base::memory_cache::Owner;
+use crate::base::parallel::{Pending, look_ahead};
+use crate::base::process::Registry;
+use crate::dataset::Dataset;
 
 const DEFAULT_MEMORY: u64 = 128 << 20;
 const BYTES_UNDER_WAY: u64 = 64 << 20;
-
-/// A block's shard, and where it starts there.
-type Key = (usize, u64);
-
-#[derive(Clone)]
-struct BySize;
-
-impl Weighter<Key, (RecordBatch, u64)> for BySize {
-    fn weight(&self, _: &Key, (records, bytes): &(RecordBatch, u64)) -> u64 {
-        bytes + 256 * (1 + records.num_columns() as u64)
-    }
-}
 
 /// Reads samples by their numbers, and keeps the blocks that it decoded last.
 ///
@@ -37,26 +30,32 @@ impl Weighter<Key, (RecordBatch, u64)> for BySize {
 pub struct Lookup {
     dataset: Dataset,
     columns: Arc<Columns>,
-    decoded: Arc<Cache<Key, (RecordBatch, u64), BySize>>,
+    owner: Owner,
+    decoded: Arc<DecodedBlocks>,
 }
 
 impl Lookup {
     pub(super) fn new(dataset: Dataset) -> Self {
+        static SHARED: Registry<(), DecodedBlocks> = Registry::new();
         let columns = Arc::new(Columns::new(dataset.columns().clone()));
-        Self { dataset, columns, decoded: Arc::new(Cache::with_weighter(32, DEFAULT_MEMORY, BySize)) }
+        Self {
+            dataset,
+            columns,
+            owner: Owner::new(),
+            decoded: SHARED.get((), || DecodedBlocks::new(DEFAULT_MEMORY)),
+        }
     }
 
     /// Only these columns, in this order.
     pub fn columns(self, names: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
         let names: Vec<String> = names.into_iter().map(Into::into).collect();
         let columns = Arc::new(Columns::new(choose_columns(self.dataset.columns(), &names)?));
-        let memory = self.decoded.capacity();
-        Ok(Self { columns, ..self }.memory(memory))
+        Ok(Self { columns, owner: Owner::new(), ..self })
     }
 
-    /// The most bytes of decoded blocks to keep: 128 MiB by default.
+    /// The most bytes of decoded blocks to keep. By default, all lookups of a process share 128 MiB.
     pub fn memory(self, bytes: u64) -> Self {
-        Self { decoded: Arc::new(Cache::with_weighter(32, bytes, BySize)), ..self }
+        Self { decoded: Arc::new(DecodedBlocks::new(bytes)), ..self }
     }
 
     /// The schema of every batch.
@@ -72,60 +71,59 @@ impl Lookup {
         }
         match samples {
             [] => Ok(RecordBatch::new_empty(self.schema())),
-            [sample] => self.take_one(*sample),
+            [sample] => block_on(self.take_one(*sample)),
             _ => self.take_many(samples),
         }
     }
 
     /// All on the caller's thread, since handing it over would take as long as doing it.
-    fn take_one(&self, sample: u64) -> Result<RecordBatch> {
-        let block = self.dataset.block_of(sample)?;
-        let records = match self.decoded.get(&key(&block)) {
-            Some((records, _)) => records,
-            None => self.decode(&self.dataset.load_one(&block)?)?,
-        };
+    async fn take_one(&self, sample: u64) -> Result<RecordBatch> {
+        let block = locate(&self.dataset, sample..sample + 1).await?.remove(0);
+        let row = block.row_of(sample);
+        let records = self.decode(block).await?;
         // A slice would keep the block's other samples in memory.
-        let only =
-            if records.num_rows() == 1 { records } else { copy_rows(&records, &[block.row_of(sample)])? };
-        self.columns.restore(only)
+        self.columns.restore(if records.num_rows() == 1 { records } else { copy_rows(&records, &[row])? })
     }
 
     fn take_many(&self, samples: &[u64]) -> Result<RecordBatch> {
-        let find = |sample| -> Task<Block> {
-            if self.dataset.is_local() || self.dataset.knows_block_of(sample) {
-                let block = self.dataset.block_of(sample);
-                return Box::new(|| block);
-            }
-            self.dataset.read_aside(move |dataset| dataset.block_of(sample))
-        };
-        let (mut parts, mut part_of) = (Vec::<(Block, Vec<u32>)>::new(), HashMap::new());
-        let mut rows = Vec::with_capacity(samples.len());
-        for (block, sample) in in_order(samples.iter().map(|sample| (0, *sample)), 0, find).zip(samples) {
-            let block = block?;
+        let pool = &self.dataset.context().pool;
+        let find = |&sample: &u64| Ok((0, pool.spawn_if_slow(locate(&self.dataset, sample..sample + 1))));
+        // Each block once with its wanted rows, and for each sample its place among those.
+        let (mut blocks, mut position_of) = (Vec::<(Block, Vec<u32>)>::new(), HashMap::new());
+        let mut places = Vec::with_capacity(samples.len());
+        for (found, sample) in look_ahead(scattered_reads(u64::MAX), samples.iter().map(find)).zip(samples) {
+            let block = found?.wait()?.remove(0);
             let row = block.row_of(*sample);
-            let part = *part_of.entry(key(&block)).or_insert_with(|| {
-                parts.push((block, Vec::new()));
-                parts.len() - 1
+            let position = *position_of.entry(block.address()).or_insert_with(|| {
+                blocks.push((block, Vec::new()));
+                blocks.len() - 1
             });
-            rows.push((part, parts[part].1.len()));
-            parts[part].1.push(row);
+            let (_, rows) = &mut blocks[position];
+            places.push((position, rows.len()));
+            rows.push(row);
         }
-        let copy = |(block, rows): (Block, Vec<u32>)| -> Task<RecordBatch> {
-            if let Some((records, _)) = self.decoded.get(&key(&block)) {
-                return Box::new(move || copy_rows(&records, &rows));
-            }
-            let lookup = self.clone();
-            let decode = move |stored| copy_rows(&lookup.decode(&stored)?, &rows);
-            self.dataset.read_and_decode(move |dataset| dataset.load_one(&block), decode)
+        let start = |(block, rows): (Block, Vec<u32>)| {
+            let (lookup, bytes) = (self.clone(), block.stored_bytes() + block.raw_bytes());
+            let is_at_hand = self.cached(&block).is_some();
+            let copy = async move { copy_rows(&lookup.decode(block).await?, &rows) };
+            Ok((bytes, if is_at_hand { Pending::new(copy) } else { pool.spawn(copy) }))
         };
-        let parts = parts.into_iter().map(|part| (part.0.working_bytes(), part));
-        let parts = in_order(parts, BYTES_UNDER_WAY, copy).collect::<Result<Vec<_>>>()?;
-        self.columns.restore(gather(&parts.iter().collect::<Vec<_>>(), &rows)?)
+        let parts = look_ahead(scattered_reads(BYTES_UNDER_WAY), blocks.into_iter().map(start));
+        let parts = parts.map(|part| part?.wait()).collect::<Result<Vec<_>>>()?;
+        self.columns.restore(gather(&Vec::from_iter(&parts), &places)?)
     }
 
-    fn decode(&self, stored: &StoredBlock) -> Result<RecordBatch> {
-        let (records, bytes) = self.columns.decode(stored)?;
-        self.decoded.insert(key(&stored.block), (records.clone(), bytes));
+    fn cached(&self, block: &Block) -> Option<RecordBatch> {
+        self.decoded.get::<RecordBatch>(&(self.owner, block.address())).as_deref().cloned()
+    }
+
+    async fn decode(&self, block: Block) -> Result<RecordBatch> {
+        if let Some(records) = self.cached(&block) {
+            return Ok(records);
+        }
+        let stored = fetch(&self.dataset, Group::all_of(vec![block])).await?.remove(0);
+        let (records, bytes) = self.columns.decode(&stored)?;
+        self.decoded.insert((self.owner, stored.block.address()), records.clone(), bytes);
         Ok(records)
     }
 }
@@ -133,20 +131,5 @@ impl Lookup {
 impl fmt::Debug for Lookup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Lookup({:?})", self.dataset)
-    }
-}
-
-fn key(block: &Block) -> Key {
-    (block.shard, block.entry.offset)
-}
-
-impl Dataset {
-    fn block_of(&self, sample: u64) -> Result<Block> {
-        let block = self.blocks(sample..sample + 1).next();
-        block.unwrap_or_else(|| Err(Error::data(format!("no block holds sample {sample}"))))
-    }
-
-    fn load_one(&self, block: &Block) -> Result<StoredBlock> {
-        Ok(self.load(std::slice::from_ref(block), &[0])?.remove(0))
     }
 }

@@ -7,9 +7,15 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use shardctl_format::Schema;
 
-use super::{Dataset, StoredBlock, choose_columns};
+use super::fetch::fetch;
+use super::plan::{Group, in_groups};
+use super::{Block, StoredBlock, blocks, choose_columns};
 use crate::base::error::Result;
-use crate::base::parallel::until_error;
+use crate::base::parallel::{Pending, each_or_error, look_ahead, until_error};
+use crate::dataset::Dataset;
+
+/// A group is one request and one job. It ends at this size, or at the store's `job_bytes` when decoded.
+const GROUP_STORED_BYTES: u64 = 1 << 20;
 
 /// Which samples and columns to read. Made by [`Dataset::scan`].
 #[derive(Clone, Debug)]
@@ -73,23 +79,49 @@ impl Scan {
         T: Send + 'static,
         F: Fn(RecordBatch) -> Result<T> + Send + Sync + 'static,
     {
-        let shared = Arc::new((schema.to_arrow(), schema, work));
-        let decode = move |blocks: Vec<StoredBlock>| {
-            let (arrow, schema, work) = &*shared;
-            let one = |block: StoredBlock| {
-                work(block.decode()?.to_batch(schema, arrow).map_err(|error| block.placed(error))?)
-            };
-            Ok(blocks.into_iter().map(one).collect::<Vec<_>>())
-        };
-        let jobs = self.dataset.block_jobs(self.dataset.blocks(self.samples.clone()), decode);
-        let results = self
-            .dataset
-            .context()
-            .pool
-            .run(jobs)
-            .flat_map(|group| group.unwrap_or_else(|error| vec![Err(error)]));
-        until_error(results)
+        let arrow = schema.to_arrow();
+        let decode = move |stored: StoredBlock| work(stored.to_batch(&schema, &arrow)?);
+        map_blocks(&self.dataset, blocks(&self.dataset, self.samples.clone()), decode)
     }
+}
+
+/// What `work` makes of each of `blocks`, in order and on every core. It ends after the first error.
+pub(crate) fn map_blocks<T, I, F>(
+    dataset: &Dataset,
+    blocks: I,
+    work: F,
+) -> impl Iterator<Item = Result<T>> + use<T, I, F>
+where
+    T: Send + 'static,
+    I: Iterator<Item = Result<Block>>,
+    F: Fn(StoredBlock) -> Result<T> + Send + Sync + 'static,
+{
+    let (pool, work) = (dataset.context().pool.clone(), Arc::new(work));
+    let limit = pool.limit();
+    let started = fetch_ahead(dataset, blocks).map(move |group| {
+        let ((weight, fetched), work) = (group?, work.clone());
+        Ok((weight, pool.spawn(async move { Ok(Vec::from_iter(fetched.await?.into_iter().map(&*work))) })))
+    });
+    let groups = look_ahead(limit, started).map(|group| group?.wait());
+    until_error(groups.flat_map(each_or_error).map(Result::flatten))
+}
+
+/// `blocks` in groups that are being fetched, each with the weight of the job that decodes it.
+pub(crate) fn fetch_ahead<I: Iterator<Item = Result<Block>>>(
+    dataset: &Dataset,
+    blocks: I,
+) -> impl Iterator<Item = Result<(u64, Pending<Vec<StoredBlock>>)>> + use<I> {
+    let (dataset, tuning) = (dataset.clone(), dataset.store().tuning());
+    let started = in_groups(blocks, GROUP_STORED_BYTES, tuning.job_bytes).map(move |blocks| {
+        let group = Group::all_of(blocks?);
+        let (stored, raw) = (group.stored_bytes(), group.raw_bytes());
+        // A group from a bucket is large. It counts for less, so that each thread still has a few.
+        let weight = raw.min(2 * stored.max(GROUP_STORED_BYTES)).max(raw / 3);
+        let fetched = fetch(&dataset, group);
+        let fetched = if dataset.cache().is_some() { dataset.context().pool.spawn(fetched) } else { fetched };
+        Ok((stored, (weight, fetched)))
+    });
+    look_ahead(tuning.look_ahead, started)
 }
 
 /// The batches of a [`Scan`]. After an error there are no more.

@@ -2,7 +2,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use super::{Counters, Sessions, StoreOptions};
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::base::observer::{Observer, Unobserved};
 use crate::base::parallel::Pool;
 
@@ -20,14 +20,12 @@ impl Context {
     /// A context with `threads` threads, or one a core, that reports to nobody.
     pub fn new(threads: Option<NonZeroUsize>) -> Result<Self> {
         let threads = threads.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from);
-        let pool = Pool::new(threads)
-            .map_err(|error| Error::environment(format!("cannot start threads: {error}")))?;
         Ok(Self {
-            pool,
+            pool: Pool::shared(threads)?,
             observer: Arc::new(Unobserved),
             store_options: StoreOptions::default(),
             counters: Arc::default(),
-            sessions: Arc::default(),
+            sessions: Sessions::shared(),
         })
     }
 

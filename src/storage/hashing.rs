@@ -6,13 +6,10 @@ use blake3::hazmat::{ChainingValue, HasherExt, Mode, merge_subtrees_non_root, me
 use shardctl_format::Hash;
 
 use crate::base::error::Result;
-use crate::base::parallel::Job;
+use crate::base::parallel::{Job, Pending, look_ahead};
 use crate::storage::Context;
-use crate::storage::{Store, ahead};
+use crate::storage::Store;
 
-/// Powers of two, so that each stretch is a subtree of BLAKE3's tree. The first fits a core's cache.
-const LOCAL_STRETCH: u64 = 512 << 10;
-const REMOTE_STRETCH: u64 = 4 << 20;
 /// A job is woken up for no less than this.
 const JOB_BYTES: u64 = 2 << 20;
 
@@ -23,7 +20,8 @@ pub(crate) fn hash_shards(
     files: Vec<(String, u64)>,
     progress: impl Fn(u64),
 ) -> Result<Vec<Hash>> {
-    let stretch = if store.folder().is_some() { LOCAL_STRETCH } else { REMOTE_STRETCH };
+    // A power of two, so that each stretch is a subtree of BLAKE3's tree. A local one fits a core's cache.
+    let stretch = store.tuning().job_bytes.next_power_of_two() / 2;
     let job_bytes = JOB_BYTES.max(stretch);
     let ranges = |start: u64, end: u64, step: u64| {
         (0..(end - start).div_ceil(step).max(1))
@@ -35,9 +33,9 @@ pub(crate) fn hash_shards(
             let fetches: Vec<_> = ranges(range.start, range.end, stretch)
                 .map(|range| (range.start, store.fetch(name, range)))
                 .collect();
-            let hash = move |(offset, fetch): (u64, crate::storage::Fetch)| {
+            let hash = move |(offset, fetch): (u64, Pending<bytes::Bytes>)| {
                 let mut hasher = blake3::Hasher::new();
-                hasher.set_input_offset(offset).update(&fetch()?);
+                hasher.set_input_offset(offset).update(&fetch.wait()?);
                 Ok(if is_whole { hasher.finalize().into() } else { hasher.finalize_non_root() })
             };
             let run =
@@ -45,7 +43,7 @@ pub(crate) fn hash_shards(
             Ok((bytes, Job::new(bytes / 4, run)))
         })
     });
-    let mut results = context.pool.run(ahead(store.as_ref(), jobs));
+    let mut results = context.pool.run(look_ahead(store.tuning().look_ahead, jobs));
     let mut hashes = Vec::with_capacity(files.len());
     for (_, size) in &files {
         let mut subtrees = Vec::new();

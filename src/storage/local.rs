@@ -12,9 +12,10 @@ use rustix::io::Errno;
 use tempfile::NamedTempFile;
 
 use super::{
-    Fetch, Listed, Lock, NewFile, Revision, Store, UNFINISHED_FOLDER, cut_short, missing, over_limit,
+    Listed, Lock, NewFile, Revision, Store, Tuning, UNFINISHED_FOLDER, cut_short, missing, over_limit,
 };
 use crate::base::error::{At, Error, ErrorKind, Result};
+use crate::base::parallel::Pending;
 
 pub(crate) const LOCK_FILE: &str = "lock";
 const TEMPORARY_PREFIX: &str = "partial-";
@@ -102,6 +103,10 @@ impl Store for LocalStore {
         Some(&self.root)
     }
 
+    fn tuning(&self) -> Tuning {
+        Tuning::LOCAL
+    }
+
     fn read(&self, name: &str, limit: u64) -> Result<Option<Revision>> {
         let Some(file) = if_present(File::open(self.path(name))).at(self.locate(name))? else {
             return Ok(None);
@@ -114,9 +119,9 @@ impl Store for LocalStore {
         Ok(Some(Revision { bytes: bytes.into(), version: None }))
     }
 
-    fn fetch(&self, name: &str, range: Range<u64>) -> Fetch {
+    fn fetch(&self, name: &str, range: Range<u64>) -> Pending<Bytes> {
         let path = self.path(name);
-        Box::new(move || read_range(&path, range))
+        Pending::new(async move { read_range(&path, range) })
     }
 
     fn stat(&self, name: &str) -> Result<Option<Listed>> {

@@ -1,12 +1,13 @@
 //! The places where datasets and inputs lie, behind one trait.
 
-mod ahead;
 pub(crate) mod cache;
 mod context;
 mod hashing;
 mod local;
 mod options;
 mod remote;
+mod runtime;
+mod timings;
 
 use std::ffi::OsStr;
 use std::ops::Range;
@@ -14,22 +15,19 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-pub(crate) use ahead::ahead;
 use bytes::Bytes;
 pub(crate) use context::Context;
 pub(crate) use hashing::hash_shards;
 pub(crate) use local::{LOCK_FILE, LocalStore, read_range};
-pub(crate) use options::{Counters, StoreOptions};
+pub(crate) use options::{Counters, StoreOptions, Tuning};
 pub(crate) use remote::Sessions;
 use shardctl_format::manifest::SHARDS_FOLDER;
 
 use crate::base::error::{Error, Result};
+use crate::base::parallel::Pending;
 
 /// The folder for what a writer has not published yet. No reader looks at it.
 pub(crate) const UNFINISHED_FOLDER: &str = ".shardctl-unfinished";
-
-/// A read that has been asked for. Calling it waits for the bytes, and dropping it cancels it.
-pub(crate) type Fetch = Box<dyn FnOnce() -> Result<Bytes> + Send>;
 
 /// A small file as it was when it was read.
 #[derive(Clone)]
@@ -66,11 +64,13 @@ pub(crate) trait Store: Send + Sync {
         None
     }
 
+    fn tuning(&self) -> Tuning;
+
     /// A whole file, or `None` if there is none. One of more than `limit` bytes is a data error.
     fn read(&self, name: &str, limit: u64) -> Result<Option<Revision>>;
 
     /// Starts to read exactly `range`. A file that is missing or too short is a data error.
-    fn fetch(&self, name: &str, range: Range<u64>) -> Fetch;
+    fn fetch(&self, name: &str, range: Range<u64>) -> Pending<Bytes>;
 
     /// What a listing would say of a file, or `None` if there is none.
     fn stat(&self, name: &str) -> Result<Option<Listed>>;
@@ -160,6 +160,30 @@ pub(crate) fn unfinished_files(store: &dyn Store) -> Vec<String> {
 pub(crate) fn is_url(location: &OsStr) -> bool {
     let is_scheme = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric());
     location.to_string_lossy().split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme))
+}
+
+/// What `check` makes of `bytes`, which were fetched as `range` of the file `name`. While it refuses
+/// them they are fetched again, as far as the way from this store may have damaged them.
+pub(crate) async fn refetch_if_damaged<T, E>(
+    store: &dyn Store,
+    name: &str,
+    range: Range<u64>,
+    bytes: &mut Bytes,
+    check: impl Fn(&[u8]) -> Result<T, E>,
+) -> Result<Result<T, E>> {
+    for _ in 1..store.tuning().tries {
+        if let Ok(checked) = check(bytes) {
+            return Ok(Ok(checked));
+        }
+        *bytes = store.fetch(name, range.clone()).await?;
+    }
+    Ok(check(bytes))
+}
+
+/// The part `range` of a file, out of `bytes` that start at byte `start` of it.
+pub(crate) fn slice(bytes: &Bytes, start: u64, range: &Range<u64>) -> Bytes {
+    let at = |offset: u64| usize::try_from(offset - start).map_or(bytes.len(), |at| at.min(bytes.len()));
+    bytes.slice(at(range.start)..at(range.end))
 }
 
 fn cut_short(end: u64) -> Error {

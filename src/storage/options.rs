@@ -1,6 +1,9 @@
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
+use super::timings::Timings;
+use crate::base::parallel::Limit;
+
 /// How to reach a bucket, beyond what the environment says.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct StoreOptions {
@@ -10,12 +13,44 @@ pub(crate) struct StoreOptions {
     pub retry_for: Option<Duration>,
 }
 
-/// What the remote stores of one context have done so far.
-#[derive(Debug, Default)]
+/// How to read from a store without waste.
+#[derive(Clone, Copy)]
+pub(crate) struct Tuning {
+    /// How many reads to have under way when reading in order.
+    pub look_ahead: Limit,
+    /// About how much one job should work on, counted after decompression.
+    pub job_bytes: u64,
+    /// Whether a copy on the local disk is quicker to read.
+    pub caching_pays: bool,
+    /// How often to fetch bytes that arrive damaged before believing that they are stored so.
+    pub tries: u32,
+}
+
+impl Tuning {
+    /// A read costs no round trip, and small jobs share out better.
+    pub const LOCAL: Self = Self {
+        look_ahead: Limit { items: 1, bytes: 0, slow_start: false },
+        job_bytes: 1 << 20,
+        caching_pays: false,
+        tries: 1,
+    };
+    /// A few dozen large requests at once hide the delay of a network.
+    pub const NETWORK: Self = Self {
+        look_ahead: Limit { items: 256, bytes: 32 << 20, slow_start: true },
+        job_bytes: 6 << 20,
+        caching_pays: true,
+        tries: 3,
+    };
+}
+
+/// What the remote stores and the disk cache of one context have done so far.
+#[derive(Default)]
 pub(crate) struct Counters {
     /// Retries and hedges included.
     pub requests: AtomicU64,
     pub fetched_bytes: AtomicU64,
     pub retries: AtomicU64,
     pub hedges: AtomicU64,
+    pub cache_hits: AtomicU64,
+    pub fetch_times: Timings,
 }

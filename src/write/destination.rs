@@ -14,8 +14,8 @@ use shardctl_format::{Column, Hash, Manifest, Schema};
 use super::reuse::Catalog;
 use super::{Layout, Mode};
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::dataset::Dataset;
 use crate::dataset::{pages, versions};
-use crate::read::Dataset;
 use crate::storage::Context;
 use crate::storage::{self, Lock, Revision, Store};
 

@@ -7,9 +7,10 @@ use shardctl_format::block::BlockInfo;
 use shardctl_format::manifest::{SHARDS_FOLDER, Shard, Span};
 
 use crate::base::error::{ErrorKind, Result};
-use crate::read::Dataset;
+use crate::base::parallel::look_ahead;
+use crate::dataset::Dataset;
+use crate::storage::Store;
 use crate::storage::hash_shards;
-use crate::storage::{Store, ahead};
 
 /// Fewer blocks in a row than this are stored again, unless they are as large as the next limit:
 /// reading them from elsewhere would cost a request for very little.
@@ -47,9 +48,10 @@ impl Catalog {
             Ok((range.end - range.start, (position, store.fetch(&shards[position].file(), range))))
         });
         let mut indexes = vec![None; shards.len()];
-        for fetch in ahead(store.as_ref(), fetches) {
+        for fetch in look_ahead(store.tuning().look_ahead, fetches) {
             let (position, fetch) = fetch?;
-            indexes[position] = match fetch().and_then(|bytes| Ok(shards[position].read_index(&bytes)?)) {
+            indexes[position] = match fetch.wait().and_then(|bytes| Ok(shards[position].read_index(&bytes)?))
+            {
                 Err(error) if error.kind() == ErrorKind::Data => None,
                 other => Some(other?),
             };

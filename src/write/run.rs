@@ -19,7 +19,7 @@ use crate::base::batch::PIECE_BYTES;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::parallel::{Job, Queue};
 use crate::base::text::counted;
-use crate::read::Dataset;
+use crate::dataset::Dataset;
 use crate::storage::Context;
 
 /// A block, and for one that a shard may start with, the state of the run before it.

@@ -14,8 +14,10 @@ use super::shard_file::{Naming, ShardFiles};
 use super::{Destination, Layout};
 use crate::base::error::{Error, Result};
 use crate::base::observer::Observer;
-use crate::read::{Block, Dataset, StoredBlock};
-use crate::storage::{Store, ahead};
+use crate::base::parallel::look_ahead;
+use crate::dataset::Dataset;
+use crate::read::{self, Block, StoredBlock};
+use crate::storage::Store;
 
 const COPY_CHUNK: u64 = 4 << 20;
 
@@ -130,7 +132,7 @@ impl<'a> Transfer<'a> {
             Method::Copy(_) => Default::default(),
         };
         let mut reuse = Reuse::new(catalog);
-        let blocks = self.source.blocks(0..self.source.len()).map(Some).chain([None]);
+        let blocks = read::blocks(self.source, 0..self.source.len()).map(Some).chain([None]);
         blocks.flat_map(move |block| {
             let decided = match block {
                 Some(Ok(block)) if block.rows.len() != block.entry.info.samples as usize => {
@@ -138,8 +140,8 @@ impl<'a> Transfer<'a> {
                         "a span ends inside a block, so the blocks cannot be copied",
                     ))];
                 }
-                Some(Ok(Block { shard, entry, .. })) if marked.get(shard) == Some(&false) => {
-                    vec![Placement::Reuse(span_of(shard, entry.first_sample, &entry.info))]
+                Some(Ok(Block { shard, entry, .. })) if marked.get(shard.position) == Some(&false) => {
+                    vec![Placement::Reuse(span_of(shard.position, entry.first_sample, &entry.info))]
                 }
                 Some(Ok(block)) => reuse.push(&{ block.entry.info }, block),
                 Some(Err(error)) => return vec![Err(error)],
@@ -157,10 +159,7 @@ impl<'a> Transfer<'a> {
             Ok(Placement::Store(block)) => Some(Ok(block)),
             Err(error) => Some(Err(error)),
         });
-        let check =
-            |blocks: Vec<StoredBlock>| Ok(blocks.into_iter().map(StoredBlock::checked).collect::<Vec<_>>());
-        let groups = context.pool.run(self.source.block_jobs(missing, check));
-        let mut fetched = groups.flat_map(|group| group.unwrap_or_else(|error| vec![Err(error)]));
+        let mut fetched = read::map_blocks(self.source, missing, StoredBlock::checked);
 
         let mut packer = Packer::new(self.destination.store.clone(), self.shard_size, old, self.salt);
         for placement in self.placements() {
@@ -197,12 +196,12 @@ impl<'a> Transfer<'a> {
                 Ok((range.end - range.start, (shard, range.clone(), from.fetch(&shard.file(), range))))
             })
         });
-        for chunk in ahead(from, chunks) {
+        for chunk in look_ahead(from.tuning().look_ahead, chunks) {
             let (shard, range, fetch) = chunk?;
             if range.start == 0 {
                 files.begin(shard)?;
             }
-            files.write(fetch()?)?;
+            files.write(fetch.wait()?)?;
             if to.folder().is_some() {
                 observer.advance(range.end - range.start);
             }

@@ -13,6 +13,7 @@ mod fuzz;
 mod inputs;
 mod interrupted;
 mod killed;
+mod layers;
 mod limits;
 mod pages;
 mod parquet_files;

@@ -10,6 +10,15 @@ const UNITS_A_WINDOW: u64 = 8;
 /// A shorter lane would leave an epoch little to shuffle.
 const SHORTEST_LANE: u64 = 16;
 
+/// How many of `lanes` the shuffle of a dataset with this many samples uses.
+#[doc(hidden)]
+pub fn lanes_in_use(samples: u64, mut lanes: u32) -> u32 {
+    while lanes > 1 && samples < SHORTEST_LANE * u64::from(lanes) {
+        lanes /= 2;
+    }
+    lanes
+}
+
 /// `total` items in `parts` runs whose lengths differ by at most one. `phase` moves the long ones.
 #[derive(Clone, Copy, Debug)]
 struct Split {
@@ -56,10 +65,7 @@ pub(super) struct Lanes {
 
 impl Lanes {
     pub fn new(of: &Source, source: u64, seed: Option<u64>, lanes: u32) -> Self {
-        let mut lanes = if seed.is_some() { lanes } else { 1 };
-        while lanes > 1 && of.samples < SHORTEST_LANE * u64::from(lanes) {
-            lanes /= 2;
-        }
+        let lanes = if seed.is_some() { lanes_in_use(of.samples, lanes) } else { 1 };
         let count = u64::from(lanes);
         let by_size = scale(of.logical_bytes, 1, count * UNIT_BYTES / 2, count * UNIT_BYTES);
         let units =

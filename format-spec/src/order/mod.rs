@@ -13,6 +13,7 @@ use std::ops::Range;
 
 pub use checkpoint::{Checkpoint, CheckpointSource};
 use lanes::Lanes;
+pub use lanes::lanes_in_use;
 pub use mix::quotas;
 pub use steps::{Step, Steps, Tail};
 

@@ -1,21 +1,26 @@
 //! Work on many threads whose results come back in order, in bounded memory.
 
-mod prefetch;
+mod look_ahead;
+mod pending;
 
-use std::cell::Cell;
-use std::collections::VecDeque;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, sync_channel};
+use std::task::Poll;
 
-pub(crate) use prefetch::Prefetch;
+use futures::FutureExt;
+pub(crate) use look_ahead::{Limit, LookAhead, look_ahead};
+pub(crate) use pending::Pending;
 
-use crate::base::error::{Error, Result};
+use super::error::{Error, Result};
+use super::panics::catch_bugs;
+use super::process::Registry;
 
 /// How much work may wait for each thread: enough to ride out one slow job.
-const BYTES_A_THREAD: u64 = 6 << 20;
+pub(crate) const BYTES_A_THREAD: u64 = 6 << 20;
 /// The least that a job counts for, which bounds the number of jobs too.
-const LIGHTEST_JOB: u64 = 32 << 10;
+pub(crate) const LIGHTEST_JOB: u64 = 32 << 10;
+/// Recursion over the deepest JSON allowed needs more than the default in a debug build.
+const STACK_BYTES: usize = 8 << 20;
 
 /// Work to be done on the pool, and about how many bytes it holds until its result is taken.
 pub(crate) struct Job<T> {
@@ -29,111 +34,125 @@ impl<T> Job<T> {
     }
 }
 
-/// The threads that do all heavy work. A job never waits for another job.
+/// The threads that do all heavy work. Nothing on them may block for other work on them.
 #[derive(Clone)]
 pub(crate) struct Pool(Arc<rayon::ThreadPool>);
 
 impl Pool {
-    pub fn new(threads: usize) -> Result<Self, rayon::ThreadPoolBuildError> {
-        // Recursion over the deepest JSON allowed needs more than the default in a debug build.
-        let builder = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(8 << 20);
-        Ok(Self(Arc::new(builder.thread_name(|_| "shardctl-pool".into()).build()?)))
+    /// Everything in the process that asks for this many threads gets the same ones.
+    pub fn shared(threads: usize) -> Result<Self> {
+        static POOLS: Registry<usize, rayon::ThreadPool> = Registry::new();
+        let builder = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES);
+        let start = || builder.thread_name(|_| "shardctl-pool".into()).build();
+        POOLS.try_get(threads, start).map(Self).map_err(cannot_start)
     }
 
     pub fn threads(&self) -> usize {
         self.0.current_num_threads()
     }
 
-    /// Runs `jobs` a bounded way ahead of whoever takes their results.
-    pub fn run<T, I>(&self, jobs: I) -> Results<T, I>
+    /// How much work keeps all threads busy.
+    pub fn limit(&self) -> Limit {
+        let (items, bytes) = (BYTES_A_THREAD / LIGHTEST_JOB, BYTES_A_THREAD);
+        let items = usize::try_from(items).unwrap_or_default() * self.threads();
+        Limit { items, bytes: bytes * self.threads() as u64, slow_start: false }
+    }
+
+    /// Runs `work` with nobody waiting for it. It must not panic.
+    pub fn detach(&self, work: impl FnOnce() + Send + 'static) {
+        self.0.spawn_fifo(work);
+    }
+
+    /// Starts `work`. While it awaits something, such as the network, it takes no thread.
+    pub fn spawn<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Pending<T> {
+        let guarded = async move {
+            let mut work = pin!(work);
+            let step = |context: &mut std::task::Context<'_>| {
+                let polled = catch_bugs(|| Ok(work.as_mut().poll(context)));
+                polled.unwrap_or_else(|bug| Poll::Ready(Err(bug)))
+            };
+            std::future::poll_fn(step).await
+        };
+        let pool = self.clone();
+        let schedule = move |next_step: async_task::Runnable| pool.detach(|| _ = next_step.run());
+        let (first_step, task) = async_task::spawn(guarded, schedule);
+        first_step.schedule();
+        Pending::new(task)
+    }
+
+    /// As [`Self::spawn`], but on this thread for as long as `work` need not wait. That is quicker
+    /// for work that is usually over at once.
+    pub fn spawn_if_slow<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Pending<T> {
+        let mut work = Pending::new(work);
+        match (&mut work).now_or_never() {
+            Some(result) => Pending::new(std::future::ready(result)),
+            None => self.spawn(work),
+        }
+    }
+
+    /// The results of `jobs` in order, run a bounded way ahead. It ends at a job that cannot be made.
+    pub fn run<T, I>(&self, jobs: I) -> impl Iterator<Item = Result<T>> + use<T, I>
     where
+        T: Send + 'static,
         I: Iterator<Item = Result<Job<T>>>,
     {
-        Results { queue: Queue::new(self), jobs: Some(jobs) }
+        let pool = self.clone();
+        let started = jobs.map(move |job| job.map(|job| pool.start(job)));
+        look_ahead(self.limit(), started).map(|pending| pending?.wait())
+    }
+
+    fn start<T: Send + 'static>(&self, job: Job<T>) -> (u64, Pending<T>) {
+        (job.weight.max(LIGHTEST_JOB), self.spawn(async { (job.run)() }))
     }
 }
 
-/// Running jobs, oldest first.
+/// As [`Pool::run`], for a caller that is handed its jobs one at a time.
 pub(crate) struct Queue<T> {
     pool: Pool,
-    running: VecDeque<(u64, Receiver<Result<T>>)>,
-    weight: u64,
+    running: LookAhead<Pending<T>>,
 }
 
-impl<T> Queue<T> {
+impl<T: Send + 'static> Queue<T> {
     pub fn new(pool: &Pool) -> Self {
-        Self { pool: pool.clone(), running: VecDeque::new(), weight: 0 }
+        Self { pool: pool.clone(), running: LookAhead::new(pool.limit()) }
     }
 
     /// Whether a result should be taken before another job is added.
     pub fn is_full(&self) -> bool {
-        self.weight >= BYTES_A_THREAD * self.pool.threads() as u64
+        self.running.is_full()
+    }
+
+    pub fn push(&mut self, job: Job<T>) {
+        let (weight, pending) = self.pool.start(job);
+        self.running.push(weight, pending);
     }
 
     /// Waits for the result of the oldest job.
     pub fn pop(&mut self) -> Option<Result<T>> {
-        let (weight, result) = self.running.pop_front()?;
-        self.weight -= weight;
-        Some(result.recv().unwrap_or_else(|_| Err(Error::environment("a worker thread ended early"))))
+        self.running.pop().map(Pending::wait)
     }
 }
 
-impl<T: Send + 'static> Queue<T> {
-    pub fn push(&mut self, job: Job<T>) {
-        let (sender, receiver) = sync_channel(1);
-        // Nobody listens any more if an earlier job failed.
-        self.pool.0.spawn_fifo(move || drop(sender.send(guarded(job.run))));
-        let weight = job.weight.max(LIGHTEST_JOB);
-        self.weight += weight;
-        self.running.push_back((weight, receiver));
-    }
+/// Starts a thread for work that mostly waits for the pool, and so cannot run on it.
+pub(crate) fn spawn_thread(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
+    let builder = std::thread::Builder::new().name(name.to_owned()).stack_size(STACK_BYTES);
+    builder.spawn(work).map(drop).map_err(cannot_start)
 }
 
-/// The results of jobs, in order. It ends after the first job that could not be made.
-pub(crate) struct Results<T, I> {
-    queue: Queue<T>,
-    jobs: Option<I>,
+pub(crate) fn cannot_start(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
+    Error::environment(format!("cannot start threads: {cause}")).with_source(cause)
 }
 
-impl<T: Send + 'static, I: Iterator<Item = Result<Job<T>>>> Iterator for Results<T, I> {
-    type Item = Result<T>;
-
-    fn next(&mut self) -> Option<Result<T>> {
-        while !self.queue.is_full()
-            && let Some(jobs) = &mut self.jobs
-        {
-            match jobs.next() {
-                Some(Ok(job)) => self.queue.push(job),
-                Some(Err(error)) => {
-                    self.queue.push(Job::new(0, || Err(error)));
-                    self.jobs = None;
-                }
-                None => self.jobs = None,
-            }
-        }
-        self.queue.pop()
-    }
-}
-
-thread_local! {
-    static GUARDED: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Runs `work`, and turns a panic into an error: decoders of other formats panic on some damage.
-pub(crate) fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let outer = GUARDED.replace(true);
-    let result = catch_unwind(AssertUnwindSafe(work));
-    GUARDED.set(outer);
-    result.unwrap_or_else(|panic| {
-        let text =
-            panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(Error::data(format!("the data cannot be decoded: {}", text.unwrap_or("no reason given"))))
-    })
-}
-
-/// Whether a panic on this thread would be reported as an error.
-pub(crate) fn is_guarded() -> bool {
-    GUARDED.get()
+/// The items of `result`, or else its error. With `flat_map`, it takes results of lists apart.
+pub(crate) fn each_or_error<T>(result: Result<Vec<T>>) -> impl Iterator<Item = Result<T>> {
+    let (items, error) = result.map_or_else(|error| (Vec::new(), Some(error)), |items| (items, None));
+    items.into_iter().map(Ok).chain(error.map(Err))
 }
 
 /// `results` up to and including the first error, so that nobody reads on past a hole.

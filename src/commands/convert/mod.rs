@@ -14,8 +14,8 @@ use shardctl_format::{Column, Hash, Kind, Schema};
 use crate::base::error::{At, Result};
 use crate::base::task::Task;
 use crate::commands::convert::prepare::{Preparation, State, Tally, Wanted};
+use crate::dataset::Dataset;
 use crate::input::{InputOptions, Inputs, Position, all_records_bad};
-use crate::read::Dataset;
 use crate::storage::Context;
 use crate::write::{Assignment, Destination, Layout, LeftOut, Mode, Run, Start};
 

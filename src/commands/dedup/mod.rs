@@ -42,9 +42,9 @@ use write::Bookmark;
 use crate::base::error::Result;
 use crate::base::task::Task;
 use crate::base::text::{counted, listed};
+use crate::dataset::Dataset;
 use crate::expr::select::Met;
 use crate::input::{InputOptions, Inputs, all_records_bad};
-use crate::read::Dataset;
 use crate::storage::Context;
 use crate::write::{Destination, Layout, Mode, Run, Settings, Start};
 

@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use shardctl_format::Hash;
 
 use crate::base::error::{Error, Result};
-use crate::storage::{Fetch, NewFile, Store, missing};
+use crate::base::parallel::Pending;
+use crate::storage::{NewFile, Store, missing};
 
 const BUFFER_BYTES: usize = 256 << 10;
 
@@ -67,12 +68,12 @@ impl Shelf {
     }
 
     /// Starts to read exactly `range` of a file.
-    pub fn fetch(&self, name: &str, range: Range<u64>) -> Fetch {
+    pub fn fetch(&self, name: &str, range: Range<u64>) -> Pending<bytes::Bytes> {
         match self {
             Self::Shared(store, prefix) => store.fetch(&format!("{prefix}{name}"), range),
             Self::Private(scratch, files) => {
                 let (scratch, file) = (scratch.clone(), locked(files).get(name).cloned());
-                Box::new(move || {
+                Pending::new(async move {
                     let file = file.ok_or_else(|| missing(scratch.folder().display().to_string()))?;
                     let mut bytes = vec![0; usize::try_from(range.end - range.start).unwrap_or_default()];
                     file.read_exact_at(&mut bytes, range.start).map_err(|error| scratch.failed(error))?;

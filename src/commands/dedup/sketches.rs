@@ -73,7 +73,7 @@ impl Sketches {
         }
         let mut pieces = Vec::with_capacity(ranges.len());
         for (group, fetch) in fetches {
-            let bytes = fetch.map_or(Ok(Bytes::new()), |fetch| fetch())?;
+            let bytes = fetch.map_or(Ok(Bytes::new()), |fetch| fetch.wait())?;
             let inside = |offset: u64| usize::try_from(offset - group[0].1.start).unwrap_or_default();
             pieces.extend(group.iter().map(|(_, range)| bytes.slice(inside(range.start)..inside(range.end))));
         }

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::shelf::{Shelf, ShelfWriter, Stretch, checksum};
 use crate::base::error::Result;
+use crate::base::parallel::Pending;
 use crate::base::parallel::{Job, Pool, Queue};
-use crate::storage::Fetch;
 
 /// A file of sorted runs. Each run is split into the same parts, which are read apart.
 #[derive(Clone, Serialize, Deserialize)]
@@ -104,7 +104,7 @@ struct Reader<const N: usize> {
     rest: Stretch,
     step: u64,
     buffer: Bytes,
-    coming: Option<Fetch>,
+    coming: Option<Pending<Bytes>>,
     hasher: Box<blake3::Hasher>,
 }
 
@@ -118,7 +118,7 @@ impl<const N: usize> Reader<N> {
     fn next(&mut self) -> Result<Option<[u64; N]>> {
         if self.buffer.is_empty() {
             let Some(fetch) = self.coming.take() else { return Ok(None) };
-            self.buffer = fetch()?;
+            self.buffer = fetch.wait()?;
             self.hasher.update(&self.buffer);
             self.fetch_more();
             let intact = self.coming.is_some() || checksum(&self.hasher) == self.rest.checksum;

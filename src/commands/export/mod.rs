@@ -23,7 +23,8 @@ use shardctl_format::Schema;
 
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Job;
-use crate::read::{Dataset, Scan};
+use crate::dataset::Dataset;
+use crate::read::Scan;
 
 /// A row group outweighs all that may wait for a thread. Counted in full, one would run at a time.
 const HEAVIEST_JOB: u64 = 4 << 20;

@@ -16,7 +16,7 @@ use shardctl_format::{Column, Kind, Schema};
 use super::columns::{cannot_hold, retyped, spelled_out};
 use super::{Piece, Shape, Target};
 use crate::base::error::{Error, Result};
-use crate::base::parallel::guarded;
+use crate::base::panics::catch_bad_data;
 
 /// Before compression. Readers like them large, and every thread holds one or two.
 const ROW_GROUP_BYTES: u64 = 32 << 20;
@@ -36,7 +36,7 @@ impl Parquet {
         let written = retyped(&read, &in_a_unit_that_parquet_has).to_arrow();
         let columns = schema.columns.iter().zip(written.fields()).map(|(column, field)| {
             let alone = Arc::new(arrow_schema::Schema::new([field.clone()]));
-            guarded(|| Ok(start(alone)?.1)).map_err(|error| unfit(column, &error))
+            catch_bad_data(|| Ok(start(alone)?.1)).map_err(|error| unfit(column, &error))
         });
         Ok(Self { columns: columns.collect::<Result<_>>()?, read, written })
     }
@@ -124,7 +124,8 @@ impl Target for Parquet {
         let mut chunks = Vec::new();
         for (position, column) in self.read.columns.iter().enumerate() {
             chunks.extend(
-                guarded(|| self.encode_column(position, &piece)).map_err(|error| unfit(column, &error))?,
+                catch_bad_data(|| self.encode_column(position, &piece))
+                    .map_err(|error| unfit(column, &error))?,
             );
         }
         Ok(chunks)

@@ -3,7 +3,7 @@
 use shardctl_format::manifest::Snapshot;
 
 use crate::base::error::Result;
-use crate::read::Dataset;
+use crate::dataset::Dataset;
 use crate::write::{Destination, Transfer};
 
 /// For each shard, whether compaction replaces it. `None` if no shard holds a removed sample.

@@ -13,8 +13,8 @@ use plan::Plan;
 use serde::Serialize;
 
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::dataset::Dataset;
 use crate::dataset::versions;
-use crate::read::Dataset;
 use crate::storage::Context;
 use crate::storage::{Store, StoreOptions};
 use crate::write::{Destination, Mode};

@@ -7,8 +7,8 @@ use shardctl_format::manifest::{PAGES_FOLDER, Shard, Snapshot, VERSIONS_FOLDER};
 
 use super::Collected;
 use crate::base::error::{ErrorKind, Result};
+use crate::dataset::Dataset;
 use crate::dataset::{pages, versions};
-use crate::read::Dataset;
 use crate::storage::{LOCK_FILE, Listed, UNFINISHED_FOLDER, shard_files};
 
 pub(super) struct Plan {

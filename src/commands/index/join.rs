@@ -6,7 +6,7 @@ use shardctl_format::Hash;
 use shardctl_format::manifest::Snapshot;
 
 use crate::base::error::{At, Result};
-use crate::read::Dataset;
+use crate::dataset::Dataset;
 use crate::storage::Context;
 use crate::write::{Destination, Layout, Mode, Transfer, check_extension};
 

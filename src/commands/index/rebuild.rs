@@ -11,8 +11,8 @@ use shardctl_format::manifest::{History, Snapshot, VERSIONS_FOLDER, version_file
 use super::runs::{FoundRun, Survey, survey};
 use crate::base::error::{Error, Result};
 use crate::base::text::{counted, listed};
+use crate::dataset::Dataset;
 use crate::dataset::{pages, versions};
-use crate::read::Dataset;
 use crate::storage::Context;
 use crate::storage::{Store, UNFINISHED_FOLDER};
 use crate::write::Destination;

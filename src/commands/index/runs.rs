@@ -136,7 +136,8 @@ impl FoundRun {
                 return Err(Error::data("the shard does not match the hash in its name").at(place));
             }
             shard.check().at(&place)?;
-            let entries = shard.read_index(&store.fetch(&found.file, shard.index_range())()?).at(&place)?;
+            let entries =
+                shard.read_index(&store.fetch(&found.file, shard.index_range()).wait()?).at(&place)?;
             let raw_bytes = entries.iter().map(|entry| u64::from(entry.info.raw_bytes)).sum();
             // Two tasks with the same samples can write the same shard.
             let position = *positions.entry(hash).or_insert(snapshot.shards.len());

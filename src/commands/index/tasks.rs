@@ -9,8 +9,8 @@ use shardctl_format::manifest::{SHARDS_FOLDER, Snapshot};
 use crate::base::error::{At, Error, ErrorKind, Result};
 use crate::base::parallel::Job;
 use crate::base::text::{counted, listed};
+use crate::dataset::Dataset;
 use crate::input::all_records_bad;
-use crate::read::Dataset;
 use crate::storage::Context;
 use crate::write::{Destination, FinishedTask, LeftOut, Mode, check_extension};
 

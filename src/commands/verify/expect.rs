@@ -4,7 +4,7 @@ use shardctl_format::Schema;
 use shardctl_format::manifest::CURRENT_FILE;
 
 use super::Problem;
-use crate::read::Dataset;
+use crate::dataset::Dataset;
 
 #[derive(Default)]
 pub(crate) struct Expectations {

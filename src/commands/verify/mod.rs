@@ -18,8 +18,8 @@ use shardctl_format::{Hash, Manifest};
 pub(crate) use shards::read_trailer;
 
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::dataset::Dataset;
 use crate::dataset::versions;
-use crate::read::Dataset;
 use crate::storage::Context;
 use crate::storage::{self, Store};
 
@@ -109,7 +109,7 @@ pub(crate) fn verify(
         Err(error) => {
             let file = wanted
                 .as_ref()
-                .and_then(versions::Wanted::number)
+                .and_then(versions::VersionSuffix::number)
                 .map_or(CURRENT_FILE.to_owned(), version_file);
             report.problems.push(Problem::with_help(&file, &error));
             // The shards can still be checked against the spare manifest.

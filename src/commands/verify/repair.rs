@@ -11,10 +11,12 @@ use shardctl_format::{Hash, Manifest};
 
 use super::{Report, damage};
 use crate::base::error::{At, Error, Result};
+use crate::base::parallel::look_ahead;
+use crate::dataset::Dataset;
 use crate::dataset::{pages, versions};
-use crate::read::Dataset;
+use crate::read;
 use crate::storage::Context;
-use crate::storage::{Store, ahead, shard_files};
+use crate::storage::{Store, shard_files};
 use crate::write::{Destination, Transfer};
 
 /// Restores what it can of the files that `report` finds fault with, and gives their names.
@@ -109,26 +111,27 @@ fn restore_shard(store: &Arc<dyn Store>, shard: &Shard, other: &Dataset) -> Resu
 /// Writes `shard` again from its own sound blocks, and equal blocks of `other` for the rest.
 fn patch_shard(store: &dyn Store, shard: &Shard, other: &Dataset) -> Result<()> {
     let file = shard.file();
-    let entries = shard.read_index(&store.fetch(&file, shard.index_range())()?).at(store.locate(&file))?;
+    let entries =
+        shard.read_index(&store.fetch(&file, shard.index_range()).wait()?).at(store.locate(&file))?;
     let mut spares: HashMap<Hash, _> = entries.iter().map(|entry| (entry.info.checksum, None)).collect();
-    for block in other.blocks(0..other.len()) {
+    for block in read::blocks(other, 0..other.len()) {
         let Ok(block) = damage(block)? else { continue };
         spares
             .entry(block.entry.info.checksum)
-            .and_modify(|spare| *spare = Some((block.shard, block.entry.bytes())));
+            .and_modify(|spare| *spare = Some((block.shard.position, block.entry.bytes())));
     }
     let fetches = entries
         .iter()
         .map(|entry| Ok((entry.info.stored_bytes.into(), (entry, store.fetch(&file, entry.bytes())))));
-    let blocks = ahead(store, fetches).map(|fetch| {
+    let blocks = look_ahead(store.tuning().look_ahead, fetches).map(|fetch| {
         let (entry, fetch) = fetch?;
-        let bytes = fetch()?;
+        let bytes = fetch.wait()?;
         match spares[&entry.info.checksum].clone().filter(|_| entry.info.check(&bytes).is_err()) {
-            Some((position, range)) => other.store().fetch(&other.shard(position)?.file(), range)(),
+            Some((position, range)) => other.store().fetch(&other.shard(position)?.file(), range).wait(),
             None => Ok(bytes),
         }
     });
-    let ending = store.fetch(&file, shard.index_offset..shard.size)();
+    let ending = store.fetch(&file, shard.index_offset..shard.size).wait();
     let (mut patched, mut hasher) = (store.create_as(&file, shard.size)?, blake3::Hasher::new());
     for bytes in [Ok(Bytes::from_static(HEADER))].into_iter().chain(blocks).chain([ending]) {
         let bytes = bytes?;

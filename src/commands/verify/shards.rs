@@ -10,9 +10,12 @@ use shardctl_format::shard::{FOOTER_BYTES, HEADER, Trailer};
 use super::{Depth, Problem, Report, damage};
 use crate::base::error::{At, Result};
 use crate::base::parallel::{Job, Pool};
-use crate::read::{Block, Dataset, StoredBlock};
+use crate::dataset::Dataset;
+use crate::dataset::ShardIndex;
+use crate::read::{self, Block, StoredBlock};
 use crate::storage::Store;
 use crate::storage::hash_shards;
+use futures_lite::future::block_on;
 
 /// What is wrong with a shard, and which of its samples that concerns.
 type Finding = (String, Option<Range<u64>>);
@@ -45,7 +48,8 @@ pub(super) fn check(
     });
     // In a bucket these jobs only wait, so there may be more of them than cores.
     let waiting =
-        dataset.store().folder().is_none().then(|| Pool::new(positions.len().clamp(1, 32)).ok()).flatten();
+        Pool::shared(dataset.store().tuning().look_ahead.items.min(positions.len()).clamp(1, 32)).ok();
+    let waiting = waiting.filter(|pool| pool.threads() > context.pool.threads());
     let mut frames: Vec<Frame> =
         waiting.as_ref().unwrap_or(&context.pool).run(jobs).collect::<Result<_>>()?;
     if depth >= Depth::Full {
@@ -82,7 +86,8 @@ struct Frame {
 }
 
 fn check_frame(dataset: &Dataset, position: usize) -> Result<Frame> {
-    let (store, shard) = (dataset.store(), &dataset.shard(position)?);
+    let shard_index = block_on(ShardIndex::open(dataset, position))?;
+    let (store, shard) = (dataset.store(), &shard_index.shard);
     let (file, all) = (shard.file(), Some(0..shard.samples));
     let wrong_size = match store.size(&file)? {
         None => Some("the file is missing".to_owned()),
@@ -96,11 +101,11 @@ fn check_frame(dataset: &Dataset, position: usize) -> Result<Frame> {
     }
     let mut findings = Vec::new();
     let header = store.fetch(&file, 0..HEADER.len() as u64);
-    let index = damage(dataset.index(position))?;
+    let index = damage(block_on(shard_index.all()))?;
     if let Err(error) = &index {
         findings.push((error.cause().to_owned(), all));
     }
-    if header()? != HEADER[..] {
+    if header.wait()? != HEADER[..] {
         findings.push(("the file does not start as a shard does".to_owned(), None));
     }
     match damage(read_trailer(store.as_ref(), &file, shard.size))? {
@@ -115,34 +120,31 @@ fn check_frame(dataset: &Dataset, position: usize) -> Result<Frame> {
 pub(crate) fn read_trailer(store: &dyn Store, file: &str, size: u64) -> Result<Trailer> {
     // Most trailers come with the footer in one read.
     let start = size.saturating_sub(4096);
-    let tail = store.fetch(file, start..size)()?;
+    let tail = store.fetch(file, start..size).wait()?;
     let (before, footer) =
         tail.split_at(tail.len().saturating_sub(usize::try_from(FOOTER_BYTES).unwrap_or_default()));
     let range = Trailer::range(size, footer).at(store.locate(file))?;
     let trailer = match range.start.checked_sub(start).and_then(|at| before.get(usize::try_from(at).ok()?..))
     {
         Some(bytes) => Trailer::read(bytes, footer),
-        None => Trailer::read(&store.fetch(file, range)()?, footer),
+        None => Trailer::read(&store.fetch(file, range).wait()?, footer),
     };
     trailer.at(store.locate(file))
 }
 
 fn damaged_blocks(dataset: &Dataset, shard: usize) -> Result<Vec<Finding>> {
-    let entries = dataset.index(shard)?;
-    let blocks = entries.iter().map(|&entry| Ok(Block { shard, entry, rows: 0..0, first_sample: 0 }));
-    let check = |blocks: Vec<StoredBlock>| {
-        let damaged = |block: StoredBlock| Some(block.block.entry).filter(|_| block.checked().is_err());
-        Ok(blocks.into_iter().filter_map(damaged).collect::<Vec<_>>())
-    };
+    let index = block_on(ShardIndex::open(dataset, shard))?;
+    let entries = block_on(index.all())?;
+    let block = |&entry| Ok(Block { shard: index.reference.clone(), entry, rows: 0..0, first_sample: 0 });
+    let if_damaged = |block: StoredBlock| Ok(Some(block.block.entry).filter(|_| block.checked().is_err()));
     let mut stretches: Vec<(Range<u64>, Range<u64>)> = Vec::new();
-    for entries in dataset.context().pool.run(dataset.block_jobs(blocks, check)) {
-        for entry in entries? {
-            match stretches.last_mut() {
-                Some((bytes, samples)) if bytes.end == entry.offset => {
-                    (bytes.end, samples.end) = (entry.bytes().end, entry.samples().end)
-                }
-                _ => stretches.push((entry.bytes(), entry.samples())),
+    for entry in read::map_blocks(dataset, entries.iter().map(block), if_damaged) {
+        let Some(entry) = entry? else { continue };
+        match stretches.last_mut() {
+            Some((bytes, samples)) if bytes.end == entry.offset => {
+                (bytes.end, samples.end) = (entry.bytes().end, entry.samples().end)
             }
+            _ => stretches.push((entry.bytes(), entry.samples())),
         }
     }
     let finding = |(bytes, samples): (Range<u64>, _)| {

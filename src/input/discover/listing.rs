@@ -10,9 +10,10 @@ use serde::de::DeserializeOwned;
 use shardctl_format::Hash;
 
 use crate::base::error::{At, Error, Result};
+use crate::base::parallel::Pending;
 use crate::input::remote::ReadAhead;
 use crate::input::source::{Source, stamp_of};
-use crate::storage::{Fetch, Listed, Store, read_range};
+use crate::storage::{Listed, Store, read_range};
 
 #[derive(Clone)]
 pub(in crate::input) struct Entry {
@@ -112,11 +113,11 @@ impl Listing {
     }
 
     /// Starts to read the first `size` bytes of `file`.
-    pub fn fetch(&self, file: &Entry, size: u64) -> Fetch {
+    pub fn fetch(&self, file: &Entry, size: u64) -> Pending<bytes::Bytes> {
         match &self.root {
             Root::Local(root) => {
                 let path = root.join(&file.path);
-                Box::new(move || read_range(&path, 0..size))
+                Pending::new(async move { read_range(&path, 0..size) })
             }
             Root::Remote { store, .. } => store.fetch(&file.path.to_string_lossy(), 0..size),
         }

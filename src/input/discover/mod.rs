@@ -25,8 +25,9 @@ use super::{Format, Input, InputOptions, Inputs};
 use crate::base::error::{At, Error, Result};
 use crate::base::parallel::{Job, Pool};
 use crate::base::text::listed;
+use crate::dataset::Dataset;
 use crate::dataset::versions;
-use crate::read::{Dataset, unknown_column};
+use crate::read::unknown_column;
 use crate::storage::Context;
 
 impl Inputs {
@@ -86,7 +87,7 @@ enum Found {
 
 /// Threads for small requests, which mostly wait.
 fn waiting_pool() -> Result<Pool> {
-    Pool::new(32).map_err(|error| Error::environment(format!("cannot start threads: {error}")))
+    Pool::shared(32)
 }
 
 fn open(

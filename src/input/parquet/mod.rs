@@ -20,7 +20,7 @@ use super::tables::{Table, column_names};
 use super::{Input, InputOptions, Part, lazy_part};
 use crate::base::batch::PIECE_BYTES;
 use crate::base::error::{At, Error, Result};
-use crate::base::parallel::guarded;
+use crate::base::panics::catch_bad_data;
 
 /// Also bounds a batch whose rows are far larger than the average of their group.
 const MOST_ROWS_A_BATCH: u64 = 8192;
@@ -61,7 +61,8 @@ impl Input for Parquet {
     fn parts(&self, options: &Arc<InputOptions>) -> Result<Vec<Part>> {
         let file = self.metadata()?;
         let wanted = Table::new(file.schema(), options).positions;
-        let schema = guarded(|| int96::schema_that_holds_times(&self.0, &file, &wanted)).at(self.name())?;
+        let schema =
+            catch_bad_data(|| int96::schema_that_holds_times(&self.0, &file, &wanted)).at(self.name())?;
         let table = Arc::new(Table::new(&schema, options));
         let hinted = ArrowReaderOptions::new().with_schema(Arc::new(with_views(&schema)));
         let file = match ArrowReaderMetadata::try_new(file.metadata().clone(), hinted) {
@@ -83,7 +84,7 @@ impl Input for Parquet {
 
 impl Parquet {
     fn metadata(&self) -> Result<ArrowReaderMetadata> {
-        guarded(|| Ok(ArrowReaderMetadata::load(&self.0, ArrowReaderOptions::new())?)).at(self.name())
+        catch_bad_data(|| Ok(ArrowReaderMetadata::load(&self.0, ArrowReaderOptions::new())?)).at(self.name())
     }
 }
 
@@ -114,18 +115,20 @@ fn row_group(source: Source, file: ArrowReaderMetadata, table: Arc<Table>, group
         let share = move |read: u64| {
             u64::try_from(u128::from(stored) * u128::from(read) / u128::from(rows.max(1))).unwrap_or(0)
         };
-        let jobs = std::iter::from_fn(move || match guarded(|| Ok(batches.next().transpose()?)).at(&place) {
-            Ok(Some(records)) => {
-                let before = share(read);
-                read += records.num_rows() as u64;
-                Some(table.jobs(&records, share(read) - before).into_iter().map(Ok).collect())
-            }
-            Ok(None) if read == rows => None,
-            Ok(None) => {
-                Some(vec![Err(Error::data(format!("it should have {rows} rows, and has {read}")).at(&place))])
-            }
-            Err(error) => Some(vec![Err(error)]),
-        });
+        let jobs =
+            std::iter::from_fn(move || match catch_bad_data(|| Ok(batches.next().transpose()?)).at(&place) {
+                Ok(Some(records)) => {
+                    let before = share(read);
+                    read += records.num_rows() as u64;
+                    Some(table.jobs(&records, share(read) - before).into_iter().map(Ok).collect())
+                }
+                Ok(None) if read == rows => None,
+                Ok(None) => Some(vec![Err(Error::data(format!(
+                    "it should have {rows} rows, and has {read}"
+                ))
+                .at(&place))]),
+                Err(error) => Some(vec![Err(error)]),
+            });
         Ok(jobs.flatten())
     })
 }

@@ -2,8 +2,8 @@ use shardctl_format::order::{self, CheckpointSource};
 
 use crate::base::error::{Error, Result};
 use crate::base::text::counted;
+use crate::dataset::Dataset;
 use crate::dataset::versions;
-use crate::read::Dataset;
 
 /// A place in a stream: a few numbers, the same on every rank at the same step.
 #[derive(Clone, Debug, PartialEq, Eq)]

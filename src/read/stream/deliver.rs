@@ -1,173 +1,188 @@
 //! Carrying out rounds: decoding their blocks, and putting batches together from the rows.
 
-use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::mpsc::{Receiver, sync_channel};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use arrow_array::RecordBatch;
-use shardctl_format::Hash;
 
 use super::Loader;
-use super::handover::{Chunk, Handover, Item};
-use super::plan::{Load, Planner, Round};
+use super::planner::{Planner, RoundSize};
+use super::queue::{BatchQueue, Bundle, Item};
+use super::round::{Pick, Read, Round};
 use crate::base::error::{Error, Result};
-use crate::base::parallel::guarded;
-use crate::read::StoredBlock;
-use crate::read::gather::{Columns, copy_rows, gather};
-use crate::read::tasks::{Task, in_order, spawn};
+use crate::base::memory_cache::Owner;
+use crate::base::panics::catch_bugs;
+use crate::base::parallel::{Pending, look_ahead, spawn_thread};
+use crate::read::decode::{DecodedBlocks, StoredBlock, copy_rows, gather};
+use crate::read::fetch::fetch;
+use crate::read::scattered_reads;
+
+/// In stored order a block is used at once, so a long round gains nothing.
+const UNSHUFFLED_ROUND_BYTES: u64 = 32 << 20;
+
+/// What the planning thread tells the delivering one.
+enum Planned {
+    Round(Round),
+    EndOfEpoch,
+    /// No more will come, because the last epoch is over or because of this error.
+    End(Result<()>),
+}
 
 /// Starts one thread that plans a round ahead, and one that delivers.
 ///
 /// They are two so that an index that cannot be fetched yet holds up no batch that is at hand.
-pub(super) fn start(loader: &Loader, handover: &Arc<Handover>) -> Result<()> {
-    let (sender, rounds) = sync_channel(0);
-    let shared = (loader.clone(), handover.clone());
-    spawn("shardctl-plan", move || {
-        let send = |round| sender.send(round).map_err(|_| Error::usage("the stream has ended"));
-        let planned = guarded(|| Planner::new(&shared.0, &shared.1).run(|round| send(Ok(Some(round)))));
+pub(super) fn start(loader: &Loader, queue: &Arc<BatchQueue>) -> Result<()> {
+    let (sender, receiver) = sync_channel(0);
+    let (for_planner, planners_queue) = (loader.clone(), queue.clone());
+    spawn_thread("shardctl-plan", move || {
+        let end = catch_bugs(|| plan(&for_planner, &planners_queue, &sender));
         // Nobody listens if the stream was dropped.
-        let _ = send(planned.map(|()| None));
+        let _ = sender.send(Planned::End(end));
     })?;
-    let (loader, handover) = (loader.clone(), handover.clone());
-    spawn("shardctl-deliver", move || handover.end(guarded(|| deliver(&loader, &handover, &rounds))))?;
-    Ok(())
+    let (loader, queue) = (loader.clone(), queue.clone());
+    spawn_thread("shardctl-deliver", move || queue.end(catch_bugs(|| deliver(&loader, &queue, &receiver))))
 }
 
-fn deliver(
-    loader: &Loader,
-    handover: &Arc<Handover>,
-    rounds: &Receiver<Result<Option<Round>>>,
-) -> Result<()> {
-    let mut carried = Arc::new(Carried::with_room(loader.budget().working));
-    while let Some(round) =
-        rounds.recv().map_err(|_| Error::environment("the planning thread ended early"))??
-    {
-        let ends_epoch = round.ends_epoch;
-        deliver_round(loader, handover, round, &carried)?;
-        if carried.room.swap(0, Relaxed) == 0 {
-            carried = Arc::default();
+fn plan(loader: &Loader, queue: &BatchQueue, sender: &SyncSender<Planned>) -> Result<()> {
+    let send = |planned| sender.send(planned).map_err(|_| Error::usage("the stream has ended"));
+    let (mut planner, budget) = (Planner::new(loader, queue), loader.budget());
+    let bytes = if loader.is_shuffled() { budget.held } else { budget.held.min(UNSHUFFLED_ROUND_BYTES) };
+    let size = RoundSize { bytes, samples: budget.planned };
+    for epoch in loader.epochs() {
+        let mut batches = 0..loader.batches(epoch);
+        if epoch == loader.first_epoch() {
+            // The first batch has a round of its own, so that it does not wait for a long plan.
+            send(Planned::Round(planner.next_round(epoch, &mut (0..batches.end.min(1)), size)?))?;
+            batches.start = 1;
         }
-        if ends_epoch {
-            handover.push(Item::EndOfEpoch)?;
+        while !batches.is_empty() {
+            send(Planned::Round(planner.next_round(epoch, &mut batches, size)?))?;
         }
+        send(Planned::EndOfEpoch)?;
     }
     Ok(())
 }
 
-/// Blocks that the first round, which is one batch, decoded whole and that the second needs again.
-#[derive(Default)]
-struct Carried {
-    /// By their checksums.
-    blocks: Mutex<HashMap<Hash, RecordBatch>>,
-    /// Above zero in the first round alone.
-    room: AtomicU64,
+fn deliver(loader: &Loader, queue: &BatchQueue, plans: &Receiver<Planned>) -> Result<()> {
+    let owners = loader.datasets().iter().map(|_| Owner::new()).collect();
+    let blocks = Arc::new(DecodedBlocks::new(loader.budget().working));
+    let mut decoder = Decoder { loader: loader.clone(), owners, blocks, rounds_done: 0 };
+    loop {
+        match plans.recv().map_err(|_| Error::environment("the planning thread ended early"))? {
+            Planned::Round(round) => {
+                deliver_round(&decoder, queue, round)?;
+                decoder.rounds_done += 1;
+                if decoder.rounds_done == 2 {
+                    decoder.blocks = Arc::new(DecodedBlocks::new(0));
+                }
+            }
+            Planned::EndOfEpoch => queue.push(Item::EndOfEpoch)?,
+            Planned::End(result) => return result,
+        }
+    }
 }
 
-impl Carried {
-    fn with_room(bytes: u64) -> Self {
-        Self { room: AtomicU64::new(bytes), ..Self::default() }
+/// Decodes the blocks of a stream. The first round is one batch, and the second needs the rest of
+/// its blocks, so those are kept from the one to the other.
+#[derive(Clone)]
+struct Decoder {
+    loader: Loader,
+    /// One for each dataset of the mix.
+    owners: Arc<[Owner]>,
+    blocks: Arc<DecodedBlocks>,
+    rounds_done: u64,
+}
+
+/// The rows of a pick that are still due.
+struct DueRows {
+    records: RecordBatch,
+    rows: std::vec::IntoIter<u32>,
+    /// While a bundle is put together, the place of `records` among the parts of that bundle.
+    part: Option<usize>,
+}
+
+impl Decoder {
+    /// Starts `read`, and takes its rows out of `picks`. Gives them decoded, each with its pick.
+    fn start(&self, read: Read, picks: &mut [Pick]) -> Pending<Vec<(usize, DueRows)>> {
+        let rows =
+            Vec::from_iter(read.picks.iter().map(|pick| (*pick, std::mem::take(&mut picks[*pick].rows))));
+        let (dataset, decoder) = (&self.loader.datasets()[read.source], self.clone());
+        let fetched = fetch(dataset, read.group);
+        dataset.context().pool.spawn(async move {
+            let decode = |(stored, (pick, rows))| Ok((pick, decoder.due_rows(read.source, &stored, rows)?));
+            fetched.await?.into_iter().zip(rows).map(decode).collect()
+        })
     }
 
-    fn decode(&self, columns: &Columns, block: &StoredBlock) -> Result<RecordBatch> {
-        let blocks = || self.blocks.lock().unwrap_or_else(PoisonError::into_inner);
-        let key = block.block.entry.info.checksum;
-        if let Some(records) = blocks().remove(&key) {
-            return Ok(records);
+    fn due_rows(&self, source: usize, stored: &StoredBlock, mut rows: Vec<u32>) -> Result<DueRows> {
+        let mut records = self.decode(source, stored)?;
+        if rows.len() < records.num_rows() {
+            records = copy_rows(&records, &rows)?;
+            rows = (0..).take(rows.len()).collect();
         }
-        let (records, bytes) = columns.decode(block)?;
-        let take_room = |room: u64| room.checked_sub(bytes).filter(|left| *left > 0);
-        if records.num_rows() > 1 && self.room.fetch_update(Relaxed, Relaxed, take_room).is_ok() {
-            blocks().insert(key, records.clone());
+        Ok(DueRows { records, rows: rows.into_iter(), part: None })
+    }
+
+    fn decode(&self, source: usize, stored: &StoredBlock) -> Result<RecordBatch> {
+        let key = (self.owners[source], stored.block.address());
+        if self.rounds_done == 1
+            && let Some(records) = self.blocks.remove::<RecordBatch>(&key)
+        {
+            return Ok(Arc::unwrap_or_clone(records));
+        }
+        let (records, bytes) = self.loader.columns().decode(stored)?;
+        if self.rounds_done == 0 && records.num_rows() > 1 {
+            self.blocks.insert(key, records.clone(), bytes);
         }
         Ok(records)
     }
 }
 
-/// The rows of a piece that are still due.
-struct Held {
-    records: RecordBatch,
-    rows: std::vec::IntoIter<u32>,
-    /// The last chunk that used it, and which of that chunk's parts it was.
-    part: Option<(usize, usize)>,
-}
-
-fn deliver_round(
-    loader: &Loader,
-    handover: &Arc<Handover>,
-    round: Round,
-    carried: &Arc<Carried>,
-) -> Result<()> {
-    let Round { loads, mut pieces, chunks, .. } = round;
-    let mut held: Vec<Option<Held>> = pieces.iter().map(|_| None).collect();
-    let working_bytes = |load: &Load| match loader.datasets()[load.source].is_local() {
-        true => load.wanted.iter().map(|(at, _)| load.group[*at].working_bytes()).sum(),
-        false => load.group.iter().map(|block| block.working_bytes()).sum(),
+fn deliver_round(decoder: &Decoder, queue: &BatchQueue, round: Round) -> Result<()> {
+    let (Round { reads, mut picks, bundles }, loader) = (round, &decoder.loader);
+    let mut due: Vec<Option<DueRows>> = picks.iter().map(|_| None).collect();
+    let start = |read: Read| {
+        // With a cache, the blocks that are not wanted yet may pass through memory too.
+        let passing = read.group.blocks.iter().filter(|_| loader.datasets()[read.source].cache().is_some());
+        let stored = passing.map(|block| block.stored_bytes()).sum::<u64>().max(read.group.stored_bytes());
+        Ok((stored + read.group.raw_bytes(), decoder.start(read, &mut picks)))
     };
-    let start = |load: Load| {
-        let rows = load.wanted.iter().map(|(_, piece)| (*piece, std::mem::take(&mut pieces[*piece].rows)));
-        start_load(loader, handover, carried.clone(), rows.collect(), load)
-    };
-    let loads = loads.into_iter().map(|load| (working_bytes(&load), load));
-    let (mut loads, mut loaded) = (in_order(loads, loader.budget().working, start), 0);
-    for (number, chunk) in chunks.into_iter().enumerate() {
-        for load in loads.by_ref().take(chunk.loads.saturating_sub(loaded)) {
-            load?.into_iter().for_each(|(piece, rows)| held[piece] = Some(rows));
-            loaded += 1;
+    let mut reads = look_ahead(scattered_reads(loader.budget().working), reads.into_iter().map(start));
+    let mut reads_done = 0;
+    for bundle in bundles {
+        for read in reads.by_ref().take(bundle.reads.saturating_sub(reads_done)) {
+            queue.wait(read?)?.into_iter().for_each(|(pick, rows)| due[pick] = Some(rows));
+            reads_done += 1;
         }
-        let mut records = assemble(number, &chunk.pieces, &mut held)?;
+        let mut records = assemble(&bundle.picks, &mut due)?;
         if loader.columns().is_plain {
             records = loader.columns().restore(records)?;
         }
         let batch_size = usize::try_from(loader.options().batch_size).unwrap_or(usize::MAX);
-        handover.push(Item::Chunk(Chunk { records, batch_size, taken: 0, first: chunk.first }))?;
+        queue.push(Item::Bundle(Bundle { records, batch_size, taken: 0, first: bundle.first }))?;
     }
     Ok(())
 }
 
-/// `rows` has the piece and its rows for each wanted block of `load`.
-fn start_load(
-    loader: &Loader,
-    handover: &Arc<Handover>,
-    carried: Arc<Carried>,
-    rows: Vec<(usize, Vec<u32>)>,
-    load: Load,
-) -> Task<Vec<(usize, Held)>> {
-    let (dataset, loader, handover) = (&loader.datasets()[load.source], loader.clone(), handover.clone());
-    let hold = move |(block, (piece, mut rows)): (StoredBlock, (usize, Vec<u32>))| {
-        let mut records = carried.decode(loader.columns(), &block)?;
-        if rows.len() < records.num_rows() {
-            records = copy_rows(&records, &rows)?;
-            rows.iter_mut().zip(0..).for_each(|(row, copied)| *row = copied);
-        }
-        Ok((piece, Held { records, rows: rows.into_iter(), part: None }))
-    };
-    dataset.read_and_decode(
-        move |dataset| {
-            handover.check_open()?;
-            dataset.load(&load.group, &load.wanted.iter().map(|(at, _)| *at).collect::<Vec<_>>())
-        },
-        move |blocks| blocks.into_iter().zip(rows).map(hold).collect(),
-    )
-}
-
-/// The next row of each of `pieces`. A piece that has no more is let go.
-fn assemble(chunk: usize, pieces: &[u32], held: &mut [Option<Held>]) -> Result<RecordBatch> {
-    const PLANNED: &str = "a chunk waits for its pieces, which have a row for each use";
-    let (mut used, mut rows) = (Vec::new(), Vec::with_capacity(pieces.len()));
-    for &number in pieces {
-        let piece = held[number as usize].as_mut().expect(PLANNED);
-        piece.part.take_if(|(last, _)| *last != chunk);
-        let (_, part) = *piece.part.get_or_insert_with(|| {
+/// The next row of each of `picks`. A pick that has no more is let go.
+fn assemble(picks: &[u32], due: &mut [Option<DueRows>]) -> Result<RecordBatch> {
+    const PLANNED: &str = "a bundle waits for its picks, which have a row for each use";
+    let (mut used, mut rows) = (Vec::new(), Vec::with_capacity(picks.len()));
+    for &number in picks {
+        let pick = due[number as usize].as_mut().expect(PLANNED);
+        let part = *pick.part.get_or_insert_with(|| {
             used.push(number as usize);
-            (chunk, used.len() - 1)
+            used.len() - 1
         });
-        rows.push((part, piece.rows.next().expect(PLANNED) as usize));
+        rows.push((part, pick.rows.next().expect(PLANNED) as usize));
     }
-    let parts: Vec<_> = used.iter().map(|piece| &held[*piece].as_ref().expect(PLANNED).records).collect();
+    let parts: Vec<_> = used.iter().map(|pick| &due[*pick].as_ref().expect(PLANNED).records).collect();
     let records = gather(&parts, &rows)?;
-    for piece in used {
-        held[piece].take_if(|piece| piece.rows.len() == 0);
+    for pick in used {
+        due[pick].take_if(|pick| {
+            pick.part = None;
+            pick.rows.len() == 0
+        });
     }
     Ok(records)
 }

@@ -9,10 +9,12 @@ use arrow_schema::SchemaRef;
 use shardctl_format::Schema;
 use shardctl_format::order::{self, CheckpointSource, ORDER_VERSION, Order, Source, Step, Steps};
 
+use super::sharing::Sharing;
 use super::{Checkpoint, Mix, Stream, StreamOptions};
 use crate::base::error::{At, Error, Result};
-use crate::read::gather::Columns;
-use crate::read::{Dataset, Stats, choose_columns};
+use crate::dataset::{Dataset, Stats};
+use crate::read::choose_columns;
+use crate::read::decode::Columns;
 
 /// The batches of one rank: how many there are, and where each stands in the order.
 ///
@@ -169,6 +171,27 @@ impl Loader {
 
     pub(super) fn is_shuffled(&self) -> bool {
         self.0.start.shuffle
+    }
+
+    pub(super) fn sharing(&self, source: usize) -> Sharing {
+        let (dataset, StreamOptions { batch_size, world_size, .. }) =
+            (&self.0.datasets[source], self.options());
+        let (blocks, lanes) =
+            (dataset.block_count(), Some(self.0.start.lanes).filter(|_| self.is_shuffled()));
+        Sharing { samples: dataset.len(), blocks, lanes, batch_size: *batch_size, world_size: *world_size }
+    }
+
+    /// Warns if this rank will read much more than its share of the dataset that gives the most samples.
+    pub(super) fn advise(&self) {
+        let sources = self.0.start.sources.iter().enumerate();
+        let Some((source, _)) = sources.max_by_key(|(_, source)| source.quota) else { return };
+        let dataset = &self.0.datasets[source];
+        // Evaluating in stored order is common, and from a local disk it costs little.
+        let matters = self.is_shuffled() || dataset.store().tuning().caching_pays;
+        if let Some(advice) = self.sharing(source).advice().filter(|_| matters && self.options().worker == 0)
+        {
+            dataset.advise_once(&advice);
+        }
     }
 
     pub(super) fn columns(&self) -> &Columns {

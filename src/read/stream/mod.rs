@@ -29,11 +29,13 @@
 
 mod checkpoint;
 mod deliver;
-mod handover;
 mod loader;
 mod options;
-mod plan;
+mod planner;
 mod prefetch;
+mod queue;
+mod round;
+mod sharing;
 
 use std::fmt;
 use std::sync::Arc;
@@ -41,10 +43,10 @@ use std::time::{Duration, Instant};
 
 use arrow_array::RecordBatch;
 pub use checkpoint::Checkpoint;
-use handover::{Chunk, Handover, Item};
 pub use loader::Loader;
 pub use options::{Mix, StreamOptions};
 pub(crate) use prefetch::warm;
+use queue::{BatchQueue, Bundle, Item};
 #[doc(inline)]
 pub use shardctl_format::Tail;
 
@@ -61,36 +63,37 @@ pub enum Next {
     TimedOut,
 }
 
-/// The batches of a [`Loader`], made ahead on other threads. Dropping it stops them.
+/// The batches of a [`Loader`], made ahead on other threads. Dropping it stops them, and cancels their reads.
 ///
 /// As an iterator it ends with each epoch, and after an error.
 pub struct Stream {
     loader: Loader,
-    handover: Arc<Handover>,
-    chunk: Option<Chunk>,
+    queue: Arc<BatchQueue>,
+    bundle: Option<Bundle>,
     /// Whether the iterator has given its error.
     failed: bool,
 }
 
 impl Stream {
     fn start(loader: Loader) -> Result<Self> {
-        let handover = Arc::new(Handover::new(loader.budget().ready));
+        loader.advise();
+        let queue = Arc::new(BatchQueue::new(loader.budget().ready));
         // It exists first, so that a thread that fails to start stops the others.
-        let stream = Self { loader, handover, chunk: None, failed: false };
-        deliver::start(&stream.loader, &stream.handover)?;
-        prefetch::start(&stream.loader, &stream.handover)?;
+        let stream = Self { loader, queue, bundle: None, failed: false };
+        deliver::start(&stream.loader, &stream.queue)?;
+        prefetch::start(&stream.loader, &stream.queue)?;
         Ok(stream)
     }
 
     /// Waits up to `timeout` for what comes next. After an error, each call gives that error again.
     pub fn poll(&mut self, timeout: Duration) -> Result<Next> {
         loop {
-            if let Some(batch) = self.chunk.as_mut().and_then(Chunk::next_batch) {
+            if let Some(batch) = self.bundle.as_mut().and_then(Bundle::next_batch) {
                 return self.restored(batch).map(Next::Batch);
             }
-            self.chunk = None;
+            self.bundle = None;
             match self.wait(timeout)? {
-                Some(Item::Chunk(chunk)) => self.chunk = Some(chunk),
+                Some(Item::Bundle(bundle)) => self.bundle = Some(bundle),
                 Some(Item::EndOfEpoch) => return Ok(Next::EndOfEpoch),
                 None => return Ok(Next::TimedOut),
             }
@@ -98,9 +101,9 @@ impl Stream {
     }
 
     /// The rest of the epoch, several batches at a time, in plain types.
-    pub(crate) fn into_chunks(self) -> impl Iterator<Item = Result<RecordBatch>> {
+    pub(crate) fn into_bundles(self) -> impl Iterator<Item = Result<RecordBatch>> {
         crate::base::parallel::until_error(std::iter::from_fn(move || match self.wait(Duration::MAX) {
-            Ok(Some(Item::Chunk(chunk))) => Some(Ok(chunk.records)),
+            Ok(Some(Item::Bundle(bundle))) => Some(Ok(bundle.records)),
             Ok(_) => None,
             Err(error) => Some(Err(error)),
         }))
@@ -108,20 +111,20 @@ impl Stream {
 
     fn restored(&mut self, batch: RecordBatch) -> Result<RecordBatch> {
         let columns = self.loader.columns();
-        // A dictionary with narrow keys may hold the values of a batch, but not those of a chunk.
+        // A dictionary with narrow keys may hold the values of a batch, but not those of a bundle.
         let restored = if columns.is_plain { Ok(batch) } else { columns.restore(batch) };
         restored.inspect_err(|error| {
-            self.chunk = None;
-            self.handover.abort(error.clone());
+            self.bundle = None;
+            self.queue.abort(error.clone());
         })
     }
 
     fn wait(&self, timeout: Duration) -> Result<Option<Item>> {
-        if let Some(item) = self.handover.pop(Duration::ZERO)? {
+        if let Some(item) = self.queue.pop(Duration::ZERO)? {
             return Ok(Some(item));
         }
         let started = Instant::now();
-        let item = self.handover.pop(timeout);
+        let item = self.queue.pop(timeout);
         self.loader.add_wait(started.elapsed());
         item
     }
@@ -148,7 +151,7 @@ impl Iterator for Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        self.handover.close();
+        self.queue.close();
     }
 }
 

@@ -1,7 +1,7 @@
 use shardctl_format::order::{DEFAULT_LANES, Tail};
 
 use super::Checkpoint;
-use crate::read::Dataset;
+use crate::dataset::Dataset;
 
 /// Datasets to read as one, each with a weight: its share of the samples.
 ///

@@ -1,136 +1,121 @@
-//! Filling the disk cache with the units that are due next.
+//! Filling the disk cache with the blocks that are due next.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use shardctl_format::order::Order;
-
 use super::Loader;
-use super::handover::{Handover, Place};
-use super::plan::{UnitKey, locate};
+use super::planner::{Planner, RoundSize};
+use super::queue::{BatchId, BatchQueue};
+use super::round::Read;
 use crate::base::error::{Error, Result};
 use crate::base::observer::Observer;
-use crate::base::parallel::guarded;
-use crate::read::tasks::{OPEN_READS, Task, in_order, spawn};
-use crate::read::{Block, Dataset};
+use crate::base::parallel::{Limit, LookAhead, Pending, each_or_error, look_ahead, spawn_thread};
+use crate::dataset::Dataset;
+use crate::read::fetch::warm as warm_group;
+use crate::read::scattered_reads;
 use crate::storage::cache::disk_bytes;
 
-/// Units are looked up this many at a time.
-const STRIDE_UNITS: usize = OPEN_READS;
-/// More than the units of one window of the most lanes there can be.
-const REMEMBERED_UNITS: usize = 1 << 18;
-/// The least that a group counts for, which bounds how many are kept track of.
-const LIGHTEST_GROUP: u64 = 16 << 10;
+/// Nothing is decoded here, so short rounds cost little, and they start fetching sooner.
+const ROUND: RoundSize = RoundSize { bytes: 32 << 20, samples: 1 << 16 };
+/// Beyond this many, a block that comes again is looked for on the disk.
+const REMEMBERED_BLOCKS: usize = 1 << 19;
+/// The least that a read counts for, which bounds how many are kept track of.
+const LIGHTEST_READ: u64 = 16 << 10;
 
-/// Blocks of a source, and the batch that needs their unit first.
-struct Due {
-    place: Place,
-    source: usize,
-    group: Vec<Block>,
-}
-
-impl Due {
-    fn bytes(&self) -> u64 {
-        self.group.iter().map(|block| u64::from(block.entry.info.stored_bytes)).sum()
-    }
-
-    fn start(self, loader: &Loader) -> Task<()> {
-        loader.datasets()[self.source].read_aside(move |dataset| dataset.warm(&self.group))
-    }
-}
-
-/// Goes through the units of one epoch of a stream, as they fall due.
-struct Walk<'a> {
+/// Goes through one epoch of a stream, and gives each block once, when it first falls due.
+struct Upcoming<'a> {
     loader: &'a Loader,
-    order: Order,
-    next: Place,
-    seen: HashSet<UnitKey>,
+    planner: Planner<'a>,
+    epoch: u64,
+    batches: Range<u64>,
+    /// The starts of the checksums, which are what names a block in the cache.
+    seen: HashSet<[u8; 8], foldhash::fast::RandomState>,
 }
 
-impl<'a> Walk<'a> {
-    fn new(loader: &'a Loader, epoch: u64) -> Self {
-        Self { loader, order: loader.order(), next: (epoch, 0), seen: HashSet::new() }
+impl<'a> Upcoming<'a> {
+    fn new(loader: &'a Loader, queue: &'a BatchQueue, epoch: u64) -> Self {
+        let (planner, batches) = (Planner::new(loader, queue), 0..loader.batches(epoch));
+        Self { loader, planner, epoch, batches, seen: HashSet::default() }
     }
 
-    /// The groups of some more batches, which may be none, until the epoch is over.
-    fn stride(&mut self) -> Option<Vec<Result<Due>>> {
-        let (mut units, mut places) = (Vec::<(usize, Range<u64>)>::new(), Vec::new());
-        let (mut draws, mut samples) = (Vec::new(), 0);
-        if self.seen.len() > REMEMBERED_UNITS {
+    /// The reads of some more batches, which may be none, until the epoch is over.
+    fn next_reads(&mut self) -> Option<Result<Vec<Read>>> {
+        if self.batches.is_empty() {
+            return None;
+        } else if self.seen.len() > REMEMBERED_BLOCKS {
             self.seen.clear();
         }
-        while units.len() < STRIDE_UNITS
-            && samples < 1 << 16
-            && let Some(step) = self.loader.step(self.next.0, self.next.1)
-        {
-            self.order.batch(self.next.0, &step, &mut draws);
-            samples += draws.len();
-            for draw in draws.drain(..) {
-                let cached = self.loader.datasets()[draw.source].cache().is_some();
-                if cached && self.seen.insert((draw.source, draw.unit.start)) {
-                    units.push((draw.source, draw.unit));
-                    places.push(self.next);
+        Some(self.planner.next_round(self.epoch, &mut self.batches, ROUND).map(|mut round| {
+            round.reads.retain(|read| self.loader.datasets()[read.source].cache().is_some());
+            round.reads.retain_mut(|Read { group, .. }| {
+                if group.needs_the_rest {
+                    group.wanted = (0..group.blocks.len()).collect();
                 }
-            }
-            self.next.1 += 1;
-        }
-        let mut due = Vec::new();
-        for ((groups, &(source, _)), place) in locate(self.loader, &units).zip(&units).zip(places) {
-            match groups {
-                Ok(groups) => due.extend(groups.into_iter().map(|group| Ok(Due { place, source, group }))),
-                Err(error) => due.push(Err(error)),
-            }
-        }
-        (samples > 0).then_some(due)
+                group.wanted.retain(|at| self.seen.insert(group.blocks[*at].checksum().bytes_at(0)));
+                !group.wanted.is_empty()
+            });
+            round.reads
+        }))
     }
+}
+
+fn start_read(loader: &Loader, read: Read) -> Pending<()> {
+    let dataset = &loader.datasets()[read.source];
+    dataset.context().pool.spawn(warm_group(dataset.clone(), read.group))
 }
 
 /// Starts the thread that prefetches, if there is a cache to fill.
-pub(super) fn start(loader: &Loader, handover: &Arc<Handover>) -> Result<()> {
+pub(super) fn start(loader: &Loader, queue: &Arc<BatchQueue>) -> Result<()> {
     let depth = loader.options().prefetch.min(cache_bytes(loader).unwrap_or(0) / 2);
-    if depth > 0 {
-        let (loader, handover) = (loader.clone(), handover.clone());
-        spawn("shardctl-prefetch", move || guarded(|| prefetch(&loader, &handover, depth)))?;
+    if depth == 0 {
+        return Ok(());
     }
-    Ok(())
+    let (loader, queue) = (loader.clone(), queue.clone());
+    // It fails only when the stream is dropped.
+    spawn_thread("shardctl-prefetch", move || drop(prefetch(&loader, &queue, depth)))
 }
 
 /// A read that fails here is left alone: it is tried again, and reported, when it is due.
-fn prefetch(loader: &Loader, handover: &Handover, depth: u64) -> Result<()> {
-    let (mut ahead, mut ahead_bytes) = (VecDeque::<(Place, u64)>::new(), 0);
-    let (mut reads, mut read_bytes) = (VecDeque::<(u64, Task<()>)>::new(), 0);
-    let first = (loader.first_epoch(), 0);
+fn prefetch(loader: &Loader, queue: &BatchQueue, depth: u64) -> Result<()> {
+    let mut unconsumed = LookAhead::new(Limit { items: usize::MAX, bytes: depth, slow_start: false });
+    let mut running = LookAhead::new(scattered_reads(loader.budget().working));
     for epoch in loader.epochs() {
         // The first batch has the link to itself. And one epoch ahead, a rank has all its lanes.
-        let mut reached = handover.wait_for(first.max((epoch.saturating_sub(1), 0)))?;
-        let mut walk = Walk::new(loader, epoch);
-        while let Some(stride) = walk.stride() {
-            handover.check_open()?;
-            for due in stride.into_iter().flatten() {
-                let bytes = due.bytes().max(LIGHTEST_GROUP);
-                while ahead_bytes + bytes > depth
-                    && let Some((place, bytes)) = ahead.pop_front()
+        let mut reached = queue
+            .wait_for(BatchId { epoch: loader.first_epoch().max(epoch.saturating_sub(1)), number: 0 })?;
+        let mut upcoming = Upcoming::new(loader, queue, epoch);
+        while let Some(reads) = upcoming.next_reads() {
+            let Ok(reads) = reads else {
+                // An index cannot be had. Go on from wherever the consumer gets to past this place.
+                reached = queue.wait_for(BatchId { epoch, number: upcoming.batches.start + 1 })?;
+                upcoming.batches.start = if reached.epoch == epoch { reached.number } else { u64::MAX };
+                continue;
+            };
+            for read in reads {
+                while unconsumed.is_full()
+                    && let Some(due) = unconsumed.pop()
                 {
-                    handover.wait_for(place)?;
-                    ahead_bytes -= bytes;
+                    queue.wait_for(due)?;
                 }
-                while (reads.len() >= OPEN_READS || read_bytes + bytes > loader.budget().working)
-                    && let Some((bytes, read)) = reads.pop_front()
+                while running.is_full()
+                    && let Some(oldest) = running.pop()
                 {
-                    let _ = read();
-                    read_bytes -= bytes;
+                    let _ = queue.wait(oldest);
                 }
-                reached = handover.wait_for(reached)?;
-                ahead.push_back((due.place, bytes));
-                ahead_bytes += bytes;
-                let in_vain = loader.datasets()[due.source].cache().is_none_or(|cache| cache.is_failing());
-                if due.place > reached && !in_vain {
-                    read_bytes += bytes;
-                    reads.push_back((bytes, due.start(loader)));
+                let bytes = read.group.stored_bytes().max(LIGHTEST_READ);
+                unconsumed.push(bytes, read.due);
+                reached = queue.wait_for(reached)?;
+                let in_vain = loader.datasets()[read.source].cache().is_none_or(|cache| cache.is_failing());
+                if read.due > reached && !in_vain {
+                    running.push(bytes, start_read(loader, read));
                 }
             }
         }
+    }
+    // Dropping them would cancel them.
+    while let Some(read) = running.pop() {
+        let _ = queue.wait(read);
     }
     Ok(())
 }
@@ -141,29 +126,30 @@ fn cache_bytes(loader: &Loader) -> Option<u64> {
 
 /// Fetches what the first epoch of `loader` needs into the cache, in order. Says whether all fitted.
 pub(crate) fn warm(loader: &Loader, observer: &dyn Observer) -> Result<bool> {
-    if loader.datasets().iter().all(Dataset::is_local) {
+    if !loader.datasets().iter().any(|dataset| dataset.store().tuning().caching_pays) {
         observer.note("a dataset on this machine is read where it lies, so there is nothing to fetch");
         return Ok(true);
     }
     let room = cache_bytes(loader).ok_or_else(|| Error::usage("the cache is turned off"))?;
     // Going on to the brim would evict what is due first. Files take more room than their blocks.
     let (most, mut total, mut counted) = (room / 10 * 9, 0, HashSet::new());
-    let mut walk = Walk::new(loader, loader.first_epoch());
-    let within = std::iter::from_fn(|| walk.stride()).flatten().take_while(|due| {
-        let blocks = due.iter().flat_map(|due| &due.group).map(|block| &block.entry.info);
-        let new = blocks.filter(|info| counted.insert(info.checksum.bytes_at::<8>(0)));
-        total += new.map(|info| disk_bytes(info.stored_bytes.into())).sum::<u64>();
+    let never_closed = BatchQueue::new(0);
+    let mut upcoming = Upcoming::new(loader, &never_closed, loader.first_epoch());
+    let reads = std::iter::from_fn(|| upcoming.next_reads()).flat_map(each_or_error).take_while(|read| {
+        let blocks = read.iter().flat_map(|read| read.group.wanted_blocks());
+        let new = blocks.filter(|block| counted.insert(block.checksum().bytes_at::<8>(0)));
+        total += new.map(|block| disk_bytes(block.stored_bytes())).sum::<u64>();
         total <= most
     });
-    let start = |due: Result<Due>| -> Task<u64> {
-        let started = due.map(|due| (due.bytes(), due.start(loader)));
-        Box::new(|| started.and_then(|(bytes, read)| read().map(|()| bytes)))
+    let start = |read: Read| {
+        let bytes = read.group.stored_bytes();
+        (bytes, (bytes, start_read(loader, read)))
     };
     observer.begin("fetching", None);
-    for bytes in
-        in_order(within.map(|due| (due.as_ref().map_or(0, Due::bytes), due)), loader.budget().working, start)
-    {
-        observer.advance(bytes?);
+    for read in look_ahead(scattered_reads(loader.budget().working), reads.map(|read| read.map(start))) {
+        let (bytes, read) = read?;
+        read.wait()?;
+        observer.advance(bytes);
         if loader.datasets().iter().filter_map(Dataset::cache).any(|cache| cache.is_failing()) {
             return Err(Error::environment("the cache cannot be written")
                 .with_help("--cache-dir names another folder"));

@@ -5,7 +5,7 @@
 //! evicting the oldest of all, for a 256th of the listing. An entry is counted before it is written
 //! and each eviction counts its bucket afresh, so a killed process leaves no lasting error.
 
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use std::time::{Duration, SystemTime};
 
 use shardctl_format::Hash;
 
-use super::claim::lock_within;
+use super::claim::pauses;
 
 pub(super) const PARTIAL_PREFIX: &str = "partial-";
 const BUCKETS: usize = 256;
@@ -131,6 +131,16 @@ impl Drop for Ledger<'_> {
         // Closing would not do it, if a forked child has the file open too.
         let _ = self.file.unlock();
     }
+}
+
+fn lock_within(file: &File, patience: Duration) -> io::Result<()> {
+    for pause in pauses(patience) {
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => std::thread::sleep(pause),
+            other => return Ok(other?),
+        }
+    }
+    Err(io::Error::other("another process keeps it locked"))
 }
 
 fn checksum(words: &[[u8; 8]]) -> [u8; 8] {

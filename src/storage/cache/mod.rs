@@ -10,19 +10,20 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 pub(crate) use claim::Claim;
-use claim::{Claims, PATIENCE};
+use claim::PATIENCE;
 use ledger::Ledger;
 pub(crate) use ledger::{Usage, disk_bytes};
 use shardctl_format::Hash;
 
 use crate::base::error::{At, Error, Result};
-use crate::base::observer::Observer;
+use crate::base::process::Registry;
+use crate::storage::Context;
 
 const DEFAULT_BYTES: u64 = 20_000_000_000;
 /// All that the cache makes or removes is in here, so the folder above may hold anything.
@@ -56,28 +57,30 @@ pub(crate) struct DiskCache {
     limit: u64,
     /// Whether reading in stored order goes through it too.
     pub serves_scans: bool,
-    pub hits: AtomicU64,
-    claims: Claims,
+    state: Arc<FolderState>,
+    context: Context,
+}
+
+/// What all users of one folder in this process share.
+#[derive(Default)]
+struct FolderState {
     /// Threads queue here for the ledger, since its file lock can only be polled.
     counting: Mutex<()>,
     failing: AtomicBool,
     warned: AtomicBool,
-    observer: Arc<dyn Observer>,
 }
 
 impl DiskCache {
     /// It touches no file until it is used.
-    pub fn new(options: &CacheOptions, observer: Arc<dyn Observer>) -> Result<Self> {
+    pub fn new(options: &CacheOptions, context: &Context) -> Result<Self> {
+        static FOLDERS: Registry<PathBuf, FolderState> = Registry::new();
+        let root = options.folder()?.join(OWN_FOLDER);
         Ok(Self {
-            root: options.folder()?.join(OWN_FOLDER),
             limit: options.size.unwrap_or(DEFAULT_BYTES),
             serves_scans: options.folder.is_some(),
-            hits: AtomicU64::new(0),
-            claims: Claims::default(),
-            counting: Mutex::new(()),
-            failing: AtomicBool::new(false),
-            warned: AtomicBool::new(false),
-            observer,
+            state: FOLDERS.get(root.clone(), FolderState::default),
+            context: context.clone(),
+            root,
         })
     }
 
@@ -87,7 +90,7 @@ impl DiskCache {
 
     /// Whether the last write failed, so that fetching ahead would be in vain.
     pub fn is_failing(&self) -> bool {
-        self.failing.load(Relaxed)
+        self.state.failing.load(Relaxed)
     }
 
     /// Whether an entry of this length would be kept.
@@ -99,7 +102,7 @@ impl DiskCache {
         ledger::bucket_folder(&self.root, key.0[0]).join(key.to_string())
     }
 
-    /// Whether there is such an entry, sound or not. It then counts as just used.
+    /// Whether there is such an entry, intact or not. It then counts as just used.
     pub fn keep(&self, key: &Hash) -> bool {
         self.open(key).is_some()
     }
@@ -115,25 +118,28 @@ impl DiskCache {
     pub fn get<T>(&self, key: &Hash, length: u64, check: impl FnOnce(Bytes) -> Option<T>) -> Option<T> {
         let file = self.open(key)?;
         let mut bytes = Vec::with_capacity(usize::try_from(length).ok()?);
-        let sound = file.take(length).read_to_end(&mut bytes).ok().and_then(|_| check(bytes.into()));
-        if sound.is_some() {
-            self.hits.fetch_add(1, Relaxed);
+        let intact = file.take(length).read_to_end(&mut bytes).ok().and_then(|_| check(bytes.into()));
+        if intact.is_some() {
+            self.context.counters.cache_hits.fetch_add(1, Relaxed);
         } else {
             let _ = fs::remove_file(self.path(key));
         }
-        sound
+        intact
     }
 
-    /// Adds entries, and removes those that were used longest ago to make room.
-    pub fn put<'a>(&self, entries: impl IntoIterator<Item = (Hash, &'a [u8])>) {
-        let mut entries = entries.into_iter().filter(|(_, bytes)| self.takes(bytes.len() as u64));
-        let written = entries.try_for_each(|(key, bytes)| self.write(&key, bytes));
-        self.failing.store(written.is_err(), Relaxed);
+    /// Adds an entry, and removes those that were used longest ago to make room.
+    pub fn put(&self, key: &Hash, bytes: &[u8]) {
+        if !self.takes(bytes.len() as u64) {
+            return;
+        }
+        let written = self.write(key, bytes);
+        self.state.failing.store(written.is_err(), Relaxed);
         if let Err(error) = written
-            && !self.warned.swap(true, Relaxed)
+            && !self.state.warned.swap(true, Relaxed)
         {
             let root = self.root.display();
-            self.observer
+            self.context
+                .observer
                 .warn(&format!("{root}: cannot add to the cache, so reading goes on without: {error}"));
         }
     }
@@ -146,7 +152,7 @@ impl DiskCache {
             fs::create_dir_all(&folder)?;
             builder.tempfile_in(&folder)
         })?;
-        let turn = self.counting.lock();
+        let turn = self.state.counting.lock();
         // A process that is stopped while it holds the ledger should delay the others just once.
         let patience = if self.is_failing() { Duration::from_millis(5) } else { PATIENCE };
         let mut ledger = Ledger::lock(&self.root, patience)?;
@@ -161,9 +167,9 @@ impl DiskCache {
         }
     }
 
-    /// Waits until no other thread or process is fetching what `key` stands for.
-    pub fn claim(&self, key: &Hash) -> Claim<'_> {
-        self.claims.take(&self.root, key)
+    /// Waits until no other reader on this machine is fetching what `key` stands for.
+    pub async fn claim(&self, key: &Hash) -> Claim {
+        Claim::take(&self.root, key).await
     }
 
     /// Counts the entries.

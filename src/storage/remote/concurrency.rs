@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use super::process::lock;
+use crate::base::process::lock;
 
 const FIRST: usize = 16;
 const FEWEST: usize = 2;

@@ -11,7 +11,6 @@ mod concurrency;
 mod failure;
 mod hedge;
 mod new_file;
-mod process;
 mod retry;
 mod session;
 mod transport;
@@ -21,20 +20,21 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Instant;
 
 use address::Address;
 use backend::{Backend, listed, path};
 use bytes::Bytes;
 use failure::{Failure, Tried, if_present};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use object_store::PutMode;
-use process::Task;
 use retry::{Request, Try};
 pub(crate) use session::Sessions;
 
-use super::{Counters, Fetch, Listed, NewFile, Revision, Store, StoreOptions, cut_short, missing};
+use super::{Counters, Listed, NewFile, Revision, Store, StoreOptions, Tuning, cut_short, missing, runtime};
 use crate::base::error::{Error, Result};
 use crate::base::observer::Observer;
+use crate::base::parallel::Pending;
 use crate::storage::Context;
 
 /// As many as every kind of bucket deletes in one request.
@@ -79,10 +79,10 @@ impl RemoteStore {
         F: Fn(Arc<dyn Backend>, String) -> R + Send + Sync + 'static,
         R: Future<Output = Tried<T>> + Send + 'static,
     {
-        Task::start(self.request(name).run(Try::new(self.address.key(name), once)))?.wait()
+        runtime::start(self.request(name).run(Try::new(self.address.key(name), once))).wait()
     }
 
-    fn start_fetch(&self, name: &str, range: Range<u64>) -> Result<Task<Bytes>> {
+    fn start_fetch(&self, name: &str, range: Range<u64>) -> Pending<Bytes> {
         let request = Request { hedged: true, ..self.request(name) };
         let (length, counters, place) = (range.end - range.start, self.counters.clone(), self.locate(name));
         let once = Try::new(self.address.key(name), move |backend, key| {
@@ -97,13 +97,19 @@ impl RemoteStore {
                 Ok(bytes)
             }
         });
-        Task::start(request.in_turn(length, once))
+        let (counters, started) = (self.counters.clone(), Instant::now());
+        let fetched = request.in_turn(length, once);
+        runtime::start(fetched.inspect_ok(move |_| counters.fetch_times.add(started.elapsed())))
     }
 }
 
 impl Store for RemoteStore {
     fn locate(&self, name: &str) -> String {
         self.address.locate(name)
+    }
+
+    fn tuning(&self) -> Tuning {
+        Tuning::NETWORK
     }
 
     fn read(&self, name: &str, limit: u64) -> Result<Option<Revision>> {
@@ -115,12 +121,11 @@ impl Store for RemoteStore {
         Ok(file)
     }
 
-    fn fetch(&self, name: &str, range: Range<u64>) -> Fetch {
+    fn fetch(&self, name: &str, range: Range<u64>) -> Pending<Bytes> {
         if range.is_empty() {
-            return Box::new(|| Ok(Bytes::new()));
+            return Pending::new(async { Ok(Bytes::new()) });
         }
-        let task = self.start_fetch(name, range);
-        Box::new(move || task?.wait())
+        self.start_fetch(name, range)
     }
 
     fn stat(&self, name: &str) -> Result<Option<Listed>> {

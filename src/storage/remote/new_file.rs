@@ -14,10 +14,11 @@ use object_store::{ObjectStoreExt, PutPayload};
 use super::RemoteStore;
 use super::backend::{Backend, path};
 use super::failure::{Tried, if_present};
-use super::process::Task;
 use super::retry::{Request, Try};
 use crate::base::error::{At, Error, Result};
+use crate::base::parallel::Pending;
 use crate::storage::NewFile;
+use crate::storage::runtime;
 
 const PART_BYTES: u64 = 8 << 20;
 const MOST_PARTS: u64 = 10_000;
@@ -84,7 +85,7 @@ pub(super) struct Named {
     unsent_bytes: usize,
     /// The multipart upload, from its start until it is complete.
     upload: Option<String>,
-    in_flight: VecDeque<Task<PartId>>,
+    in_flight: VecDeque<Pending<PartId>>,
     sent: Vec<PartId>,
 }
 
@@ -109,7 +110,7 @@ impl Named {
         self.unsent.drain(..).collect()
     }
 
-    fn transfer<T, F, R>(&self, bytes: u64, once: F) -> Result<Task<T>>
+    fn transfer<T, F, R>(&self, bytes: u64, once: F) -> Pending<T>
     where
         T: Send + 'static,
         F: Fn(Arc<dyn Backend>, String) -> R + Send + Sync + 'static,
@@ -118,7 +119,9 @@ impl Named {
         let observer = self.observed.then(|| self.store.observer.clone());
         let sending =
             self.store.request(&self.name).in_turn(bytes, Try::new(self.store.address.key(&self.name), once));
-        Task::start(sending.inspect_ok(move |_| observer.iter().for_each(|observer| observer.advance(bytes))))
+        runtime::start(
+            sending.inspect_ok(move |_| observer.iter().for_each(|observer| observer.advance(bytes))),
+        )
     }
 
     fn send_part(&mut self) -> Result<()> {
@@ -134,13 +137,13 @@ impl Named {
         self.in_flight.push_back(self.transfer(part.content_length() as u64, move |backend, key| {
             let (upload, part) = (upload.clone(), part.clone());
             async move { Ok(backend.bucket()?.put_part(&path(&key)?, &upload, number, part).await?) }
-        })?);
+        }));
         Ok(())
     }
 
     fn wait_for_parts(&mut self, leave: usize) -> Result<()> {
         while self.in_flight.len() > leave {
-            self.sent.extend(self.in_flight.pop_front().map(Task::wait).transpose()?);
+            self.sent.extend(self.in_flight.pop_front().map(Pending::wait).transpose()?);
         }
         Ok(())
     }
@@ -172,7 +175,7 @@ impl Named {
             let upload = upload.clone();
             async move { Ok(backend.bucket()?.abort_multipart(&path(&key)?, &upload).await?) }
         });
-        Task::start(request.run(abort))?.wait()
+        runtime::start(request.run(abort)).wait()
     }
 }
 
@@ -198,7 +201,7 @@ impl NewFile for Named {
             let whole = whole.clone();
             async move { Ok(backend.bucket()?.put(&path(&key)?, whole).await?) }
         });
-        put?.wait().map(drop)
+        put.wait().map(drop)
     }
 }
 

@@ -10,11 +10,11 @@ use humantime::format_duration;
 
 use super::backend::Backend;
 use super::failure::{Failure, Tried};
-use super::process::lock;
 use super::session::Session;
 use super::transport::Pulse;
 use crate::base::error::{Error, Result};
 use crate::base::observer::Observer;
+use crate::base::process::lock;
 use crate::storage::Counters;
 
 const DEFAULT_BUDGET: Duration = Duration::from_secs(600);

@@ -1,6 +1,7 @@
 //! What one process knows of one bucket or server, shared by all its stores there.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
@@ -9,24 +10,25 @@ use super::backend::Backend;
 use super::concurrency::Gate;
 use super::failure::{Refusal, Tried};
 use super::hedge::Hedging;
-use super::process::{PerProcess, lock};
 use super::retry::Outage;
 use super::web::Web;
 use super::{aws, clouds};
+use crate::base::process::{PerProcess, Registry, lock};
 use crate::storage::StoreOptions;
 
 type Key = (Service, StoreOptions);
 
-/// The sessions of one context.
+/// Logins and connections, by bucket or server.
 pub(crate) struct Sessions(PerProcess<Mutex<HashMap<Key, Arc<Session>>>>);
 
-impl Default for Sessions {
-    fn default() -> Self {
-        Self(PerProcess::new())
-    }
-}
-
 impl Sessions {
+    /// Keys, endpoints and proxies come from the environment, so only what is opened under the same
+    /// environment shares its sessions.
+    pub fn shared() -> Arc<Self> {
+        static SESSIONS: Registry<Vec<(OsString, OsString)>, Sessions> = Registry::new();
+        SESSIONS.get(std::env::vars_os().collect(), || Self(PerProcess::new()))
+    }
+
     pub(super) fn get(&self, service: &Service, options: &StoreOptions) -> Arc<Session> {
         let sessions = self.0.get(Mutex::default);
         let start = |(service, options): &Key| {

@@ -13,8 +13,8 @@ use object_store::client::{
 };
 
 use super::failure::{Carried, Failure, Refusal, Tried, innermost};
-use super::process::lock;
 use crate::base::error::{At, Error, Result};
+use crate::base::process::lock;
 
 /// A body is sent in pieces of this size, and each counts as a sign of life.
 const PIECE: usize = 64 << 10;

@@ -16,9 +16,9 @@ use tokio::sync::OnceCell;
 
 use super::backend::{Backend, Objects, collect};
 use super::failure::{Failure, Tried};
-use super::process::lock;
 use super::transport::{Pulse, Transport};
 use crate::base::error::{At, Error, Result};
+use crate::base::process::lock;
 use crate::storage::{Listed, Revision, cut_short, read_range};
 
 /// How many whole files are kept of a server that does not know ranges.

@@ -9,8 +9,8 @@ use shardctl_format::{Hash, Manifest};
 
 use super::{Destination, lost_race};
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::dataset::Dataset;
 use crate::dataset::{pages, versions};
-use crate::read::Dataset;
 use crate::storage::{Revision, Store};
 use crate::write::Mode;
 use crate::write::journal::{Committing, Journal};

@@ -7,8 +7,8 @@ use shardctl_format::shard;
 
 use super::{Destination, lost_race};
 use crate::base::error::{Error, Result};
+use crate::dataset::Dataset;
 use crate::dataset::versions;
-use crate::read::Dataset;
 use crate::storage::{shard_files, unfinished_files};
 use crate::write::Mode;
 use crate::write::packer::Packer;

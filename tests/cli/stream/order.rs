@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use shardctl_format::order::{Draw, Order, Source, Steps, Tail, quotas};
 
 use super::sorted;
+use crate::support::Sandbox;
 
 fn whole(samples: u64, sample_bytes: u64) -> Source {
     Source { samples, logical_bytes: samples * sample_bytes, quota: samples }
@@ -204,4 +205,14 @@ fn the_vectors_are_up_to_date() {
         std::fs::write(&path, &text).unwrap();
     }
     assert!(std::fs::read_to_string(path).unwrap() == text, "the order no longer gives its vectors");
+}
+
+#[test]
+fn ranks_that_share_lanes_are_told_how_many_would_help() {
+    let sandbox = Sandbox::new();
+    let lines: String = (0..20_000).map(|id| format!("{{\"id\":{id}}}\n")).collect();
+    sandbox.pipe("convert - --format jsonl -o data --block-size 1KiB", lines.as_bytes()).ok();
+    let warning = |flags| sandbox.run(&format!("cat data --shuffle --rank 5 {flags}")).exits(0, &[]).stderr;
+    assert!(warning("--world-size 1024").contains("--lanes 1024"));
+    assert_eq!(warning("--world-size 1024 --lanes 1024") + &warning("--world-size 8"), "");
 }

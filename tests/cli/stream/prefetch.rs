@@ -9,7 +9,7 @@ use shardctl::{Dataset, OpenOptions, WriteOptions, Writer};
 
 use super::ids_of;
 use crate::buckets::{Fault, Proxy};
-use crate::support::Sandbox;
+use crate::support::{Sandbox, wait_until};
 
 const SAMPLES: u64 = 1200;
 const SAMPLE_BYTES: u64 = 40_000;
@@ -142,4 +142,37 @@ fn random_reads_fetch_only_their_blocks_and_only_once() {
     assert_eq!(ids_of(&served.dataset.lookup().take(&[600]).unwrap()), [600]);
     let second = served.dataset.stats();
     assert!(second.requests == first.requests && second.cache_hits > first.cache_hits);
+}
+
+#[test]
+fn a_dropped_stream_cancels_reads_that_would_be_tried_for_minutes() {
+    for batches in [0, 1] {
+        let served = Served::new();
+        let mut stream = Loader::new(&served.dataset, options()).unwrap().start().unwrap();
+        (0..batches).for_each(|_| drop(next(&mut stream)));
+        served.proxy.inject(|_| Some(Fault::Status(503)));
+        wait_until(|| served.dataset.stats().retries > 0);
+        drop(stream);
+        // A read that went on would try again within 4.5 seconds.
+        wait_until(|| {
+            let before = served.dataset.stats().requests;
+            std::thread::sleep(Duration::from_secs(5));
+            served.dataset.stats().requests == before
+        });
+    }
+}
+
+#[test]
+fn a_rank_that_shares_its_units_fetches_only_the_blocks_of_its_own_samples() {
+    let in_stored_order = StreamOptions::new(8).rank(3, 16);
+    let more_ranks_than_lanes = StreamOptions::new(4).shuffle(true).lanes(1).rank(3, 16);
+    // A block has about two samples, so a scattered sample brings one more along.
+    for (options, most_percent) in [(in_stored_order, 135), (more_ranks_than_lanes, 260)] {
+        let served = Served::new();
+        let stream = Loader::new(&served.dataset, options.clone()).unwrap().start().unwrap();
+        let found: Vec<_> = stream.map(|batch| ids_of(&batch.unwrap())).collect();
+        assert_eq!(found, served.expected(options));
+        let (share, fetched) = (found.concat().len() as u64 * SAMPLE_BYTES, served.settled(0));
+        assert!(fetched * 100 <= share * most_percent, "{fetched} bytes for a share of {share}");
+    }
 }

@@ -40,8 +40,9 @@ impl Tokenizer {
             return Err(broken(&"there is no such file"));
         }
         let bytes = std::fs::read(path).at(path.display())?;
-        let loaded =
-            crate::base::parallel::guarded(|| tokenizers::Tokenizer::from_bytes(&bytes).map_err(Error::data));
+        let loaded = crate::base::panics::catch_bad_data(|| {
+            tokenizers::Tokenizer::from_bytes(&bytes).map_err(Error::data)
+        });
         let mut inner = loaded.map_err(|error| broken(&error.cause()))?;
         // A file may ask for both, and they would cut documents short or add tokens.
         inner.with_truncation(None).map_err(|error| broken(&error))?;

@@ -8,7 +8,7 @@ const SHORTEST_SECONDS: f64 = 0.001;
 /// Each step is this much longer than the one before, so the last is over three minutes.
 const GROWTH: f64 = 1.1;
 
-pub(super) struct Timings([AtomicU64; STEPS]);
+pub(crate) struct Timings([AtomicU64; STEPS]);
 
 impl Default for Timings {
     fn default() -> Self {

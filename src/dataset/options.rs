@@ -1,14 +1,11 @@
-//! How a dataset is opened, and what reading it has cost.
+//! How a dataset is opened.
 
 use std::ffi::OsStr;
 use std::fmt;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
-
-use serde::Serialize;
 
 use super::Dataset;
 use crate::base::error::Result;
@@ -18,7 +15,7 @@ use crate::storage::Context;
 use crate::storage::StoreOptions;
 use crate::storage::cache::CacheOptions;
 
-/// How to open a [`Dataset`]. Each dataset has its own threads and connections.
+/// How to open a [`Dataset`]. The datasets of a process share their threads and connections.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct OpenOptions {
@@ -97,47 +94,5 @@ impl fmt::Debug for OpenOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("OpenOptions");
         fields.field("threads", &self.threads).field("cache", &self.cache).finish_non_exhaustive()
-    }
-}
-
-/// What reading has cost since the datasets were opened. Local files cost no requests.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Stats {
-    /// Requests to a bucket, retries and hedges included.
-    pub requests: u64,
-    /// Bytes that came from a bucket.
-    pub bytes: u64,
-    /// Blocks and indexes that were read from the disk cache, prefetched ones included.
-    pub cache_hits: u64,
-    /// Requests that repeated one that had failed.
-    pub retries: u64,
-    /// Requests that repeated one that was slow.
-    pub hedges: u64,
-    /// The time that 99 in 100 fetches of blocks took at most, queueing and retries included.
-    pub fetch_p99_seconds: f64,
-    /// How long the consumer of a stream has waited for batches.
-    pub wait_seconds: f64,
-}
-
-impl Stats {
-    pub(crate) fn of(datasets: &[Dataset]) -> Self {
-        let mut stats = Self::default();
-        for (at, dataset) in datasets.iter().enumerate() {
-            let (counters, earlier) = (&dataset.context().counters, &datasets[..at]);
-            if !earlier.iter().any(|other| Arc::ptr_eq(&other.context().counters, counters)) {
-                stats.requests += counters.requests.load(Relaxed);
-                stats.bytes += counters.fetched_bytes.load(Relaxed);
-                stats.retries += counters.retries.load(Relaxed);
-                stats.hedges += counters.hedges.load(Relaxed);
-            }
-            stats.fetch_p99_seconds = stats.fetch_p99_seconds.max(dataset.0.fetch_times.p99());
-            if let Some(cache) = dataset.cache()
-                && !earlier.iter().filter_map(Dataset::cache).any(|other| Arc::ptr_eq(other, cache))
-            {
-                stats.cache_hits += cache.hits.load(Relaxed);
-            }
-        }
-        stats
     }
 }

@@ -2,25 +2,33 @@
 
 use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use arrow_array::RecordBatch;
 
 use crate::base::error::{Error, Result};
+use crate::base::parallel::Pending;
+use crate::base::process::lock;
 
-/// A batch of a stream: its epoch, and its number there.
-pub(super) type Place = (u64, u64);
+/// A batch of a stream. Later ones compare as greater.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct BatchId {
+    pub epoch: u64,
+    /// Counted from where the stream starts in that epoch.
+    pub number: u64,
+}
 
 /// Consecutive batches in one, so that a small batch costs no more than a slice.
-pub(super) struct Chunk {
+pub(super) struct Bundle {
     pub records: RecordBatch,
     /// Only the last batch of an epoch has fewer rows.
     pub batch_size: usize,
     pub taken: usize,
-    pub first: Place,
+    pub first: BatchId,
 }
 
-impl Chunk {
+impl Bundle {
     pub fn next_batch(&mut self) -> Option<RecordBatch> {
         let rows = self.batch_size.min(self.records.num_rows() - self.taken);
         self.taken += rows;
@@ -29,34 +37,38 @@ impl Chunk {
 }
 
 pub(super) enum Item {
-    Chunk(Chunk),
+    Bundle(Bundle),
     EndOfEpoch,
 }
 
 #[derive(Default)]
 struct State {
+    /// Each with the bytes that it counts for.
     items: VecDeque<(u64, Item)>,
     bytes: u64,
     /// How it ended, once no more items will come.
     ended: Option<Result<()>>,
+    /// Whether the stream was dropped.
     closed: bool,
+    /// The threads that wait for a read, and must hear when the stream is dropped.
+    readers: Vec<Waker>,
     /// The batch that the consumer has got to, once it has had one.
-    reached: Option<Place>,
+    reached: Option<BatchId>,
 }
 
-pub(super) struct Handover {
+pub(super) struct BatchQueue {
     state: Mutex<State>,
     changed: Condvar,
     capacity: u64,
 }
 
-impl Handover {
+impl BatchQueue {
     pub fn new(capacity: u64) -> Self {
         Self { state: Mutex::default(), changed: Condvar::new(), capacity: capacity.max(2) }
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     fn wait_until(&self, ready: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
@@ -67,7 +79,7 @@ impl Handover {
     /// Adds `item`, and waits until there is room for another. Fails if nobody wants more.
     pub fn push(&self, item: Item) -> Result<()> {
         let bytes = match &item {
-            Item::Chunk(chunk) => chunk.records.get_array_memory_size() as u64,
+            Item::Bundle(bundle) => bundle.records.get_array_memory_size() as u64,
             // A tiny dataset should not be read thousands of epochs ahead.
             Item::EndOfEpoch => self.capacity.div_ceil(2),
         };
@@ -97,8 +109,8 @@ impl Handover {
             return state.ended.clone().map(|ended| ended.map(|()| Item::EndOfEpoch)).transpose();
         };
         state.bytes -= bytes;
-        if let Item::Chunk(chunk) = &item {
-            state.reached = Some(chunk.first);
+        if let Item::Bundle(bundle) = &item {
+            state.reached = Some(bundle.first);
         }
         drop(state);
         self.changed.notify_all();
@@ -110,6 +122,7 @@ impl Handover {
         let mut state = self.lock();
         state.closed = true;
         state.items.clear();
+        state.readers.drain(..).for_each(Waker::wake);
         self.changed.notify_all();
     }
 
@@ -124,9 +137,23 @@ impl Handover {
         if self.lock().closed { Err(Error::usage("the stream was dropped")) } else { Ok(()) }
     }
 
-    /// Waits until the consumer has got to `place` or further, and says where it is.
-    pub fn wait_for(&self, place: Place) -> Result<Place> {
-        let reached = self.wait_until(|state| state.reached >= Some(place)).reached;
-        self.check_open().map(|()| reached.unwrap_or(place))
+    /// Waits for `read`, unless the stream is dropped first. That cancels it.
+    pub fn wait<T>(&self, read: Pending<T>) -> Result<T> {
+        let dropped = std::future::poll_fn(|context| {
+            let mut state = self.lock();
+            // A thread has the same waker each time, so the list stays short.
+            if !state.readers.iter().any(|waker| waker.will_wake(context.waker())) {
+                state.readers.push(context.waker().clone());
+            }
+            drop(state);
+            self.check_open().err().map_or(Poll::Pending, |error| Poll::Ready(Err(error)))
+        });
+        futures_lite::future::block_on(futures_lite::future::or(read, dropped))
+    }
+
+    /// Waits until the consumer has got to `batch` or further, and says where it is.
+    pub fn wait_for(&self, batch: BatchId) -> Result<BatchId> {
+        let reached = self.wait_until(|state| state.reached >= Some(batch)).reached;
+        self.check_open().map(|()| reached.unwrap_or(batch))
     }
 }

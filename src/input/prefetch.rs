@@ -1,8 +1,9 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
-use super::{BYTES_A_THREAD, Job, LIGHTEST_JOB, Pool, guarded};
 use crate::base::error::Result;
+use crate::base::panics::catch_bugs;
+use crate::base::parallel::{BYTES_A_THREAD, Job, LIGHTEST_JOB, Pool};
 
 type Jobs<T> = Box<dyn Iterator<Item = Result<Job<T>>> + Send>;
 
@@ -38,7 +39,7 @@ impl<T> Shared<T> {
 
     fn drive(&self, mut jobs: Jobs<T>) {
         loop {
-            let next = guarded(|| jobs.next().transpose()).transpose();
+            let next = catch_bugs(|| jobs.next().transpose()).transpose();
             let mut state = self.lock();
             state.ended = !matches!(next, Some(Ok(_)));
             state.weight += next.as_ref().map_or(0, weight);
@@ -65,7 +66,7 @@ impl<T: 'static> Prefetch<T> {
 
     fn start(&self, jobs: Jobs<T>) {
         let shared = self.shared.clone();
-        self.pool.0.spawn_fifo(move || shared.drive(jobs));
+        self.pool.detach(move || shared.drive(jobs));
     }
 }
 

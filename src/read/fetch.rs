@@ -1,0 +1,107 @@
+//! Getting the stored bytes of blocks: from the disk cache, or else from the store and into the cache.
+
+use bytes::Bytes;
+
+use super::decode::StoredBlock;
+use super::plan::{Block, Group};
+use crate::base::error::Result;
+use crate::base::parallel::Pending;
+use crate::dataset::Dataset;
+use crate::storage::cache::DiskCache;
+use crate::storage::{refetch_if_damaged, slice};
+
+/// The wanted blocks of `group`.
+///
+/// Without a cache, the requests start at once. With one, nothing happens until somebody waits.
+pub(super) fn fetch(dataset: &Dataset, group: Group) -> Pending<Vec<StoredBlock>> {
+    match dataset.cache() {
+        None => from_store(dataset, &group, &group.wanted),
+        Some(cache) => {
+            let (dataset, cache) = (dataset.clone(), cache.clone());
+            Pending::new(async move { through_cache(&dataset, &cache, &group).await })
+        }
+    }
+}
+
+/// Puts the wanted blocks of `group` into the cache.
+pub(super) async fn warm(dataset: Dataset, group: Group) -> Result<()> {
+    let Some(cache) = dataset.cache() else { return Ok(()) };
+    let missing =
+        || Vec::from_iter(group.wanted.iter().copied().filter(|at| lacks(cache, &group.blocks[*at])));
+    if missing().is_empty() {
+        return Ok(());
+    }
+    let _claim = cache.claim(&group.key()).await;
+    from_store(&dataset, &group, &missing())
+        .await?
+        .into_iter()
+        .try_for_each(|block| block.checked().map(drop))
+}
+
+async fn through_cache(dataset: &Dataset, cache: &DiskCache, group: &Group) -> Result<Vec<StoredBlock>> {
+    let mut found: Vec<Option<StoredBlock>> = group.blocks.iter().map(|_| None).collect();
+    let mut finds_all = || {
+        for &at in &group.wanted {
+            found[at] = found[at].take().or_else(|| from_cache(dataset, cache, &group.blocks[at]));
+        }
+        group.wanted.iter().all(|at| found[*at].is_some())
+    };
+    if !finds_all() {
+        let _claim = cache.claim(&group.key()).await;
+        // Whoever held the claim before may have fetched them.
+        if !finds_all() {
+            let adds_the_rest = group.needs_the_rest && !cache.is_failing();
+            let is_needed =
+                |at: usize| group.wanted.contains(&at) || (adds_the_rest && lacks(cache, &group.blocks[at]));
+            let missing =
+                Vec::from_iter((0..found.len()).filter(|at| found[*at].is_none() && is_needed(*at)));
+            let fetched = from_store(dataset, group, &missing).await?;
+            missing.into_iter().zip(fetched).for_each(|(at, block)| found[at] = Some(block));
+        }
+    }
+    Ok(group.wanted.iter().filter_map(|at| found[*at].take()).collect())
+}
+
+/// Whether `block` belongs in the cache and is not there.
+fn lacks(cache: &DiskCache, block: &Block) -> bool {
+    cache.takes(block.stored_bytes()) && !cache.keep(block.checksum())
+}
+
+fn from_cache(dataset: &Dataset, cache: &DiskCache, block: &Block) -> Option<StoredBlock> {
+    let check = |bytes: Bytes| block.entry.info.check(&bytes).ok().map(|()| bytes);
+    let bytes = cache.get(block.checksum(), block.stored_bytes(), check)?;
+    Some(StoredBlock { block: block.clone(), bytes, store: dataset.store().clone() })
+}
+
+/// Starts the requests for the blocks at these positions of `group`.
+fn from_store(dataset: &Dataset, group: &Group, positions: &[usize]) -> Pending<Vec<StoredBlock>> {
+    let (ranges, range_of) = group.ranges(positions);
+    let requests: Vec<_> = ranges
+        .into_iter()
+        .map(|range| (range.bytes.start, range.shard.fetch(dataset, range.bytes)))
+        .collect();
+    let blocks: Vec<Block> = positions.iter().map(|at| group.blocks[*at].clone()).collect();
+    let (store, cache) = (dataset.store().clone(), dataset.cache().cloned());
+    Pending::new(async move {
+        let mut replies = Vec::with_capacity(requests.len());
+        for (start, request) in requests {
+            replies.push((start, request.await?));
+        }
+        let mut stored = Vec::with_capacity(blocks.len());
+        for (block, range) in blocks.into_iter().zip(range_of) {
+            let ((start, reply), range) = (&replies[range], block.entry.bytes());
+            let mut bytes = slice(reply, *start, &range);
+            // Decoding checks every block. Checking here too gives a damaged one another chance.
+            if store.tuning().tries > 1 {
+                let check = |bytes: &[u8]| block.entry.info.check(bytes);
+                let checked =
+                    refetch_if_damaged(&*store, &block.shard.file, range, &mut bytes, check).await?;
+                if let (Ok(()), Some(cache)) = (checked, &cache) {
+                    cache.put(block.checksum(), &bytes);
+                }
+            }
+            stored.push(StoredBlock { block, bytes, store: store.clone() });
+        }
+        Ok(stored)
+    })
+}

@@ -1,0 +1,199 @@
+//! The plan for a round: a run of batches whose samples fit into memory together. It does no I/O.
+//!
+//! In a round each block is decoded once, and only the rows that the round wants are kept. A round
+//! that covers a window of every lane wants every row. With less memory a window takes several
+//! rounds, so the cost grows with window size over memory, and not with the samples in a block.
+
+use std::collections::HashMap;
+
+use super::queue::BatchId;
+use crate::read::plan::{Block, Group};
+
+/// A block this large probably ends in one large sample, since such a sample ends its block.
+const LOPSIDED_BLOCK_BYTES: u64 = 1 << 20;
+
+#[derive(Default)]
+pub(super) struct Round {
+    /// In the order in which they are first needed.
+    pub reads: Vec<Read>,
+    /// One for each block that the round uses.
+    pub picks: Vec<Pick>,
+    pub bundles: Vec<PlannedBundle>,
+}
+
+/// Blocks that are fetched and decoded in one go.
+pub(super) struct Read {
+    /// The position of their dataset in the mix.
+    pub source: usize,
+    pub group: Group,
+    /// For each wanted block of the group, its place in [`Round::picks`].
+    pub picks: Vec<usize>,
+    /// The first batch that needs it.
+    pub due: BatchId,
+}
+
+/// The rows that a round takes from one block.
+pub(super) struct Pick {
+    /// In the order in which they are due.
+    pub rows: Vec<u32>,
+    /// The place in [`Round::reads`] of the read that brings them.
+    read: usize,
+    /// About how much memory they take.
+    bytes: u64,
+}
+
+/// Consecutive batches that are put together as one, so that a small batch costs only a slice.
+pub(super) struct PlannedBundle {
+    pub first: BatchId,
+    /// For each sample, the place in [`Round::picks`] of the pick whose next row it is.
+    pub picks: Vec<u32>,
+    /// How many of the round's reads must be done first.
+    pub reads: usize,
+    bytes: u64,
+}
+
+/// The blocks of one unit of the order, and where the round has put them so far.
+pub(super) struct Unit {
+    source: usize,
+    needs_the_rest: bool,
+    groups: Vec<UnitGroup>,
+    blocks: Vec<UnitBlock>,
+}
+
+struct UnitGroup {
+    /// They move into the read, once there is one.
+    blocks: Vec<Block>,
+    read: Option<usize>,
+}
+
+struct UnitBlock {
+    /// The number of the sample after its last.
+    end: u64,
+    group: usize,
+    /// Its position in that group.
+    position: usize,
+    pick: Option<usize>,
+}
+
+impl Unit {
+    /// `needs_the_rest` is as in [`Group`].
+    pub fn new(source: usize, groups: Vec<Vec<Block>>, needs_the_rest: bool) -> Self {
+        let mut blocks = Vec::new();
+        for (group, members) in groups.iter().enumerate() {
+            for (position, block) in members.iter().enumerate() {
+                blocks.push(UnitBlock { end: block.samples().end, group, position, pick: None });
+            }
+        }
+        let groups = groups.into_iter().map(|blocks| UnitGroup { blocks, read: None }).collect();
+        Self { source, needs_the_rest, groups, blocks }
+    }
+}
+
+/// Builds a [`Round`] a batch at a time, and keeps count of the memory that it will take.
+#[derive(Default)]
+pub(super) struct RoundBuilder {
+    pub round: Round,
+    pub bytes: u64,
+    pub samples: u64,
+    /// By source and block, since two units share the block that their border lies in.
+    pick_of: HashMap<(usize, (usize, u64)), usize, foldhash::fast::RandomState>,
+    bundle_bytes: u64,
+    /// What a pick takes apart from its rows.
+    pick_overhead: u64,
+}
+
+impl RoundBuilder {
+    /// A bundle ends once it has `bundle_bytes`.
+    pub fn new(columns: usize, bundle_bytes: u64) -> Self {
+        Self { bundle_bytes, pick_overhead: 256 * (1 + columns as u64), ..Self::default() }
+    }
+
+    /// Each of `samples` is the position of its unit in `units`, and its number in its dataset.
+    pub fn add_batch(&mut self, batch: BatchId, units: &mut [Unit], samples: &[(usize, u64)]) {
+        let unfinished = self.round.bundles.pop_if(|bundle| bundle.bytes < self.bundle_bytes);
+        let mut bundle =
+            unfinished.unwrap_or(PlannedBundle { first: batch, picks: Vec::new(), reads: 0, bytes: 0 });
+        for &(unit, sample) in samples {
+            let (pick, bytes) = self.add_sample(batch, &mut units[unit], sample);
+            bundle.picks.push(u32::try_from(pick).unwrap_or(u32::MAX));
+            bundle.reads = bundle.reads.max(self.round.picks[pick].read + 1);
+            bundle.bytes += bytes;
+        }
+        self.round.bundles.push(bundle);
+    }
+
+    /// Gives the sample's pick, and about its size.
+    fn add_sample(&mut self, batch: BatchId, unit: &mut Unit, sample: u64) -> (usize, u64) {
+        let at = unit.blocks.partition_point(|block| block.end <= sample);
+        let number = unit.blocks[at].pick.unwrap_or_else(|| self.pick_for(batch, unit, at));
+        let UnitBlock { group, position, .. } = unit.blocks[at];
+        let block = unit.groups[group].block(position, &self.round.reads);
+        let (pick, row) = (&mut self.round.picks[number], block.row_of(sample));
+        let size = estimated_size(block, row);
+        // The estimates for a block's rows may add up to more than the block.
+        let added = size.min(block.raw_bytes() - pick.bytes);
+        pick.rows.push(row);
+        pick.bytes += added;
+        self.bytes += added;
+        self.samples += 1;
+        (number, size)
+    }
+
+    /// The pick for a block of `unit` that is used for the first time. It is made if need be.
+    fn pick_for(&mut self, due: BatchId, unit: &mut Unit, block: usize) -> usize {
+        let (block, Round { reads, picks, .. }) = (&mut unit.blocks[block], &mut self.round);
+        let group = &mut unit.groups[block.group];
+        let address = group.block(block.position, reads).address();
+        let pick = *self.pick_of.entry((unit.source, address)).or_insert(picks.len());
+        if pick == picks.len() {
+            let read = *group.read.get_or_insert(reads.len());
+            if read == reads.len() {
+                let blocks = std::mem::take(&mut group.blocks);
+                let group = Group { blocks, wanted: Vec::new(), needs_the_rest: unit.needs_the_rest };
+                reads.push(Read { source: unit.source, group, picks: Vec::new(), due });
+            }
+            reads[read].group.wanted.push(block.position);
+            reads[read].picks.push(pick);
+            picks.push(Pick { rows: Vec::new(), read, bytes: 0 });
+            self.bytes += self.pick_overhead;
+        }
+        *block.pick.insert(pick)
+    }
+}
+
+impl UnitGroup {
+    fn block<'a>(&'a self, position: usize, reads: &'a [Read]) -> &'a Block {
+        &self.read.map_or(&self.blocks, |read| &reads[read].group.blocks)[position]
+    }
+}
+
+/// An index has only the size of a whole block.
+fn estimated_size(block: &Block, row: u32) -> u64 {
+    let info = &block.entry.info;
+    let is_large_last = block.raw_bytes() > LOPSIDED_BLOCK_BYTES && row + 1 == info.samples;
+    if is_large_last { block.raw_bytes() } else { info.raw_bytes.div_ceil(info.samples).into() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::read::plan::tests::blocks;
+
+    #[test]
+    fn each_block_is_read_once_and_a_batch_waits_only_for_its_own() {
+        // The border of the units lies inside the block with the samples 20 to 29.
+        let mut units = [0..25, 25..50].map(|samples| Unit::new(0, vec![blocks(0, samples)], true));
+        let mut builder = RoundBuilder::new(1, 1);
+        let batches = [[(0, 21), (0, 3)], [(1, 27), (0, 1)], [(1, 44), (0, 24)]];
+        for (number, samples) in (0..).zip(&batches) {
+            builder.add_batch(BatchId { epoch: 0, number }, &mut units, samples);
+        }
+        let Round { reads, picks, bundles } = builder.round;
+        let wanted = Vec::from_iter(reads.iter().map(|read| (read.due.number, read.group.wanted.clone())));
+        assert_eq!(wanted, [(0, vec![2, 0]), (2, vec![2])]);
+        assert_eq!(Vec::from_iter(picks.iter().map(|pick| &pick.rows[..])), [&[1, 7, 4][..], &[3, 1], &[4]]);
+        let needs = Vec::from_iter(bundles.iter().map(|bundle| (bundle.reads, &bundle.picks[..])));
+        assert_eq!(needs, [(1, &[0, 1][..]), (1, &[0, 1]), (2, &[2, 0])]);
+        assert_eq!(builder.bytes, 6 * 40_000 + 3 * 512);
+    }
+}
