@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 use zstd::zstd_safe::{self, CCtx, CParameter, DCtx, ResetDirective, Strategy};
 
 use crate::error::{Error, Result, damaged, require};
+use crate::hash::Hash;
 use crate::limits::{MAX_BLOCK_BYTES, MAX_BLOCK_SAMPLES};
-use crate::{Hash, Samples};
+use crate::samples::Samples;
 
 /// How a block's Arrow stream is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

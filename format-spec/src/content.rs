@@ -1,7 +1,9 @@
 use serde::{Deserialize, Serialize};
 
+use crate::canonical::{SampleHash, encode_schema};
 use crate::error::{Error, damaged};
-use crate::{Hash, SampleHash, Schema};
+use crate::hash::Hash;
+use crate::schema::Schema;
 
 /// What a sequence of samples adds up to. Two of them join without the samples being read again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,7 +44,7 @@ impl Content {
         let mut hasher = blake3::Hasher::new_derive_key("shardctl 1 dataset id");
         hasher.update(&self.samples.to_le_bytes());
         hasher.update(&self.digest.0.to_le_bytes());
-        hasher.update(&schema.identity());
+        hasher.update(&encode_schema(schema));
         hasher.finalize().into()
     }
 }

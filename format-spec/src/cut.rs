@@ -1,4 +1,4 @@
-use crate::SampleHash;
+use crate::canonical::SampleHash;
 use crate::limits::MAX_BLOCK_SAMPLES;
 
 /// Each column costs about 100 bytes of Arrow framing, so wide samples get larger blocks.

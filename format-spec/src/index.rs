@@ -4,13 +4,13 @@
 
 use std::ops::Range;
 
-use crate::Hash;
 use crate::block::{BlockInfo, Codec};
 use crate::error::{Result, damaged, require};
+use crate::hash::Hash;
 use crate::limits::{MAX_BLOCK_BYTES, MAX_BLOCK_SAMPLES};
-use crate::manifest::Shard;
-use crate::shard::HEADER;
 
+/// Where the first block of a shard starts, after the header.
+pub(crate) const BLOCKS_START: u64 = 16;
 const ENTRY_BYTES: usize = 64;
 const ENTRIES_A_PAGE: usize = 64;
 const PAGE_BYTES: usize = ENTRY_BYTES * ENTRIES_A_PAGE;
@@ -82,27 +82,36 @@ pub(crate) fn write(entries: &[Entry]) -> (Vec<u8>, Hash) {
     (pages, Hash::of(&directory))
 }
 
-impl Shard {
+/// What the manifest knows of a shard's index: enough to find it and to check it.
+#[derive(Clone, Copy, Debug)]
+pub struct IndexRef {
+    pub(crate) offset: u64,
+    pub(crate) blocks: u32,
+    pub(crate) samples: u64,
+    pub(crate) hash: Hash,
+}
+
+impl IndexRef {
     /// Where the whole index lies: the pages, then the directory.
-    pub fn index_range(&self) -> Range<u64> {
-        self.index_offset..self.directory_range().end
+    pub fn range(&self) -> Range<u64> {
+        self.offset..self.directory_range().end
     }
 
     /// Where the directory lies.
     pub fn directory_range(&self) -> Range<u64> {
-        let start = self.index_offset.saturating_add(u64::from(self.blocks) * ENTRY_BYTES as u64);
+        let start = self.offset.saturating_add(u64::from(self.blocks) * ENTRY_BYTES as u64);
         let pages = (self.blocks as usize).div_ceil(ENTRIES_A_PAGE);
         start..start.saturating_add((pages * DIRECTORY_ENTRY_BYTES) as u64)
     }
 
-    /// Checks the bytes of [`Self::index_range`] and gives every entry.
-    pub fn read_index(&self, bytes: &[u8]) -> Result<Vec<Entry>> {
+    /// Checks the bytes of [`Self::range`] and gives every entry.
+    pub fn read(&self, bytes: &[u8]) -> Result<Vec<Entry>> {
         let split = bytes.split_at_checked(self.blocks as usize * ENTRY_BYTES);
         let (pages, directory) = split.ok_or_else(|| damaged("the index is cut short"))?;
         let directory = Directory::read(self, directory)?;
         let entries = directory.read_pages(0..directory.pages.len(), pages)?;
-        let end = entries.last().map_or(HEADER.len() as u64, |last| last.bytes().end);
-        require(end == self.index_offset, "the blocks do not end where the index starts")?;
+        let end = entries.last().map_or(BLOCKS_START, |last| last.bytes().end);
+        require(end == self.offset, "the blocks do not end where the index starts")?;
         Ok(entries)
     }
 }
@@ -118,18 +127,18 @@ pub struct Directory {
 }
 
 impl Directory {
-    /// Checks the bytes of [`Shard::directory_range`].
-    pub fn read(shard: &Shard, bytes: &[u8]) -> Result<Self> {
-        let range = shard.directory_range();
-        let whole = bytes.len() as u64 == range.end - range.start && Hash::of(bytes) == shard.index_hash;
+    /// Checks the bytes of [`IndexRef::directory_range`].
+    pub fn read(index: &IndexRef, bytes: &[u8]) -> Result<Self> {
+        let range = index.directory_range();
+        let whole = bytes.len() as u64 == range.end - range.start && Hash::of(bytes) == index.hash;
         require(whole, "the index does not match its hash")?;
         let entries = bytes.as_chunks::<DIRECTORY_ENTRY_BYTES>().0.iter();
         let pages: Vec<_> =
             entries.map(|entry| (u64::from_le_bytes(array_at(entry, 0)), Hash(array_at(entry, 8)))).collect();
-        let starts = || pages.iter().map(|page| page.0).chain([shard.samples]);
+        let starts = || pages.iter().map(|page| page.0).chain([index.samples]);
         let ordered = starts().next() == Some(0) && starts().is_sorted_by(|a, b| a < b);
         require(ordered, "the pages of the index are out of order")?;
-        Ok(Self { pages, samples: shard.samples, bytes: shard.index_offset..range.start })
+        Ok(Self { pages, samples: index.samples, bytes: index.offset..range.start })
     }
 
     /// The pages that hold the entries for these samples of the shard.
@@ -156,7 +165,7 @@ impl Directory {
             for bytes in bytes.as_chunks().0 {
                 let entry = Entry::read(bytes)?;
                 let adjacent = entries.last().is_none_or(|last| last.bytes().end == entry.offset);
-                let inside = entry.offset >= HEADER.len() as u64 && entry.bytes().end <= self.bytes.start;
+                let inside = entry.offset >= BLOCKS_START && entry.bytes().end <= self.bytes.start;
                 require(
                     entry.first_sample == next_sample && adjacent && inside,
                     "the index has a block out of place",

@@ -19,6 +19,8 @@ mod hash;
 pub mod index;
 pub mod limits;
 #[doc(hidden)]
+pub mod lists;
+#[doc(hidden)]
 pub mod manifest;
 #[doc(hidden)]
 pub mod order;
@@ -30,6 +32,7 @@ mod values;
 #[cfg(test)]
 mod vectors;
 
+pub use manifest::FORMAT_VERSION;
 pub use order::Tail;
 #[doc(hidden)]
 pub use {
@@ -43,6 +46,3 @@ pub use {
     schema::{Column, Integers, Kind, Schema, TOKENIZER_KEY},
     values::{JsonWriter, expanded_size},
 };
-
-/// The version of the format that this crate writes, and the highest that it reads.
-pub const FORMAT_VERSION: u32 = 1;

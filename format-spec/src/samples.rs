@@ -7,10 +7,10 @@ use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow_schema::SchemaRef;
 use arrow_select::concat::concat;
 
-use crate::canonical::hash_samples;
+use crate::canonical::{SampleHash, hash_samples};
 use crate::error::{Error, Result, damaged};
+use crate::schema::{Column, Schema};
 use crate::values::{all_null, conform, observe_integers, to_plain};
-use crate::{Column, SampleHash, Schema};
 
 /// Consecutive samples, held in plain types.
 #[derive(Clone, Debug)]

@@ -5,17 +5,82 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::block::BlockInfo;
+use crate::content::Content;
 use crate::error::{Error, Result, damaged, require};
-use crate::index::{self, Entry, array_at};
+use crate::hash::Hash;
+use crate::index::{self, BLOCKS_START, Entry, IndexRef, array_at};
 use crate::limits::{MAX_MANIFEST_BYTES, MAX_SHARD_BLOCKS};
-use crate::manifest::Shard;
-use crate::{Content, Hash, Schema};
+use crate::schema::Schema;
 
 const MAGIC: &[u8; 8] = b"SHARDCTL";
 /// The first bytes of every shard: the magic, the format version and four zero bytes.
 pub const HEADER: &[u8; 16] = b"SHARDCTL\x01\0\0\0\0\0\0\0";
 /// The length of a shard's last part: the trailer's length, the trailer's hash and the magic.
 pub const FOOTER_BYTES: u64 = 48;
+/// The folder of the shards.
+pub const SHARDS_FOLDER: &str = "shards";
+
+/// One shard of a dataset.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Shard {
+    /// Its file name in [`SHARDS_FOLDER`].
+    pub name: String,
+    /// Its length in bytes.
+    pub size: u64,
+    /// The hash of the whole file.
+    pub hash: Hash,
+    /// How many samples it holds, whether or not a span names them.
+    pub samples: u64,
+    /// How many blocks it holds.
+    pub blocks: u32,
+    /// Where its index starts.
+    pub index_offset: u64,
+    /// The hash of its index's directory.
+    pub index_hash: Hash,
+}
+
+impl Shard {
+    /// The name of the shard with this number in its run and this hash.
+    pub fn name_for(sequence: u64, hash: &Hash) -> String {
+        format!("{sequence:06}-{}.shard", hash.short())
+    }
+
+    /// Its path within the dataset.
+    pub fn file(&self) -> String {
+        format!("{SHARDS_FOLDER}/{}", self.name)
+    }
+
+    /// Its block index.
+    pub fn index(&self) -> IndexRef {
+        IndexRef {
+            offset: self.index_offset,
+            blocks: self.blocks,
+            samples: self.samples,
+            hash: self.index_hash,
+        }
+    }
+
+    /// The stored length of all its blocks.
+    pub fn block_bytes(&self) -> u64 {
+        self.index_offset.saturating_sub(BLOCKS_START)
+    }
+
+    /// Checks that the name stays inside the dataset and that the sizes go together.
+    pub fn check(&self) -> Result<()> {
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';
+        let stem = self.name.strip_suffix(".shard").unwrap_or_default();
+        require(
+            (1..=200).contains(&stem.len()) && stem.bytes().all(allowed),
+            "a shard has a name that is not allowed",
+        )?;
+        let fits = self.blocks <= MAX_SHARD_BLOCKS
+            && self.index_offset >= BLOCKS_START
+            && self.size <= i64::MAX.cast_unsigned()
+            && self.index().range().end.saturating_add(FOOTER_BYTES) <= self.size;
+        require(fits, "a shard's index does not fit into it")
+    }
+}
 
 /// What a shard says about itself, so that a lost manifest can be rebuilt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -130,7 +195,7 @@ pub struct Layout {
 impl Layout {
     /// The bytes so far, header included.
     pub fn size(&self) -> u64 {
-        self.entries.last().map_or(HEADER.len() as u64, |last| last.bytes().end)
+        self.entries.last().map_or(BLOCKS_START, |last| last.bytes().end)
     }
 
     /// The samples so far.

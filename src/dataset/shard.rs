@@ -84,7 +84,7 @@ impl<'a> ShardIndex<'a> {
 
     /// Every block of the shard.
     pub async fn all(&self) -> Result<Arc<Vec<Entry>>> {
-        let read = self.read(self.shard.index_range(), |bytes| self.shard.read_index(bytes));
+        let read = self.read(self.shard.index().range(), |bytes| self.shard.index().read(bytes));
         self.remember(Part::Index, async { read.await.map(with_size) }).await
     }
 
@@ -99,12 +99,13 @@ impl<'a> ShardIndex<'a> {
             let whole = async { Ok((self.reference.fetch(dataset, 0..shard.size).await?, shard.size)) };
             self.remember(Part::WholeFile, whole).await?;
         }
-        let is_small = shard.index_range().end - shard.index_offset <= SMALL_INDEX;
+        let is_small = shard.index().range().end - shard.index_offset <= SMALL_INDEX;
         if long || is_small || (dataset.cache().is_some() && dataset.block_count() <= FEW_BLOCKS) {
             return self.all().await;
         }
-        let parse = |bytes: &[u8]| Ok((Directory::read(shard, bytes)?, bytes.len() as u64));
-        let directory = self.remember(Part::Directory, self.read(shard.directory_range(), parse)).await?;
+        let parse = |bytes: &[u8]| Ok((Directory::read(&shard.index(), bytes)?, bytes.len() as u64));
+        let directory =
+            self.remember(Part::Directory, self.read(shard.index().directory_range(), parse)).await?;
         let pages = directory.pages_for(samples);
         let read =
             self.read(directory.page_range(&pages), |bytes| directory.read_pages(pages.clone(), bytes));

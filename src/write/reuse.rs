@@ -44,17 +44,17 @@ impl Catalog {
         let whole = have_their_sizes(store.as_ref(), shards)?;
         let positions = || (0..shards.len()).filter(|position| whole[*position]);
         let fetches = positions().map(|position| {
-            let range = shards[position].index_range();
+            let range = shards[position].index().range();
             Ok((range.end - range.start, (position, store.fetch(&shards[position].file(), range))))
         });
         let mut indexes = vec![None; shards.len()];
         for fetch in look_ahead(store.tuning().look_ahead, fetches) {
             let (position, fetch) = fetch?;
-            indexes[position] = match fetch.wait().and_then(|bytes| Ok(shards[position].read_index(&bytes)?))
-            {
-                Err(error) if error.kind() == ErrorKind::Data => None,
-                other => Some(other?),
-            };
+            indexes[position] =
+                match fetch.wait().and_then(|bytes| Ok(shards[position].index().read(&bytes)?)) {
+                    Err(error) if error.kind() == ErrorKind::Data => None,
+                    other => Some(other?),
+                };
         }
         if store.folder().is_some() {
             let files =

@@ -4,6 +4,23 @@ use std::path::Path;
 
 /// Each may use only those before it.
 const LAYERS: &[&str] = &["base", "storage", "dataset", "read", "write", "expr", "input", "commands", "cli"];
+const FORMAT_LAYERS: &[&str] = &[
+    "limits",
+    "error",
+    "hash",
+    "lists",
+    "schema",
+    "canonical",
+    "values",
+    "samples",
+    "content",
+    "cut",
+    "block",
+    "index",
+    "shard",
+    "manifest",
+    "order",
+];
 
 /// The names that follow `crate::` in `code`, outside comments. `super::` counts where it leads
 /// to the root from a module that is `depth` levels down.
@@ -26,7 +43,7 @@ fn wrong_imports(source: &Path, layers: &[&str]) -> Vec<String> {
     for file in walkdir::WalkDir::new(source).into_iter().map(|entry| entry.unwrap().into_path()) {
         let module = file.strip_prefix(source).unwrap().with_extension("");
         let top = module.iter().next().unwrap_or_default().to_str().unwrap();
-        if file.is_dir() || ["lib", "main"].contains(&top) {
+        if file.is_dir() || ["lib", "main", "vectors"].contains(&top) {
             continue;
         }
         let Some(own) = layers.iter().position(|layer| *layer == top) else {
@@ -45,8 +62,9 @@ fn wrong_imports(source: &Path, layers: &[&str]) -> Vec<String> {
 
 #[test]
 fn a_layer_uses_only_those_below_it() {
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    assert_eq!(wrong_imports(&source, LAYERS), [""; 0]);
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).to_owned();
+    assert_eq!(wrong_imports(&source.join("src"), LAYERS), [""; 0]);
+    assert_eq!(wrong_imports(&source.join("format-spec/src"), FORMAT_LAYERS), [""; 0]);
 }
 
 #[test]

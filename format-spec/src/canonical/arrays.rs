@@ -9,8 +9,8 @@ use arrow_schema::{DataType, IntervalUnit, TimeUnit};
 
 use super::{Encoding, tag};
 use crate::error::{Error, Result};
-use crate::values::item_range;
-use crate::{Column, Kind};
+use crate::lists::item_range;
+use crate::schema::{Column, Kind};
 
 /// Appends the value in one row.
 pub(super) type Encoder = Box<dyn Fn(usize, &mut Encoding)>;

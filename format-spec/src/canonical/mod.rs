@@ -6,7 +6,8 @@ mod json;
 use arrow_array::{Array, ArrayRef};
 
 use crate::error::{Error, Result};
-use crate::{Column, Hash};
+use crate::hash::Hash;
+use crate::schema::{Column, Schema};
 
 /// What the cutter and the dataset id need to know of a sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +55,24 @@ pub(crate) fn hash_samples(columns: &[Column], arrays: &[ArrayRef], rows: usize)
     Ok(hashes)
 }
 
+/// The part of the dataset id that the schema decides.
+pub(crate) fn encode_schema(schema: &Schema) -> Vec<u8> {
+    fn encode(columns: &[Column], out: &mut Encoding) {
+        let mut sorted: Vec<&Column> = columns.iter().collect();
+        sorted.sort_by_key(|column| &column.name);
+        out.start_list();
+        for column in sorted {
+            out.string(column.name.as_bytes());
+            out.string(column.kind.to_string().as_bytes());
+            encode(&column.children, out);
+        }
+        out.end();
+    }
+    let mut out = Encoding::default();
+    encode(&schema.plain().columns, &mut out);
+    out.bytes
+}
+
 mod tag {
     pub const NULL: u8 = 0;
     pub const FALSE: u8 = 1;
@@ -81,7 +100,7 @@ const TWO_TO_THE_64: f64 = 18_446_744_073_709_551_616.0;
 
 /// A canonical encoding being written.
 #[derive(Default)]
-pub(crate) struct Encoding {
+struct Encoding {
     bytes: Vec<u8>,
     /// Set by the rare value that has no encoding, so that the others need return nothing.
     failure: Option<String>,
@@ -89,19 +108,15 @@ pub(crate) struct Encoding {
 }
 
 impl Encoding {
-    pub(crate) fn into_bytes(self) -> Vec<u8> {
-        self.bytes
-    }
-
-    pub(crate) fn string(&mut self, utf8: &[u8]) {
+    fn string(&mut self, utf8: &[u8]) {
         self.sized(tag::STRING, utf8);
     }
 
-    pub(crate) fn start_list(&mut self) {
+    fn start_list(&mut self) {
         self.tag(tag::LIST);
     }
 
-    pub(crate) fn end(&mut self) {
+    fn end(&mut self) {
         self.tag(tag::END);
     }
 

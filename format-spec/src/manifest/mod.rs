@@ -7,19 +7,22 @@ use std::sync::OnceLock;
 
 pub use pages::{PAGE_ITEMS, Page, Pages};
 use serde::{Deserialize, Serialize};
-pub use snapshot::{Shard, Snapshot, Span, Totals};
+pub use snapshot::{Snapshot, Span, Totals};
 
+use crate::content::Content;
 use crate::error::{Error, Result, damaged, require};
+use crate::hash::Hash;
 use crate::limits::MAX_MANIFEST_BYTES;
-use crate::{Content, FORMAT_VERSION, Hash, Schema};
+use crate::schema::Schema;
+pub use crate::shard::{SHARDS_FOLDER, Shard};
+
+/// The version of the format that this crate writes, and the highest that it reads.
+pub const FORMAT_VERSION: u32 = 1;
 
 /// The file that holds the current version.
 pub const CURRENT_FILE: &str = "manifest.json";
 /// The folder of every published manifest.
 pub const VERSIONS_FOLDER: &str = "versions";
-/// The folder of the shards.
-pub const SHARDS_FOLDER: &str = "shards";
-
 /// The folder of the pages of large manifests.
 pub const PAGES_FOLDER: &str = "pages";
 

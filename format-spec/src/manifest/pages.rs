@@ -4,8 +4,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{PAGES_FOLDER, Shard, Snapshot, Span, Totals};
-use crate::Hash;
 use crate::error::{Result, damaged, require};
+use crate::hash::Hash;
 
 /// With more shards or more spans than this, both lists move into pages.
 pub(super) const MOST_INLINE: usize = 10_000;

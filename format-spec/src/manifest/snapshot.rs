@@ -5,63 +5,11 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::SHARDS_FOLDER;
+use crate::content::Content;
 use crate::error::{Result, require};
-use crate::limits::MAX_SHARD_BLOCKS;
-use crate::shard::{FOOTER_BYTES, HEADER};
-use crate::{Content, Hash, Schema};
-
-/// One shard of a dataset.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Shard {
-    /// Its file name in [`SHARDS_FOLDER`].
-    pub name: String,
-    /// Its length in bytes.
-    pub size: u64,
-    /// The hash of the whole file.
-    pub hash: Hash,
-    /// How many samples it holds, whether or not a span names them.
-    pub samples: u64,
-    /// How many blocks it holds.
-    pub blocks: u32,
-    /// Where its index starts.
-    pub index_offset: u64,
-    /// The hash of its index's directory.
-    pub index_hash: Hash,
-}
-
-impl Shard {
-    /// The name of the shard with this number in its run and this hash.
-    pub fn name_for(sequence: u64, hash: &Hash) -> String {
-        format!("{sequence:06}-{}.shard", hash.short())
-    }
-
-    /// Its path within the dataset.
-    pub fn file(&self) -> String {
-        format!("{SHARDS_FOLDER}/{}", self.name)
-    }
-
-    /// The stored length of all its blocks.
-    pub fn block_bytes(&self) -> u64 {
-        self.index_offset.saturating_sub(HEADER.len() as u64)
-    }
-
-    /// Checks that the name stays inside the dataset and that the sizes go together.
-    pub fn check(&self) -> Result<()> {
-        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';
-        let stem = self.name.strip_suffix(".shard").unwrap_or_default();
-        require(
-            (1..=200).contains(&stem.len()) && stem.bytes().all(allowed),
-            "a shard has a name that is not allowed",
-        )?;
-        let fits = self.blocks <= MAX_SHARD_BLOCKS
-            && self.index_offset >= HEADER.len() as u64
-            && self.size <= i64::MAX.cast_unsigned()
-            && self.index_range().end.saturating_add(FOOTER_BYTES) <= self.size;
-        require(fits, "a shard's index does not fit into it")
-    }
-}
+use crate::hash::Hash;
+use crate::schema::Schema;
+use crate::shard::Shard;
 
 /// Consecutive samples of one shard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

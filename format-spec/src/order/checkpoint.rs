@@ -1,8 +1,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::ORDER_VERSION;
-use crate::Hash;
 use crate::error::{Error, Result};
+use crate::hash::Hash;
 
 /// A place in an order. It says nothing of ranks, workers or batch sizes, so those may change.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

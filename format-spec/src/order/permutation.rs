@@ -1,6 +1,6 @@
 //! Keyed permutations that need no table.
 
-use crate::Hash;
+use crate::hash::Hash;
 
 const ROUNDS: u64 = 8;
 /// A network over fewer bits reaches too few of the permutations.

@@ -10,7 +10,6 @@ use std::sync::Arc;
 use arrow_schema::{DataType, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-use crate::canonical::Encoding;
 use crate::error::{Error, Result};
 use crate::limits::{MAX_COLUMNS, MAX_FIXED_BYTES, MAX_TYPE_DEPTH};
 
@@ -239,20 +238,6 @@ impl Column {
         }
         Ok(())
     }
-
-    fn encode_identity(&self, out: &mut Encoding) {
-        out.string(self.name.as_bytes());
-        out.string(self.kind.to_string().as_bytes());
-        encode_identities(&self.children, out);
-    }
-}
-
-fn encode_identities(columns: &[Column], out: &mut Encoding) {
-    let mut sorted: Vec<&Column> = columns.iter().collect();
-    sorted.sort_by_key(|column| &column.name);
-    out.start_list();
-    sorted.iter().for_each(|column| column.encode_identity(out));
-    out.end();
 }
 
 impl Schema {
@@ -285,13 +270,6 @@ impl Schema {
     #[must_use]
     pub fn plain(&self) -> Self {
         Self { columns: self.columns.iter().map(Column::plain).collect(), metadata: BTreeMap::new() }
-    }
-
-    /// The part of the dataset id that the schema decides.
-    pub(crate) fn identity(&self) -> Vec<u8> {
-        let mut out = Encoding::default();
-        encode_identities(&self.plain().columns, &mut out);
-        out.into_bytes()
     }
 
     pub(crate) fn check(&self) -> Result<()> {

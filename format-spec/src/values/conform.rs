@@ -15,11 +15,13 @@ use arrow_data::ArrayData;
 use arrow_schema::DataType;
 use arrow_select::take::take;
 
-use super::{JsonWriter, item_range, items};
+use super::JsonWriter;
 use crate::canonical::hash_samples;
 use crate::error::{Error, Result, damaged};
+use crate::hash::Hash;
 use crate::limits::MAX_BLOCK_BYTES;
-use crate::{Column, Hash, Kind};
+use crate::lists::{item_range, items};
+use crate::schema::{Column, Kind};
 
 /// The values of `array`, which has the plain type `from`, in the same or a wider type `to`.
 pub(crate) fn conform(array: &ArrayRef, from: &Column, to: &Column) -> Result<ArrayRef> {

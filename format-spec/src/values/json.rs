@@ -8,9 +8,10 @@ use arrow_schema::DataType;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::{item_range, items, to_plain};
+use super::to_plain;
 use crate::error::Result;
-use crate::{Column, Kind, Schema};
+use crate::lists::{item_range, items};
+use crate::schema::{Column, Kind, Schema};
 
 type Write = Box<dyn Fn(usize, &mut Vec<u8>)>;
 

@@ -13,9 +13,10 @@ use arrow_data::ArrayData;
 use arrow_schema::DataType;
 use arrow_select::take::take;
 
-use super::{encoded_values, item_range, items};
+use super::encoded_values;
 use crate::error::{Error, Result};
-use crate::{Column, Integers, Kind};
+use crate::lists::{item_range, items};
+use crate::schema::{Column, Integers, Kind};
 
 /// The values of `array` in the plain type `column`, with null slots and padding zeroed.
 pub(crate) fn to_plain(array: &ArrayRef, column: &Column) -> Result<ArrayRef> {

@@ -7,7 +7,8 @@ use arrow_array::{Array, OffsetSizeTrait};
 use arrow_buffer::ArrowNativeType;
 use arrow_schema::DataType;
 
-use super::{encoded_values, item_range, items};
+use super::encoded_values;
+use crate::lists::{item_range, items};
 
 /// About how many bytes `rows` of `array` take in a block, whatever buffers they share now.
 pub fn expanded_size(array: &dyn Array, rows: Range<usize>) -> u64 {

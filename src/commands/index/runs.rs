@@ -137,7 +137,7 @@ impl FoundRun {
             }
             shard.check().at(&place)?;
             let entries =
-                shard.read_index(&store.fetch(&found.file, shard.index_range()).wait()?).at(&place)?;
+                shard.index().read(&store.fetch(&found.file, shard.index().range()).wait()?).at(&place)?;
             let raw_bytes = entries.iter().map(|entry| u64::from(entry.info.raw_bytes)).sum();
             // Two tasks with the same samples can write the same shard.
             let position = *positions.entry(hash).or_insert(snapshot.shards.len());

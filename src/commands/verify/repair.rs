@@ -112,7 +112,7 @@ fn restore_shard(store: &Arc<dyn Store>, shard: &Shard, other: &Dataset) -> Resu
 fn patch_shard(store: &dyn Store, shard: &Shard, other: &Dataset) -> Result<()> {
     let file = shard.file();
     let entries =
-        shard.read_index(&store.fetch(&file, shard.index_range()).wait()?).at(store.locate(&file))?;
+        shard.index().read(&store.fetch(&file, shard.index().range()).wait()?).at(store.locate(&file))?;
     let mut spares: HashMap<Hash, _> = entries.iter().map(|entry| (entry.info.checksum, None)).collect();
     for block in read::blocks(other, 0..other.len()) {
         let Ok(block) = damage(block)? else { continue };
