@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from datetime import timedelta
 
 from ._errors import UsageError
+from ._native import parse_bytes, parse_seconds
 
 Location = str | os.PathLike[str]
 Size = int | str
@@ -36,11 +37,9 @@ def names(given: Iterable[str] | None) -> list[str] | None:
 def size(name: str, given: Size | None) -> int | None:
     if not isinstance(given, str):
         return None if given is None else count(name, given)
-    parts = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgtp])(i?))?b?", given.lower())
-    if not parts:
+    if (number := parse_bytes(given)) is None:
         raise UsageError(f"write {name} as 4096, '64MiB' or '10GB', not as {given!r}")
-    unit = (1024 if parts[3] else 1000) ** " kmgtp".index(parts[2] or " ")
-    return count(name, round(float(parts[1]) * unit))
+    return number
 
 
 def room(name: str, given: Size | None) -> int | None:
@@ -53,13 +52,11 @@ def room(name: str, given: Size | None) -> int | None:
 def duration(name: str, given: Duration | None) -> timedelta | None:
     if given is None:
         return None
-    units = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
     if isinstance(given, str):
-        parts = re.fullmatch(r"(\d+(?:\.\d+)?) *(ms|[smhd])", given)
-        seconds = float(parts[1]) * units[parts[2]] if parts else -1
+        seconds = parse_seconds(given)
     else:
         seconds = given.total_seconds() if isinstance(given, timedelta) else given
-    if not seconds >= 0:
+    if seconds is None or not seconds >= 0:
         raise UsageError(f"write {name} in seconds, or as '30s' or '10m', not as {given!r}")
     return timedelta(seconds=min(seconds, 1e9))
 

@@ -3,10 +3,12 @@ from typing import Any, final
 
 from typing_extensions import Self
 
-__all__ = ["VERSION", "Dataset", "Plan", "Rows", "Scan", "Stream", "Writer", "run"]
+__all__ = ["VERSION", "Dataset", "Plan", "Rows", "Scan", "Stream", "Writer", "parse_bytes", "parse_seconds", "run"]
 
 VERSION: str
 
+def parse_bytes(text: str) -> int | None: ...
+def parse_seconds(text: str) -> float | None: ...
 def run(arguments: Sequence[str]) -> int: ...
 
 @final

@@ -21,6 +21,18 @@ fn run(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
     py.detach(|| shardctl::cli::run(arguments))
 }
 
+/// The bytes of a size such as `64MiB`, read as the command line reads it.
+#[pyfunction]
+fn parse_bytes(text: &str) -> Option<u64> {
+    parse_size::parse_size(text).ok()
+}
+
+/// The same for the seconds of a duration such as `10m`.
+#[pyfunction]
+fn parse_seconds(text: &str) -> Option<f64> {
+    Some(humantime::parse_duration(text).ok()?.as_secs_f64())
+}
+
 #[pymodule]
 mod _native {
     use pyo3::prelude::*;
@@ -28,7 +40,7 @@ mod _native {
     #[pymodule_export]
     use super::read::{dataset::Dataset, rows::Rows, scan::Scan, stream::Plan, stream::Stream};
     #[pymodule_export]
-    use super::{run, write::Writer};
+    use super::{parse_bytes, parse_seconds, run, write::Writer};
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -4,21 +4,7 @@ use std::ops::Range;
 
 /// `64MiB`, `1.5GB` or `4096`.
 pub(super) fn size(text: &str) -> Result<u64, String> {
-    let invalid = || "write a size as 4096, 64MiB or 10GB".to_owned();
-    let (number, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
-    let unit = unit.trim().to_ascii_lowercase();
-    let unit = unit.strip_suffix('b').unwrap_or(&unit);
-    let (prefix, base) = unit.strip_suffix('i').map_or((unit, 1000u128), |prefix| (prefix, 1024));
-    let power =
-        (0..).zip(["", "k", "m", "g", "t", "p"]).find(|(_, known)| *known == prefix).ok_or_else(invalid)?.0;
-    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let digits: u64 = format!("{whole}{fraction}").parse().map_err(|_| invalid())?;
-    let scale = u32::try_from(fraction.len())
-        .ok()
-        .and_then(|places| 10u128.checked_pow(places))
-        .ok_or_else(invalid)?;
-    u64::try_from(u128::from(digits) * base.pow(power) / scale).map_err(|_| invalid())
+    parse_size::parse_size(text).map_err(|_| "write a size as 4096, 64MiB or 10GB".to_owned())
 }
 
 /// `A..B`, where either may be left out.
