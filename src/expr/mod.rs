@@ -2,3 +2,4 @@
 
 pub(crate) mod filter;
 pub(crate) mod select;
+mod syntax;

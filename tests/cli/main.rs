@@ -17,6 +17,7 @@ mod layers;
 mod limits;
 mod pages;
 mod parquet_files;
+mod paths;
 mod reading;
 mod rebuild;
 mod round_trip;

@@ -14,7 +14,7 @@ use super::cast::cast;
 use super::kinds::{Kind, Operand, comparable, numbers, scale};
 use super::{Arithmetic, Comparison, Function, Matching, Node, Operation};
 use crate::base::error::{Error, Result};
-use crate::expr::select::at_path;
+use crate::expr::select::at_dotted_path;
 
 pub(super) struct Evaluator<'a> {
     pub samples: &'a Samples,
@@ -42,9 +42,8 @@ impl Evaluator<'_> {
         let column = |array: ArrayRef| Operand { array, is_json: false, is_scalar: false };
         let nulls = || column(Arc::new(NullArray::new(self.samples.len())));
         Ok(match operation {
-            Operation::Path(path) => at_path(self.samples, path)?.map_or_else(nulls, |values| Operand {
-                is_json: values.column.is_json(),
-                ..column(values.array)
+            Operation::Path(path) => at_dotted_path(self.samples, path)?.map_or_else(nulls, |values| {
+                Operand { is_json: values.column.is_json(), ..column(values.array) }
             }),
             Operation::Literal(value) => Operand { is_scalar: true, ..column(value.clone()) },
             Operation::Not(value) => column(Arc::new(boolean::not(&self.condition(value)?)?)),

@@ -1,4 +1,4 @@
-//! From SQL text to the few operations that a filter has.
+//! From a parsed SQL expression to the few operations that a filter has.
 
 use std::sync::Arc;
 
@@ -7,100 +7,26 @@ use arrow_array::{
 };
 use arrow_schema::DataType;
 use sqlparser::ast::{
-    AccessExpr, BinaryOperator, CastKind, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, InTarget,
-    Spanned, Subscript, UnaryOperator, Value,
+    BinaryOperator, CastKind, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, InTarget, UnaryOperator,
+    Value,
 };
-use sqlparser::dialect::DuckDbDialect;
-use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::Token;
 
 use super::{Arithmetic, Comparison, Filter, Function, Matching, Node, Operation};
-use crate::base::error::{Error, Result};
-
-/// Deeper expressions would exhaust the stack. `IN` takes any number of values.
-const MOST_TOKENS_OUTSIDE_LISTS: usize = 1000;
-const DEEPEST_NESTING: usize = 30;
-const SYNTAX: &str = "it takes comparisons, AND, OR, NOT, IN, BETWEEN, IS NULL, LIKE, arithmetic, CAST, length() and paths such as meta.url; text goes in single quotes";
+use crate::base::error::Result;
+use crate::expr::syntax::Sql;
 
 pub(super) fn filter(text: &str) -> Result<Filter> {
-    let mut translator = Translator { text, paths: Vec::new() };
-    let expression = translator.parse()?;
-    let condition = translator.node(&expression)?;
+    let mut translator = Translator { sql: Sql(text), paths: Vec::new() };
+    let condition = translator.node(&translator.sql.parse()?)?;
     Ok(Filter { condition, paths: translator.paths })
 }
 
 struct Translator<'a> {
-    text: &'a str,
+    sql: Sql<'a>,
     paths: Vec<String>,
 }
 
 impl Translator<'_> {
-    fn parse(&self) -> Result<Expr> {
-        let parser = Parser::new(&DuckDbDialect {}).with_recursion_limit(DEEPEST_NESTING);
-        let mut parser = parser.try_with_sql(self.text).map_err(|error| self.syntax_error(&error))?;
-        let tokens = (0..).map(|at| &parser.token_at(at).token).take_while(|token| **token != Token::EOF);
-        let is_listed = |token: &&Token| {
-            matches!(
-                token,
-                Token::Whitespace(_) | Token::Comma | Token::Number(..) | Token::SingleQuotedString(_)
-            )
-        };
-        if tokens.filter(|token| !is_listed(token)).count() > MOST_TOKENS_OUTSIDE_LISTS {
-            return Err(Error::usage("the expression is too long")
-                .at("--where")
-                .with_help("IN takes any number of values"));
-        }
-        let expression = parser.parse_expr().map_err(|error| self.syntax_error(&error))?;
-        let next = parser.peek_token();
-        if next.token != Token::EOF {
-            let place = Some((next.span.start.line, next.span.start.column));
-            return Err(
-                self.error(place, &format!("expected the end or an operator, found `{}`", next.token))
-            );
-        }
-        Ok(expression)
-    }
-
-    /// The parser gives the place only as part of its message.
-    fn syntax_error(&self, error: &ParserError) -> Error {
-        let message = match error {
-            ParserError::TokenizerError(message) | ParserError::ParserError(message) => message,
-            ParserError::RecursionLimitExceeded => {
-                return self.error(Some((1, 1)), "the expression is nested too deeply");
-            }
-        };
-        let (cause, place) = message.rsplit_once(" at Line: ").unwrap_or((message, ""));
-        let place = place
-            .split_once(", Column: ")
-            .and_then(|(line, column)| line.parse().ok().zip(column.parse().ok()));
-        self.error(
-            place,
-            &cause
-                .replace("Expected:", "expected")
-                .replace("found: EOF", "found the end")
-                .replace("found:", "found"),
-        )
-    }
-
-    /// An error at this line and column, counted from 1, or else at the end.
-    fn error(&self, place: Option<(u64, u64)>, cause: &str) -> Error {
-        let (mut line, mut column) = (1, 1);
-        let before = self.text.chars().take_while(|character| {
-            let is_before = place.is_none_or(|place| (line, column) < place);
-            (line, column) = if *character == '\n' { (line + 1, 1) } else { (line, column + 1) };
-            is_before
-        });
-        let before: String = before.collect();
-        let marked = format!("{before}>>>{}", &self.text[before.len()..]);
-        let place = format!("--where, at character {}", before.chars().count() + 1);
-        Error::usage(format!("{cause}: {marked}")).at(place).with_help(SYNTAX)
-    }
-
-    fn refuse(&self, expression: &Expr, cause: &str) -> Error {
-        let start = expression.span().start;
-        self.error(Some((start.line, start.column)), cause)
-    }
-
     fn boxed(&mut self, expression: &Expr) -> Result<Box<Node>> {
         self.node(expression).map(Box::new)
     }
@@ -112,7 +38,7 @@ impl Translator<'_> {
         let unless = |negated: bool, operation| {
             if negated { Operation::Not(Box::new(node(operation))) } else { operation }
         };
-        if let Some(path) = self.path(expression)? {
+        if let Some(path) = self.sql.path(expression)? {
             if !self.paths.contains(&path) {
                 self.paths.push(path.clone());
             }
@@ -179,7 +105,11 @@ impl Translator<'_> {
                     "DOUBLE" | "FLOAT" | "REAL" => DataType::Float64,
                     "TEXT" | "VARCHAR" | "STRING" => DataType::Utf8,
                     "BOOL" | "BOOLEAN" => DataType::Boolean,
-                    _ => return Err(self.refuse(expression, "a cast is to BIGINT, DOUBLE, TEXT or BOOLEAN")),
+                    _ => {
+                        return Err(self
+                            .sql
+                            .refuse(expression, "a cast is to BIGINT, DOUBLE, TEXT or BOOLEAN"));
+                    }
                 };
                 Operation::Cast {
                     value: self.boxed(expr)?,
@@ -188,7 +118,7 @@ impl Translator<'_> {
                 }
             }
             Expr::Function(function) => self.call(expression, function)?,
-            _ => return Err(self.refuse(expression, "this is not something that a filter can do")),
+            _ => return Err(self.sql.refuse(expression, "this is not something that a filter can do")),
         }))
     }
 
@@ -208,7 +138,7 @@ impl Translator<'_> {
             BinaryOperator::Multiply => Operation::Arithmetic(Arithmetic::Multiply, a, b),
             BinaryOperator::Divide => Operation::Arithmetic(Arithmetic::Divide, a, b),
             BinaryOperator::Modulo => Operation::Arithmetic(Arithmetic::Remainder, a, b),
-            other => return Err(self.refuse(right, &format!("a filter has no operator `{other}`"))),
+            other => return Err(self.sql.refuse(right, &format!("a filter has no operator `{other}`"))),
         })
     }
 
@@ -236,7 +166,7 @@ impl Translator<'_> {
                     &self.text_of(pattern)?,
                     None,
                 );
-                tried.map_err(|_| self.refuse(pattern, "this is not a regular expression"))?;
+                tried.map_err(|_| self.sql.refuse(pattern, "this is not a regular expression"))?;
                 Ok(Operation::Match(Matching::Regex, self.boxed(value)?, self.text_of(pattern)?))
             }
             ("length" | "len" | "char_length", [value]) => {
@@ -246,42 +176,15 @@ impl Translator<'_> {
             ("upper", [value]) => Ok(Operation::Call(Function::Upper, self.boxed(value)?)),
             _ => {
                 let known = "length, lower, upper and trim take one value, and contains, starts_with, ends_with and regexp_matches two";
-                Err(self.refuse(expression, &format!("there is no such function ({known})")))
+                Err(self.sql.refuse(expression, &format!("there is no such function ({known})")))
             }
         }
-    }
-
-    /// `a.b['c'][1]` as `a.b.c.0`, if the expression is a path.
-    fn path(&self, expression: &Expr) -> Result<Option<String>> {
-        let (root, steps) = match expression {
-            Expr::Identifier(name) => return Ok(Some(name.value.clone())),
-            Expr::CompoundIdentifier(names) => {
-                return Ok(Some(names.iter().map(|name| name.value.as_str()).collect::<Vec<_>>().join(".")));
-            }
-            Expr::CompoundFieldAccess { root, access_chain } => (root, access_chain),
-            _ => return Ok(None),
-        };
-        let step = |step: &AccessExpr| match step {
-            AccessExpr::Dot(Expr::Identifier(name)) => Some(name.value.clone()),
-            AccessExpr::Subscript(Subscript::Index { index: Expr::Value(value) }) => match &value.value {
-                Value::SingleQuotedString(key) => Some(key.clone()),
-                Value::Number(digits, _) => Some(digits.parse::<u64>().ok()?.checked_sub(1)?.to_string()),
-                _ => None,
-            },
-            _ => None,
-        };
-        let steps =
-            std::iter::once(self.path(root)?).chain(steps.iter().map(step)).collect::<Option<Vec<_>>>();
-        let steps = steps.ok_or_else(|| {
-            self.refuse(expression, "a step of a path is a name, or the number of an item from 1")
-        })?;
-        Ok(Some(steps.join(".")))
     }
 
     fn text_of(&self, expression: &Expr) -> Result<String> {
         match expression {
             Expr::Value(value) if let Value::SingleQuotedString(text) = &value.value => Ok(text.clone()),
-            _ => Err(self.refuse(expression, "expected text in single quotes")),
+            _ => Err(self.sql.refuse(expression, "expected text in single quotes")),
         }
     }
 
@@ -291,8 +194,8 @@ impl Translator<'_> {
             Value::Boolean(value) => Arc::new(BooleanArray::from(vec![*value])),
             Value::SingleQuotedString(text) => Arc::new(StringArray::from(vec![text.as_str()])),
             Value::Number(digits, _) => number(&digits.replace('_', ""))
-                .ok_or_else(|| self.refuse(expression, "this is not a number"))?,
-            _ => return Err(self.refuse(expression, "expected a number, or text in single quotes")),
+                .ok_or_else(|| self.sql.refuse(expression, "this is not a number"))?,
+            _ => return Err(self.sql.refuse(expression, "expected a number, or text in single quotes")),
         })
     }
 }

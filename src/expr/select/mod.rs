@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
 use arrow_schema::DataType;
-use path::among;
+use path::{among, find};
 use serde::{Deserialize, Serialize};
 use shardctl_format::{Column, SampleHash, Samples};
 
@@ -25,14 +25,16 @@ pub(crate) struct Values {
     pub array: ArrayRef,
 }
 
-/// Which paths of `--on` were met, or without it which columns, and what there was instead of the others.
+/// Which paths have led to a value so far. In JSON, a column may first appear in a late sample.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Met {
+pub(crate) struct SeenPaths {
+    /// The paths that some sample has. If no path was asked for, the columns that hold a value.
     found: BTreeSet<String>,
+    /// What the samples had where a path led nowhere, for the message about a misspelt name.
     known: BTreeSet<String>,
 }
 
-impl Met {
+impl SeenPaths {
     pub fn add(&mut self, other: &Self) {
         self.found.extend(other.found.iter().cloned());
         self.known
@@ -43,12 +45,12 @@ impl Met {
         self.found.contains(path)
     }
 
-    /// The paths that only one of the two has met.
+    /// The paths that only one of the two has found.
     pub fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a String> {
         self.found.symmetric_difference(&other.found)
     }
 
-    /// Fails if no sample had one of `paths`. Input without a column shows no name to be wrong.
+    /// Fails if no sample had one of `paths`. An input without any column is not an error.
     pub fn check(&self, paths: &[String]) -> Result<()> {
         match paths.iter().find(|path| !self.found.contains(*path)) {
             Some(path) if !self.known.is_empty() => {
@@ -59,8 +61,8 @@ impl Met {
     }
 }
 
-/// The samples of `batch`. Blames a row that the writer would refuse, so that every pass over the
-/// inputs numbers the samples alike.
+/// The samples of `batch`. A row that the writer would refuse is an error here too, so that
+/// every pass over the inputs skips the same rows and numbers the samples alike.
 pub(crate) fn checked(batch: &Batch) -> Result<Samples> {
     let samples = Samples::from_batch(&batch.records)?.0;
     let mut with_json = columns(&samples);
@@ -85,29 +87,34 @@ pub(crate) fn hash(values: &[Values], rows: usize) -> Result<Vec<SampleHash>> {
 /// The values at `paths`, or without paths every column in the order of their names.
 ///
 /// The values at a path are named by its position, since `--against-on` may have other names.
-pub(crate) fn select(samples: &Samples, paths: &[String], met: &mut Met) -> Result<Vec<Values>> {
+pub(crate) fn select(samples: &Samples, paths: &[String], seen: &mut SeenPaths) -> Result<Vec<Values>> {
     let mut all = columns(samples);
     if paths.is_empty() {
-        let held = all.iter().filter(|values| values.array.logical_null_count() < samples.len());
-        met.found.extend(held.map(|values| values.column.name.clone()));
+        let filled = all.iter().filter(|values| values.array.logical_null_count() < samples.len());
+        seen.found.extend(filled.map(|values| values.column.name.clone()));
         all.sort_by(|a, b| a.column.name.cmp(&b.column.name));
         return Ok(all);
     }
     let mut selected = Vec::with_capacity(paths.len());
     for (position, path) in paths.iter().enumerate() {
-        if let Some(mut values) = among(&all, path)? {
+        if let Some(mut values) = find(&all, path)? {
             values.column.name = position.to_string();
-            met.found.insert(path.clone());
+            seen.found.insert(path.clone());
             selected.push(values);
         } else {
-            all.iter().take(REMEMBERED_COLUMNS).for_each(|values| values.list_paths("", &mut met.known));
+            all.iter().take(REMEMBERED_COLUMNS).for_each(|values| values.list_paths("", &mut seen.known));
         }
     }
     Ok(selected)
 }
 
-/// The values at `path`, if any sample has one.
+/// The values at a `path` as the user wrote it, if any sample has one.
 pub(crate) fn at_path(samples: &Samples, path: &str) -> Result<Option<Values>> {
+    find(&columns(samples), path)
+}
+
+/// The same for a path that has been parsed already.
+pub(super) fn at_dotted_path(samples: &Samples, path: &str) -> Result<Option<Values>> {
     among(&columns(samples), path)
 }
 
@@ -118,7 +125,7 @@ impl Values {
         Some(pairs.map(|(column, array)| Self { column: column.clone(), array: array.clone() }).collect())
     }
 
-    /// Adds the paths that it offers: for JSON, those of its first value.
+    /// Adds the paths into this column. For JSON, those are the keys of its first value.
     fn list_paths(&self, prefix: &str, paths: &mut BTreeSet<String>) {
         let path = format!("{prefix}{}", self.column.name);
         self.fields().iter().flatten().for_each(|field| field.list_paths(&format!("{path}."), paths));

@@ -1,19 +1,19 @@
 //! Following a path into structs, maps, lists and JSON.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_arith::boolean::is_not_null;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, StringArray, UInt64Array};
-use arrow_buffer::ArrowNativeType;
 use arrow_select::take::take;
 use arrow_select::zip::zip;
 use jiter::{Jiter, JiterResult, Peek};
+use shardctl_format::lists::{item_range, items};
 use shardctl_format::{Column, JsonWriter, Kind};
 
 use super::Values;
 use crate::base::error::{Error, Result};
+use crate::expr::syntax::dotted;
 
 /// The ways to read `path` as a name and what follows it, the longest name first: a name may hold dots.
 fn readings(path: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
@@ -21,6 +21,13 @@ fn readings(path: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
     [(path, None)].into_iter().chain(splits)
 }
 
+/// Follows a path in either spelling. A column may really be named `size[1]`, so that is tried first.
+pub(super) fn find(columns: &[Values], path: &str) -> Result<Option<Values>> {
+    let parsed = dotted(path).map(|dotted| among(columns, &dotted)).transpose()?;
+    either(among(columns, path)?, parsed.flatten())
+}
+
+/// Follows a dotted path.
 pub(super) fn among(fields: &[Values], path: &str) -> Result<Option<Values>> {
     follow(path, |name| Ok(fields.iter().find(|values| values.column.name == name).cloned()))
 }
@@ -33,12 +40,16 @@ fn follow(path: &str, named: impl Fn(&str) -> Result<Option<Values>>) -> Result<
             (Some(outer), Some(rest)) => outer.inner(rest)?,
             (whole, _) => whole,
         };
-        found = match (found, next) {
-            (Some(first), Some(second)) => Some(first.or(&second)?),
-            (first, second) => first.or(second),
-        };
+        found = either(found, next)?;
     }
     Ok(found)
+}
+
+fn either(first: Option<Values>, second: Option<Values>) -> Result<Option<Values>> {
+    match (first, second) {
+        (Some(first), Some(second)) => first.or(&second).map(Some),
+        (first, second) => Ok(first.or(second)),
+    }
 }
 
 impl Values {
@@ -54,34 +65,23 @@ impl Values {
 
     /// What each map has under the key `step`, or each list at that number.
     fn item(&self, step: &str) -> Result<Option<Self>> {
-        let extents = |offsets: &[i32]| -> Vec<Range<usize>> {
-            offsets.windows(2).map(|ends| ends[0].as_usize()..ends[1].as_usize()).collect()
-        };
-        let numbered = |extents: Vec<Range<usize>>| -> Vec<Option<usize>> {
-            let index = step.parse().ok();
-            extents.into_iter().map(|mut items| items.nth(index?)).collect()
-        };
-        let (column, items, picked) = if let Some(map) = self.array.as_map_opt()
+        let rows = || (0..self.array.len()).map(item_range(&self.array));
+        let (column, items, picked): (_, _, UInt64Array) = if let Some(map) = self.array.as_map_opt()
             && let Some(keys) = map.keys().as_string_opt::<i32>()
         {
-            let keyed = |mut items: Range<usize>| items.rfind(|item| keys.value(*item) == step);
-            let picked = extents(map.offsets()).into_iter().map(keyed).collect();
-            (&self.column.children[0].children[1], map.values(), picked)
-        } else if let Some(list) = self.array.as_list_opt::<i32>() {
-            (&self.column.children[0], list.values(), numbered(extents(list.offsets())))
-        } else if let Some(list) = self.array.as_fixed_size_list_opt() {
-            let length = list.value_length().as_usize();
-            let extents = (0..list.len()).map(|row| row * length..(row + 1) * length).collect();
-            (&self.column.children[0], list.values(), numbered(extents))
+            let picked = rows().map(|mut row| Some(row.rfind(|item| keys.value(*item) == step)? as u64));
+            (&self.column.children[0].children[1], map.values().clone(), picked.collect())
+        } else if let (Kind::List | Kind::FixedSizeList(_), Ok(index)) = (&self.column.kind, step.parse()) {
+            let picked = rows().map(|mut row| Some(row.nth(index)? as u64));
+            (&self.column.children[0], items(&self.array), picked.collect())
         } else {
             return Ok(None);
         };
-        let picked: UInt64Array = picked.into_iter().map(|item| Some(item? as u64)).collect();
         if picked.null_count() == picked.len() {
             return Ok(None);
         }
         let column = Column::new(step, column.kind.clone(), column.children.clone());
-        Ok(Some(Self { column, array: take(items, &picked, None)? }))
+        Ok(Some(Self { column, array: take(&items, &picked, None)? }))
     }
 
     /// These values, and those of `other` where these are null.

@@ -7,7 +7,7 @@ use shardctl_format::Samples;
 use crate::base::batch::Batch;
 use crate::base::error::Result;
 use crate::base::text::listed;
-use crate::expr::select::{Met, select};
+use crate::expr::select::{SeenPaths, select};
 use crate::input::Inputs;
 use crate::storage::Context;
 
@@ -17,7 +17,7 @@ const QUIET_BATCHES: usize = 200;
 /// Columns and paths that some sample must have. In JSON that may be a late one.
 pub(crate) struct Wanted {
     paths: Vec<String>,
-    met: Mutex<Met>,
+    met: Mutex<SeenPaths>,
 }
 
 impl Wanted {
@@ -45,7 +45,7 @@ impl Wanted {
     }
 
     pub fn watch(&self, batch: &Batch) -> Result<()> {
-        let (missing, mut met) = (self.missing(), Met::default());
+        let (missing, mut met) = (self.missing(), SeenPaths::default());
         if !missing.is_empty() {
             select(&Samples::from_batch(&batch.records)?.0, &missing, &mut met)?;
             self.met().add(&met);
@@ -62,7 +62,7 @@ impl Wanted {
         self.paths.iter().filter(|path| !met.has(path)).cloned().collect()
     }
 
-    fn met(&self) -> MutexGuard<'_, Met> {
+    fn met(&self) -> MutexGuard<'_, SeenPaths> {
         self.met.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,11 +1,10 @@
 //! How MDS holds the values of a column.
 
-use std::ops::Range;
-
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
-use arrow_buffer::{ArrowNativeType, Buffer};
+use arrow_buffer::Buffer;
 use arrow_schema::DataType;
+use shardctl_format::lists::{item_range, items};
 use shardctl_format::{Column, Kind};
 
 use crate::base::error::Result;
@@ -108,9 +107,9 @@ impl Encoding {
                 Box::new(move |row, out| out.extend(&bytes[row * number.width..][..number.width]))
             }
             Self::Array(number, length) => {
-                let bytes = number.bytes(items(array, 0..0).0);
+                let (bytes, range) = (number.bytes(&items(array)), item_range(array));
                 Box::new(move |row, out| {
-                    let wanted = items(array, row..row + 1).1;
+                    let wanted = range(row);
                     if length.is_none() {
                         write_shape(wanted.len() as u64, out);
                     }
@@ -123,26 +122,11 @@ impl Encoding {
     /// Whether `array` has a null, which this encoding cannot hold unless it is JSON.
     pub fn finds_null(self, array: &ArrayRef) -> bool {
         array.logical_null_count() > 0
-            || matches!(self, Self::Array(..)) && {
-                let (values, used) = items(array, 0..array.len());
-                values.slice(used.start, used.len()).null_count() > 0
+            || matches!(self, Self::Array(..)) && !array.is_empty() && {
+                let range = item_range(array);
+                let (start, end) = (range(0).start, range(array.len() - 1).end);
+                items(array).slice(start, end - start).null_count() > 0
             }
-    }
-}
-
-/// The items of a list array, and those that belong to `rows`.
-fn items(array: &ArrayRef, rows: Range<usize>) -> (&ArrayRef, Range<usize>) {
-    fn between(offsets: &[impl ArrowNativeType], rows: Range<usize>) -> Range<usize> {
-        offsets[rows.start].as_usize()..offsets[rows.end].as_usize()
-    }
-    if let Some(lists) = array.as_list_opt::<i32>() {
-        (lists.values(), between(lists.offsets(), rows))
-    } else if let Some(lists) = array.as_list_opt::<i64>() {
-        (lists.values(), between(lists.offsets(), rows))
-    } else {
-        let lists = array.as_fixed_size_list();
-        let length = lists.value_length().as_usize();
-        (lists.values(), rows.start * length..rows.end * length)
     }
 }
 
