@@ -12,7 +12,7 @@ use super::sketch::{keep_smallest, mix};
 use super::sort::{Runs, Sorter};
 use crate::base::batch::Batch;
 use crate::base::error::Result;
-use crate::expr::select::{Met, checked, select};
+use crate::expr::select::{SeenPaths, checked, select};
 use crate::input::{Inputs, Position};
 
 /// A shorter reference would be found in texts that have nothing to do with it.
@@ -31,7 +31,7 @@ fn grams(text: &[u8]) -> impl Iterator<Item = u32> {
 
 /// What `each` makes of the text of each row of `batch`.
 fn map_texts<T>(batch: &Batch, paths: &[String], each: impl Fn(&[u8]) -> T) -> Result<Vec<T>> {
-    let contents = Contents::new(&select(&checked(batch)?, paths, &mut Met::default())?)?;
+    let contents = Contents::new(&select(&checked(batch)?, paths, &mut SeenPaths::default())?)?;
     let mut content = Content::default();
     (0..batch.rows()).map(|row| contents.read(row, &mut content).map(|()| each(&content.text))).collect()
 }
@@ -46,7 +46,7 @@ fn reference_grams(text: &[u8]) -> Box<[u32]> {
 /// Some of the references, each with its number.
 struct Index {
     references: Vec<(u64, Box<[u32]>)>,
-    /// A bit for every gram of a reference. It turns away most of a text's grams cheaply.
+    /// A Bloom filter of the references' grams. It rules out most of a text's grams cheaply.
     filter: Vec<u64>,
     /// Grams, each with the position of a reference, in order.
     postings: Vec<(u32, usize)>,
@@ -62,8 +62,9 @@ impl Index {
             let (word, bit) = Self::place(*gram, filter.len());
             filter[word] |= bit;
         }
-        // A text that contains a reference has one of any so many of its grams. Listing only the
-        // rarest keeps a template that many references share from making each a candidate.
+        // A text that contains a reference lacks at most a few of its grams, so it is enough to list
+        // one more than that. Listing the rarest keeps a template that many references share from
+        // making each a candidate.
         let count = |gram: &u32| {
             all.partition_point(|other| other <= gram) - all.partition_point(|other| other < gram)
         };
@@ -99,9 +100,9 @@ impl Index {
                     break;
                 }
                 if tried.insert(*position) {
-                    let wanted = &self.references[*position].1;
-                    let shared = wanted.iter().filter(|gram| present.binary_search(gram).is_ok()).count();
-                    let similarity = Similarity::of(shared, wanted.len());
+                    let needed = &self.references[*position].1;
+                    let shared = needed.iter().filter(|gram| present.binary_search(gram).is_ok()).count();
+                    let similarity = Similarity::of(shared, needed.len());
                     first = (similarity >= self.threshold).then_some((*position, similarity)).or(first);
                 }
             }
@@ -122,7 +123,7 @@ impl Work<'_> {
         references: &Inputs,
         threshold: Similarity,
     ) -> Result<Runs> {
-        let mut pairs = Sorter::new(&self.shelf, 1, self.memory / 4, &self.context.pool)?;
+        let mut pairs = Sorter::new(&self.work_files, 1, self.memory / 4, &self.context.pool)?;
         let paths = self.rules.reference_paths().to_vec();
         let read = move |batch: &Batch| map_texts(batch, &paths, reference_grams);
         let mut reading = references.read(Position::default(), &self.silent(), read)?;

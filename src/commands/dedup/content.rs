@@ -31,7 +31,7 @@ pub(super) struct Content<'a> {
     /// Its texts, one after the other.
     pub text: Vec<u8>,
     pub binaries: Vec<&'a [u8]>,
-    /// For each column that is not null: its name, and its stretch of the text or else its hash.
+    /// For each column that is not null: its name, and where its text lies, or its hash if it is not text.
     columns: Vec<(&'a str, Result<std::ops::Range<usize>, Hash>)>,
     json: Vec<u8>,
 }

@@ -6,7 +6,7 @@ use super::report::Example;
 use super::sources::Sources;
 use crate::base::batch::Batch;
 use crate::base::error::Result;
-use crate::expr::select::{Met, checked, select};
+use crate::expr::select::{SeenPaths, checked, select};
 use crate::input::{Inputs, Position};
 
 /// An example that lies further into the inputs is not worth the wait, and has only its numbers.
@@ -14,7 +14,7 @@ const SEARCHED_BYTES: u64 = 64 << 20;
 const EXCERPT_CHARACTERS: usize = 72;
 
 fn excerpt(batch: &Batch, paths: &[String]) -> Result<Option<String>> {
-    let contents = Contents::new(&select(&checked(batch)?, paths, &mut Met::default())?)?;
+    let contents = Contents::new(&select(&checked(batch)?, paths, &mut SeenPaths::default())?)?;
     let mut content = Content::default();
     contents.read(0, &mut content)?;
     let text = String::from_utf8_lossy(content.text.trim_ascii_end());
@@ -43,20 +43,20 @@ impl Work<'_> {
 
     fn fill(
         &self,
-        mut wanted: Vec<(u64, &mut Option<String>)>,
+        mut needed: Vec<(u64, &mut Option<String>)>,
         inputs: &Inputs,
         paths: &[String],
     ) -> Result<()> {
         let keep = |batch: &Batch| checked(batch).map(|_| batch.clone());
         let mut reading = inputs.read(Position::default(), &self.silent(), keep)?;
         let mut first = 0;
-        while !wanted.is_empty()
+        while !needed.is_empty()
             && let Some((position, batches)) = reading.next()?
             && position.input_bytes < SEARCHED_BYTES
         {
             for batch in batches {
                 let end = first + batch.rows() as u64;
-                for (number, slot) in wanted.extract_if(.., |(number, _)| *number < end) {
+                for (number, slot) in needed.extract_if(.., |(number, _)| *number < end) {
                     let row = usize::try_from(number - first).unwrap_or_default();
                     *slot = excerpt(&batch.slice(row..row + 1)?, paths)?;
                 }

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use super::Work;
 use super::pair::{Id, Likeness, Relation, Similarity};
-use super::shelf::Shelf;
 use super::sign::{IDENTITY, Share};
 use super::sketch::similarity;
 use super::sketches::Sketches;
 use super::sort::{Merge, Runs, Sorter};
+use super::work_files::WorkFiles;
 use crate::base::error::Result;
 use crate::base::parallel::Job;
 
@@ -47,11 +47,11 @@ impl Bucket {
 impl Work<'_> {
     /// The pairs among the keys of `shares`, of which only this task's part is left.
     pub(super) fn find_pairs(&self, shares: &[Share]) -> Result<Runs> {
-        let (pool, own) = (&self.context.pool, Shelf::private(&self.scratch));
+        let (pool, own) = (&self.context.pool, WorkFiles::private(&self.scratch));
         self.context.observer.begin("matching", None);
         let files = || shares.iter().flat_map(Share::signed).map(|signed| &signed.keys);
-        let mut keys = Merge::<3>::new(&self.shelf, files(), self.memory / 4)?;
-        let mut pairs = Sorter::new(&self.shelf, 1, self.memory / 4, pool)?;
+        let mut keys = Merge::<3>::new(&self.work_files, files(), self.memory / 4)?;
+        let mut pairs = Sorter::new(&self.work_files, 1, self.memory / 4, pool)?;
         let mut candidates = Sorter::new(&own, 1, self.memory / 4, pool)?;
         let counts = |earlier: &Id| earlier.is_reference() || !self.rules.only_against;
         let mut bucket = Bucket::default();
@@ -68,11 +68,11 @@ impl Work<'_> {
             bucket.add(Id(id));
         }
         drop(keys);
-        files().for_each(|keys| self.shelf.release(&keys.file));
+        files().for_each(|keys| self.work_files.release(&keys.file));
 
         if let Some(threshold) = self.rules.threshold {
             let mut candidates = Merge::new(&own, [&candidates.finish()?], self.memory / 4)?;
-            let sketches = Arc::new(Sketches::new(&self.shelf, shares));
+            let sketches = Arc::new(Sketches::new(&self.work_files, shares));
             let jobs = std::iter::from_fn(|| next_distinct(&mut candidates).transpose()).map(|some| {
                 let (some, sketches) = (some?, sketches.clone());
                 Ok(Job::new(JOB_BYTES, move || confirm(&some, &sketches, threshold)))

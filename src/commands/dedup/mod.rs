@@ -3,6 +3,8 @@
 //! The work has four stages, which hand each other files of sorted records: [`sign`] reads the
 //! inputs, [`matching`] finds pairs, [`resolve`] decides who stays, and [`write`] reads the inputs
 //! again. One machine runs them in turn, as a job of a single task; [`stages`] runs them apart.
+//!
+//! A *reference* is a sample of `--against`. It is never removed, and only removes inputs.
 
 mod chunks;
 mod contain;
@@ -13,7 +15,6 @@ mod normalise;
 mod pair;
 mod report;
 mod resolve;
-mod shelf;
 mod sign;
 mod sketch;
 mod sketches;
@@ -21,6 +22,7 @@ mod sort;
 mod sources;
 mod stages;
 mod table;
+mod work_files;
 mod write;
 
 use std::ffi::OsString;
@@ -32,18 +34,18 @@ use report::Report;
 pub(crate) use report::{Example, Summary};
 use serde_json::json;
 use shardctl_format::Hash;
-use shelf::{Scratch, Shelf};
 use sign::Share;
 use sort::Runs;
 use sources::Sources;
 pub(crate) use stages::{Done, Stage, run_stage};
+use work_files::{Scratch, WorkFiles};
 use write::Bookmark;
 
 use crate::base::error::Result;
 use crate::base::task::Task;
 use crate::base::text::{counted, listed};
 use crate::dataset::Dataset;
-use crate::expr::select::Met;
+use crate::expr::select::SeenPaths;
 use crate::input::{InputOptions, Inputs, all_records_bad};
 use crate::storage::Context;
 use crate::write::{Destination, Layout, Mode, Run, Settings, Start};
@@ -57,7 +59,7 @@ const FEW_SAMPLES: u64 = 20;
 
 /// Everything but the samples that decides which of them stay.
 pub(crate) struct Rules {
-    /// The paths of the values to compare. None stands for the whole sample.
+    /// The paths of the values to compare. If empty, whole samples are compared.
     pub on: Vec<String>,
     /// The same for the references, if it differs.
     pub against_on: Vec<String>,
@@ -100,7 +102,7 @@ impl Request {
         self.max_duplicates.is_some_and(|most| summary.removed_fraction() > most)
     }
 
-    /// All that decides which samples stay, which the tasks of a job must agree on.
+    /// Everything that decides which samples stay. The tasks of a job must agree on it.
     fn settings(&self, sources: &Sources) -> Settings {
         let Rules { on, against_on, threshold, containment, only_against } = &self.rules;
         let stamp = |inputs: &Inputs| inputs.stamp().map(|stamp| stamp.short());
@@ -117,16 +119,23 @@ impl Request {
         settings.into_iter().map(|(name, value)| (name.to_owned(), value.to_string())).collect()
     }
 
-    /// Stands for the kept samples, if the inputs can tell when they change.
+    /// Changes whenever the kept samples could, so that a killed run is only continued if it is the same.
     fn stamp(&self, sources: &Sources) -> Option<Hash> {
-        sources.show_changes().then(|| Hash::of(json!(self.settings(sources)).to_string().as_bytes()))
+        sources.have_fingerprints().then(|| Hash::of(json!(self.settings(sources)).to_string().as_bytes()))
     }
 
     fn work<'a>(&'a self, context: &'a Context) -> Work<'a> {
         let scratch = Scratch(Arc::new(self.scratch.clone()));
         let memory = usize::try_from(self.memory).unwrap_or(usize::MAX);
         let chosen_columns = self.options.columns.as_deref().unwrap_or_default();
-        Work { rules: &self.rules, chosen_columns, shelf: Shelf::private(&scratch), scratch, memory, context }
+        Work {
+            rules: &self.rules,
+            chosen_columns,
+            work_files: WorkFiles::private(&scratch),
+            scratch,
+            memory,
+            context,
+        }
     }
 }
 
@@ -134,7 +143,7 @@ impl Request {
 struct Work<'a> {
     rules: &'a Rules,
     chosen_columns: &'a [String],
-    shelf: Shelf,
+    work_files: WorkFiles,
     scratch: Scratch,
     memory: usize,
     context: &'a Context,
@@ -143,7 +152,7 @@ struct Work<'a> {
 impl Work<'_> {
     /// Fails if a path of `--on` led nowhere in any of `shares`.
     fn check_paths(&self, shares: &[Share]) -> Result<()> {
-        let (inputs, references) = met_in(shares);
+        let (inputs, references) = seen_paths(shares);
         inputs.check(&self.rules.on)?;
         references.check(self.rules.reference_paths()).map_err(|error| error.at("--against"))
     }
@@ -152,7 +161,7 @@ impl Work<'_> {
     fn warn_of_useless_references(&self, shares: &[Share]) {
         let samples = shares.iter().flat_map(|share| &share.references).map(|signed| signed.samples);
         let Some(samples) = samples.reduce(|a, b| a + b) else { return };
-        let (inputs, references) = met_in(shares);
+        let (inputs, references) = seen_paths(shares);
         let differing: Vec<_> = inputs.differences(&references).map(|name| format!("`{name}`")).collect();
         if samples == 0 {
             self.context.observer.warn("--against holds no sample, so nothing can match it");
@@ -206,12 +215,12 @@ impl Work<'_> {
     }
 }
 
-/// What was met in the inputs, and in the references.
-fn met_in(shares: &[Share]) -> (Met, Met) {
-    let (mut inputs, mut references) = (Met::default(), Met::default());
+/// The paths that were found in the inputs, and those in the references.
+fn seen_paths(shares: &[Share]) -> (SeenPaths, SeenPaths) {
+    let (mut inputs, mut references) = (SeenPaths::default(), SeenPaths::default());
     for share in shares {
-        inputs.add(&share.inputs.met);
-        share.references.iter().for_each(|signed| references.add(&signed.met));
+        inputs.add(&share.inputs.seen);
+        share.references.iter().for_each(|signed| references.add(&signed.seen));
     }
     (inputs, references)
 }

@@ -45,7 +45,7 @@ fn push_ascii(text: &[u8], out: &mut Vec<u8>) {
     let mut length = out.len();
     out.resize(length + text.len(), 0);
     let room = out.as_mut_slice();
-    // No branch depends on the text: a space that is not wanted is overwritten.
+    // No branch depends on the text: a space that is not needed is overwritten.
     for byte in text {
         let folded = FOLDED[usize::from(*byte)];
         let space = folded == b' ';

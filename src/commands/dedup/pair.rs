@@ -1,4 +1,4 @@
-//! The words in which the stages speak of samples and of their likeness.
+//! Sample ids and the likeness of two samples, each packed into one 64-bit word for sorting.
 
 use serde::{Serialize, Serializer};
 
@@ -6,8 +6,8 @@ const NUMBER_BITS: u32 = 43;
 /// As many as an [`Id`] has room for.
 pub(super) const MOST_TASKS: u32 = 1 << 20;
 
-/// Names a sample before it is known how many the tasks before its own have. Ids are in sample
-/// order, and the references (the samples of `--against`) come before all others.
+/// Names a sample by its task and its number there, since a task does not know how many samples
+/// the others have. Ids are in sample order, and the references (the samples of `--against`) come before all others.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Id(pub u64);
 

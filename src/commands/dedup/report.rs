@@ -12,14 +12,14 @@ use tempfile::TempPath;
 
 use super::Work;
 use super::pair::{Likeness, Relation};
-use super::shelf::Shelf;
 use super::sort::{Merge, Sorter};
+use super::work_files::WorkFiles;
 use crate::base::error::{At, Error, Result};
 
 const SHOWN_CLUSTERS: usize = 5;
 const SHOWN_EXAMPLES: usize = 3;
 
-/// A line of the report. Samples count from 0 through the inputs, and apart through `--against`.
+/// A line of the report. The inputs are numbered from 0, and so are the samples of `--against`.
 #[derive(Clone, Copy, Serialize)]
 pub(crate) struct Removal {
     pub removed: u64,
@@ -46,7 +46,7 @@ pub(crate) struct Bar {
     pub removed: u64,
 }
 
-/// A survivor, and how many samples went for its sake.
+/// A survivor, and how many duplicates of it were removed.
 #[derive(Serialize)]
 pub(crate) struct Cluster {
     pub kept: u64,
@@ -108,7 +108,7 @@ impl Report {
     }
 }
 
-/// Sums up the samples as their fates are decided.
+/// Sums up the samples as they are kept or removed.
 pub(super) struct Tally<'a> {
     summary: Summary,
     report: Option<&'a mut Report>,
@@ -116,15 +116,16 @@ pub(super) struct Tally<'a> {
     /// The first removals of samples that differ from their survivors, and of those that do not.
     examples: [Vec<Removal>; 2],
     /// Records of a survivor and a removed sample.
-    survivors: (Shelf, Sorter<2>),
+    survivors: Sorter<2>,
+    work_files: WorkFiles,
 }
 
 impl<'a> Tally<'a> {
     pub fn new(work: &Work, report: Option<&'a mut Report>) -> Result<Self> {
-        let shelf = Shelf::private(&work.scratch);
-        let sorter = Sorter::new(&shelf, 1, work.memory / 4, &work.context.pool)?;
+        let work_files = WorkFiles::private(&work.scratch);
+        let sorter = Sorter::new(&work_files, 1, work.memory / 4, &work.context.pool)?;
         let (summary, bars, examples) = Default::default();
-        Ok(Self { summary, report, bars, examples, survivors: (shelf, sorter) })
+        Ok(Self { summary, report, bars, examples, survivors: sorter, work_files })
     }
 
     pub fn count(&mut self, size: u64) {
@@ -141,7 +142,7 @@ impl<'a> Tally<'a> {
             examples.push(removal);
         }
         match removal.kept {
-            Some(kept) => self.survivors.1.push([kept, removal.removed])?,
+            Some(kept) => self.survivors.push([kept, removal.removed])?,
             None => self.summary.leaked += 1,
         }
         self.report.as_mut().map_or(Ok(()), |report| report.write(&removal))
@@ -151,8 +152,7 @@ impl<'a> Tally<'a> {
         if let Some(report) = self.report {
             report.file.flush().at(report.path.display())?;
         }
-        let (shelf, sorter) = self.survivors;
-        let mut survivors = Merge::<2>::new(&shelf, [&sorter.finish()?], work.memory / 4)?;
+        let mut survivors = Merge::<2>::new(&self.work_files, [&self.survivors.finish()?], work.memory / 4)?;
         let mut clusters = Vec::new();
         while let Some(kept) = survivors.peek() {
             let mut removed = 0;

@@ -1,7 +1,7 @@
 //! The third stage: one pass over the pairs in sample order, which decides who stays.
 //!
-//! A sample goes only for its likeness to one that stays, so a chain of small differences removes
-//! no sample that is unlike all survivors.
+//! A sample is removed only if it is like one that is kept. So a chain of small differences never
+//! removes a sample that is unlike all survivors.
 
 use std::cmp::Reverse;
 
@@ -36,7 +36,7 @@ impl Numbering {
         self.0.get(id.task()).map_or(0, |starts| starts[usize::from(!id.is_reference())]) + id.number()
     }
 
-    /// A reference before an input, then the closest, then the first.
+    /// Prefers a reference to an input, then the most similar, then the earliest.
     fn best(&self, partners: impl IntoIterator<Item = Partner>) -> Option<Partner> {
         partners
             .into_iter()
@@ -44,17 +44,17 @@ impl Numbering {
     }
 }
 
-/// The words that are kept of a removed sample.
+/// The 64-bit words that `Decisions::details` holds for each removed sample.
 mod word {
     pub const SURVIVOR: u64 = 0;
     pub const LIKENESS: u64 = 1;
     /// The first and the latest sample that was like it and stayed. Zero for none.
-    pub const HEIRS: [u64; 2] = [2, 3];
+    pub const LATER_KEPT: [u64; 2] = [2, 3];
     pub const COUNT: u64 = 4;
 }
 
 /// What became of the samples so far. Exact matching needs none of it, as the first copy stays.
-struct Fates<'a> {
+struct Decisions<'a> {
     numbering: &'a Numbering,
     sketches: Sketches,
     threshold: Similarity,
@@ -63,7 +63,7 @@ struct Fates<'a> {
     details: Table,
 }
 
-impl Fates<'_> {
+impl Decisions<'_> {
     fn is_removed(&mut self, id: Id) -> Result<bool> {
         let number = self.numbering.of(id);
         Ok(!id.is_reference() && self.removed.get(number / 64)? >> (number % 64) & 1 == 1)
@@ -77,7 +77,7 @@ impl Fates<'_> {
         self.details.set(self.numbering.of(id) * word::COUNT + word, value)
     }
 
-    /// The survivor for whose sake `id` goes, if it does.
+    /// The survivor that `id` duplicates, or None if `id` is kept.
     fn decide(&mut self, id: Id, partners: &[Partner]) -> Result<Option<Partner>> {
         let (mut kept, mut gone) = (Vec::new(), Vec::new());
         for &(partner, likeness) in partners {
@@ -91,7 +91,7 @@ impl Fates<'_> {
             }
         }
         if kept.is_empty() {
-            kept = self.compare_with_kin(id, &gone)?;
+            kept = self.compare_with_related(id, &gone)?;
         }
         let best = self.numbering.best(kept);
         if let Some((survivor, likeness)) = best {
@@ -102,39 +102,39 @@ impl Fates<'_> {
             self.set_detail(id, word::LIKENESS, likeness.to_word())?;
         } else {
             for partner in gone {
-                let heir = word::HEIRS[usize::from(self.detail(partner, word::HEIRS[0])? != 0)];
-                self.set_detail(partner, heir, id.0)?;
+                let later = word::LATER_KEPT[usize::from(self.detail(partner, word::LATER_KEPT[0])? != 0)];
+                self.set_detail(partner, later, id.0)?;
             }
         }
         Ok(best)
     }
 
-    /// In a crowd of similar samples, all that `id` was compared with may be `gone`. It then meets
-    /// the survivors that those were like, or else the crowd would stay for want of a comparison.
-    fn compare_with_kin(&mut self, id: Id, gone: &[Id]) -> Result<Vec<Partner>> {
-        let mut kin = Vec::new();
+    /// Among many similar samples, all that `id` was compared with may have been removed. It is then
+    /// compared with the survivors that those were like, or else most of the duplicates would stay.
+    fn compare_with_related(&mut self, id: Id, gone: &[Id]) -> Result<Vec<Partner>> {
+        let mut related = Vec::new();
         for partner in gone {
             // A reference that was found inside another sample has no task in its id.
             if Likeness::from_word(self.detail(*partner, word::LIKENESS)?).relation != Relation::Contains {
-                kin.push(Id(self.detail(*partner, word::SURVIVOR)?));
+                related.push(Id(self.detail(*partner, word::SURVIVOR)?));
             }
-            for heir in word::HEIRS {
-                kin.extend(Some(Id(self.detail(*partner, heir)?)).filter(|heir| heir.0 != 0));
+            for later in word::LATER_KEPT {
+                related.extend(Some(Id(self.detail(*partner, later)?)).filter(|later| later.0 != 0));
             }
         }
-        kin.sort_unstable();
-        kin.dedup();
-        if kin.is_empty() {
+        related.sort_unstable();
+        related.dedup();
+        if related.is_empty() {
             return Ok(Vec::new());
         }
-        kin.push(id);
-        let mut sketches = self.sketches.load(&kin)?;
+        related.push(id);
+        let mut sketches = self.sketches.load(&related)?;
         let own = sketches.pop().unwrap_or_default();
         let likeness = |sketch: &Vec<u32>| Likeness {
             similarity: similarity(&own, sketch),
             relation: Relation::Similar,
         };
-        let compared = kin.into_iter().zip(sketches.iter().map(likeness));
+        let compared = related.into_iter().zip(sketches.iter().map(likeness));
         Ok(compared.filter(|(_, likeness)| likeness.similarity >= self.threshold).collect())
     }
 }
@@ -165,28 +165,28 @@ impl Work<'_> {
         self.context.observer.begin("resolving", None);
         let numbering = Numbering::new(shares);
         let samples = numbering.0[shares.len()][1];
-        let fates = self.rules.threshold.map(|threshold| -> Result<_> {
-            Ok(Fates {
+        let decisions = self.rules.threshold.map(|threshold| -> Result<_> {
+            Ok(Decisions {
                 numbering: &numbering,
-                sketches: Sketches::new(&self.shelf, shares),
+                sketches: Sketches::new(&self.work_files, shares),
                 threshold,
                 removed: Table::new(samples / 64, self.memory / 4, &self.scratch)?,
                 details: Table::new(samples * word::COUNT, self.memory / 8, &self.scratch)?,
             })
         });
-        let mut fates = fates.transpose()?;
+        let mut decisions = decisions.transpose()?;
         let files = pairs.iter().chain(shares.iter().flat_map(|share| &share.containing));
-        let mut pairs = Merge::new(&self.shelf, files, self.memory / 4)?;
+        let mut pairs = Merge::new(&self.work_files, files, self.memory / 4)?;
         let mut tally = Tally::new(self, report)?;
-        let (mut removals, mut parts, mut partners) = (self.shelf.create()?, Vec::new(), Vec::new());
+        let (mut removals, mut parts, mut partners) = (self.work_files.create()?, Vec::new(), Vec::new());
         for (task, share) in shares.iter().enumerate() {
-            let mut sizes = Merge::new(&self.shelf, [&share.inputs.sizes], self.memory / 8)?;
+            let mut sizes = Merge::new(&self.work_files, [&share.inputs.sizes], self.memory / 8)?;
             let mut id = Id::first_input(task);
             while let Some([size]) = sizes.next()? {
                 tally.count(size);
                 read_partners(&mut pairs, id, &mut partners)?;
-                let verdict = match &mut fates {
-                    Some(fates) if !partners.is_empty() => fates.decide(id, &partners)?,
+                let verdict = match &mut decisions {
+                    Some(decisions) if !partners.is_empty() => decisions.decide(id, &partners)?,
                     _ => partners.first().copied(),
                 };
                 if let Some((survivor, likeness)) = verdict {
@@ -197,12 +197,12 @@ impl Work<'_> {
                 }
                 id.0 += 1;
             }
-            parts.push(Vec::from_iter(removals.end_stretch()?));
+            parts.push(Vec::from_iter(removals.end_section()?));
         }
         if pairs.peek().is_some() {
-            return Err(self.shelf.damaged(""));
+            return Err(self.work_files.damaged(""));
         }
-        drop((fates, pairs));
+        drop((decisions, pairs));
         let skipped = shares.iter().map(|share| share.inputs.skipped).sum();
         Ok((Runs { file: removals.finish()?, parts }, Summary { skipped, ..tally.finish(self)? }))
     }

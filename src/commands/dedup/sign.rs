@@ -16,7 +16,7 @@ use super::sources::{Sources, share};
 use crate::base::batch::Batch;
 use crate::base::error::Result;
 use crate::base::task::Task;
-use crate::expr::select::{Met, Values, checked, hash, select};
+use crate::expr::select::{SeenPaths, Values, checked, hash, select};
 use crate::input::{Inputs, Position};
 
 /// Set in the second word of a key that equal samples share, and clear in that of a band.
@@ -27,7 +27,7 @@ pub(super) const IDENTITY: u64 = 1;
 pub(super) struct Signed {
     pub samples: u64,
     pub skipped: u64,
-    pub met: Met,
+    pub seen: SeenPaths,
     /// Records of a 128-bit key and an [`Id`], in one part for each task of the next stage.
     pub keys: Runs,
     /// The size of each sample.
@@ -55,7 +55,7 @@ impl Share {
 /// The signatures of one batch, whose rows count from 0.
 #[derive(Default)]
 struct Signatures {
-    met: Met,
+    seen: SeenPaths,
     keys: Vec<[u64; 3]>,
     sizes: Vec<u64>,
     sketches: Vec<u8>,
@@ -67,7 +67,7 @@ impl Signatures {
         let samples = checked(batch)?;
         let size = |row| samples.columns().map(|(_, array)| expanded_size(array, row..row + 1)).sum();
         let mut signatures = Self { sizes: (0..samples.len()).map(size).collect(), ..Self::default() };
-        let selected = select(&samples, paths, &mut signatures.met)?;
+        let selected = select(&samples, paths, &mut signatures.seen)?;
         let whole = paths.is_empty();
         match bands {
             Some(bands) => signatures.add_near(&selected, whole, bands)?,
@@ -130,10 +130,11 @@ impl Work<'_> {
 
     /// Signs the values at `paths` of `inputs`, whose first sample is `first`.
     fn sign(&self, inputs: &Inputs, paths: &[String], first: Id, tasks: usize) -> Result<Signed> {
-        let Self { shelf, context, .. } = self;
-        let mut keys = Sorter::new(shelf, tasks, self.memory / 2, &context.pool)?;
-        let (mut sizes, mut sketches, mut offsets) = (shelf.create()?, shelf.create()?, shelf.create()?);
-        let (mut samples, mut met) = (0, Met::default());
+        let Self { work_files, context, .. } = self;
+        let mut keys = Sorter::new(work_files, tasks, self.memory / 2, &context.pool)?;
+        let (mut sizes, mut sketches, mut offsets) =
+            (work_files.create()?, work_files.create()?, work_files.create()?);
+        let (mut samples, mut seen) = (0, SeenPaths::default());
         let (paths, bands) = (paths.to_vec(), self.rules.threshold.map(Bands::new));
         if bands.is_some() {
             offsets.push([0])?;
@@ -154,7 +155,7 @@ impl Work<'_> {
                 batch.sketch_ends.iter().try_for_each(|end| offsets.push([sketches.position() + end]))?;
                 sketches.write(&batch.sketches)?;
                 samples += batch.sizes.len() as u64;
-                met.add(&batch.met);
+                seen.add(&batch.seen);
                 add_columns(&mut names, schema);
             }
         }
@@ -163,7 +164,7 @@ impl Work<'_> {
         Ok(Signed {
             samples,
             skipped: reading.finish(names)?.0.skipped,
-            met,
+            seen,
             keys: keys.finish()?,
             sizes: Runs::whole(sizes)?,
             sketches: sketches.finish()?,

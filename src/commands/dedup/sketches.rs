@@ -5,12 +5,12 @@ use std::ops::Range;
 use bytes::{Buf, Bytes};
 
 use super::pair::Id;
-use super::shelf::Shelf;
 use super::sign::{Share, Signed};
 use super::sketch::SKETCH_HASHES;
+use super::work_files::WorkFiles;
 use crate::base::error::Result;
 
-/// Ranges that lie closer than this are read in one piece.
+/// Ranges that lie closer than this are read in one request.
 const GAP_BYTES: u64 = 4 << 10;
 
 /// The names of the files that hold one task's sketches and their offsets.
@@ -21,26 +21,26 @@ struct Files {
 }
 
 pub(super) struct Sketches {
-    shelf: Shelf,
+    work_files: WorkFiles,
     /// For each task, its references and its inputs.
     tasks: Vec<[Files; 2]>,
 }
 
 impl Sketches {
-    pub fn new(shelf: &Shelf, shares: &[Share]) -> Self {
+    pub fn new(work_files: &WorkFiles, shares: &[Share]) -> Self {
         let files = |signed: &Signed| Files {
             sketches: signed.sketches.clone(),
             offsets: signed.sketch_offsets.clone(),
         };
         let both =
             |share: &Share| [share.references.as_ref().map(files).unwrap_or_default(), files(&share.inputs)];
-        Self { shelf: shelf.clone(), tasks: shares.iter().map(both).collect() }
+        Self { work_files: work_files.clone(), tasks: shares.iter().map(both).collect() }
     }
 
     /// The sketch of each of `ids`. It takes the fewest reads if they are in order.
     pub fn load(&self, ids: &[Id]) -> Result<Vec<Vec<u32>>> {
         let files = |id: &Id| {
-            let task = self.tasks.get(id.task()).ok_or_else(|| self.shelf.damaged(""))?;
+            let task = self.tasks.get(id.task()).ok_or_else(|| self.work_files.damaged(""))?;
             Ok(&task[usize::from(!id.is_reference())])
         };
         let files = ids.iter().map(files).collect::<Result<Vec<_>>>()?;
@@ -52,7 +52,7 @@ impl Sketches {
         for (mut offsets, files) in self.read(&offsets.collect::<Vec<_>>())?.into_iter().zip(files) {
             let (start, end) = (offsets.get_u64_le(), offsets.get_u64_le());
             if end.checked_sub(start).is_none_or(|length| length > 4 * SKETCH_HASHES as u64) {
-                return Err(self.shelf.damaged(&files.offsets));
+                return Err(self.work_files.damaged(&files.offsets));
             }
             ranges.push((&*files.sketches, start..end));
         }
@@ -69,14 +69,14 @@ impl Sketches {
         let mut fetches = Vec::new();
         for group in ranges.chunk_by(close) {
             let whole = group[0].1.start..group[group.len() - 1].1.end;
-            fetches.push((group, (!whole.is_empty()).then(|| self.shelf.fetch(group[0].0, whole))));
+            fetches.push((group, (!whole.is_empty()).then(|| self.work_files.fetch(group[0].0, whole))));
         }
-        let mut pieces = Vec::with_capacity(ranges.len());
+        let mut slices = Vec::with_capacity(ranges.len());
         for (group, fetch) in fetches {
             let bytes = fetch.map_or(Ok(Bytes::new()), |fetch| fetch.wait())?;
             let inside = |offset: u64| usize::try_from(offset - group[0].1.start).unwrap_or_default();
-            pieces.extend(group.iter().map(|(_, range)| bytes.slice(inside(range.start)..inside(range.end))));
+            slices.extend(group.iter().map(|(_, range)| bytes.slice(inside(range.start)..inside(range.end))));
         }
-        Ok(pieces)
+        Ok(slices)
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
 
-use super::shelf::{Shelf, ShelfWriter, Stretch, checksum};
+use super::work_files::{Section, WorkFileWriter, WorkFiles, checksum};
 use crate::base::error::Result;
 use crate::base::parallel::Pending;
 use crate::base::parallel::{Job, Pool, Queue};
@@ -17,13 +17,13 @@ use crate::base::parallel::{Job, Pool, Queue};
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Runs {
     pub file: String,
-    pub parts: Vec<Vec<Stretch>>,
+    pub parts: Vec<Vec<Section>>,
 }
 
 impl Runs {
     /// All that `writer` holds, as one run in one part.
-    pub fn whole(mut writer: ShelfWriter) -> Result<Self> {
-        let parts = vec![Vec::from_iter(writer.end_stretch()?)];
+    pub fn whole(mut writer: WorkFileWriter) -> Result<Self> {
+        let parts = vec![Vec::from_iter(writer.end_section()?)];
         Ok(Self { file: writer.finish()?, parts })
     }
 
@@ -34,18 +34,18 @@ impl Runs {
 
 /// Takes records in any order. One buffer fills while the other is sorted.
 pub(super) struct Sorter<const N: usize> {
-    writer: ShelfWriter,
+    writer: WorkFileWriter,
     filling: Vec<[u64; N]>,
     sorting: Queue<Vec<[u64; N]>>,
     capacity: usize,
-    parts: Vec<Vec<Stretch>>,
+    parts: Vec<Vec<Section>>,
 }
 
 impl<const N: usize> Sorter<N> {
     /// The `parts` are equal ranges of the first word.
-    pub fn new(shelf: &Shelf, parts: usize, memory: usize, pool: &Pool) -> Result<Self> {
+    pub fn new(work_files: &WorkFiles, parts: usize, memory: usize, pool: &Pool) -> Result<Self> {
         Ok(Self {
-            writer: shelf.create()?,
+            writer: work_files.create()?,
             filling: Vec::new(),
             sorting: Queue::new(pool),
             capacity: (memory / 2).clamp(16 << 10, 1 << 30) / size_of::<[u64; N]>(),
@@ -82,7 +82,7 @@ impl<const N: usize> Sorter<N> {
         for (number, part) in (0..).zip(&mut self.parts) {
             let length = rest.partition_point(|record| (u128::from(record[0]) * count) >> 64 == number);
             rest[..length].iter().try_for_each(|record| self.writer.push(*record))?;
-            part.extend(self.writer.end_stretch()?);
+            part.extend(self.writer.end_section()?);
             rest = &rest[length..];
         }
         records.clear();
@@ -96,12 +96,12 @@ impl<const N: usize> Sorter<N> {
     }
 }
 
-/// The records of one stretch, whose checksum is checked as its last bytes arrive.
+/// The records of one section, whose checksum is checked as its last bytes arrive.
 struct Reader<const N: usize> {
-    shelf: Shelf,
+    work_files: WorkFiles,
     file: Arc<str>,
     /// What has not been asked for yet.
-    rest: Stretch,
+    rest: Section,
     step: u64,
     buffer: Bytes,
     coming: Option<Pending<Bytes>>,
@@ -112,7 +112,7 @@ impl<const N: usize> Reader<N> {
     fn fetch_more(&mut self) {
         let range = self.rest.start..self.rest.end.min(self.rest.start + self.step);
         self.rest.start = range.end;
-        self.coming = (!range.is_empty()).then(|| self.shelf.fetch(&self.file, range));
+        self.coming = (!range.is_empty()).then(|| self.work_files.fetch(&self.file, range));
     }
 
     fn next(&mut self) -> Result<Option<[u64; N]>> {
@@ -123,7 +123,7 @@ impl<const N: usize> Reader<N> {
             self.fetch_more();
             let intact = self.coming.is_some() || checksum(&self.hasher) == self.rest.checksum;
             if !intact || !self.buffer.len().is_multiple_of(size_of::<[u64; N]>()) {
-                return Err(self.shelf.damaged(&self.file));
+                return Err(self.work_files.damaged(&self.file));
             }
         }
         Ok(Some(std::array::from_fn(|_| self.buffer.get_u64_le())))
@@ -137,21 +137,25 @@ pub(super) struct Merge<const N: usize> {
 }
 
 impl<const N: usize> Merge<N> {
-    pub fn new<'a>(shelf: &Shelf, files: impl IntoIterator<Item = &'a Runs>, memory: usize) -> Result<Self> {
-        let mut stretches = Vec::new();
+    pub fn new<'a>(
+        work_files: &WorkFiles,
+        files: impl IntoIterator<Item = &'a Runs>,
+        memory: usize,
+    ) -> Result<Self> {
+        let mut sections = Vec::new();
         for runs in files {
             let file: Arc<str> = runs.file.as_str().into();
-            stretches.extend(runs.parts.iter().flatten().map(|stretch| (file.clone(), *stretch)));
+            sections.extend(runs.parts.iter().flatten().map(|section| (file.clone(), *section)));
         }
         let record = size_of::<[u64; N]>();
-        let step = ((memory / 2 / stretches.len().max(1)).clamp(4 << 10, 1 << 20) / record * record) as u64;
+        let step = ((memory / 2 / sections.len().max(1)).clamp(4 << 10, 1 << 20) / record * record) as u64;
         let start = |(file, rest)| {
-            let (shelf, buffer, hasher) = (shelf.clone(), Bytes::new(), Box::default());
-            let mut reader = Reader { shelf, file, rest, step, buffer, coming: None, hasher };
+            let (work_files, buffer, hasher) = (work_files.clone(), Bytes::new(), Box::default());
+            let mut reader = Reader { work_files, file, rest, step, buffer, coming: None, hasher };
             reader.fetch_more();
             reader
         };
-        let mut readers: Vec<Reader<N>> = stretches.into_iter().map(start).collect();
+        let mut readers: Vec<Reader<N>> = sections.into_iter().map(start).collect();
         let mut heads = BinaryHeap::with_capacity(readers.len());
         for (position, reader) in readers.iter_mut().enumerate() {
             heads.extend(reader.next()?.map(|record| Reverse((record, position))));
@@ -161,9 +165,9 @@ impl<const N: usize> Merge<N> {
 
     pub fn next(&mut self) -> Result<Option<[u64; N]>> {
         let Some(mut head) = self.heads.peek_mut() else { return Ok(None) };
-        let (record, position) = head.0;
+        let Reverse((record, position)) = *head;
         match self.readers[position].next()? {
-            Some(next) => head.0.0 = next,
+            Some(next) => *head = Reverse((next, position)),
             None => drop(PeekMut::pop(head)),
         }
         Ok(Some(record))
@@ -176,6 +180,6 @@ impl<const N: usize> Merge<N> {
 
     /// The first word of the next record.
     pub fn peek(&self) -> Option<u64> {
-        self.heads.peek().map(|head| head.0.0[0])
+        self.heads.peek().map(|Reverse((record, _))| record[0])
     }
 }

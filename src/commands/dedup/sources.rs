@@ -9,7 +9,7 @@ use std::sync::Arc;
 use shardctl_format::manifest::CURRENT_FILE;
 use tempfile::TempPath;
 
-use super::shelf::Scratch;
+use super::work_files::Scratch;
 use super::{Request, Work};
 use crate::base::error::{At, Error, Result};
 use crate::base::observer::Observer;
@@ -19,7 +19,7 @@ use crate::storage::Context;
 use crate::write::{Destination, Mode};
 
 pub(super) struct Sources {
-    /// For the first pass, which keeps the bad records.
+    /// For the first pass, the only one that writes bad records to `--rejects`.
     pub first: Inputs,
     /// The same samples, for every later pass.
     pub again: Inputs,
@@ -47,12 +47,12 @@ impl Sources {
     }
 
     /// Whether their stamps change whenever their samples do.
-    pub fn show_changes(&self) -> bool {
+    pub fn have_fingerprints(&self) -> bool {
         self.spooled.is_empty()
             && self.references.iter().chain([&self.again]).all(|inputs| inputs.stamp().is_some())
     }
 
-    /// Samples are removed by their numbers, so each pass must have met the same ones.
+    /// Samples are removed by their numbers, so each pass must have read the same ones.
     pub fn check_unchanged(&self, request: &Request, work: &Work) -> Result<()> {
         if discover_again(&self.names, request, work)?.stamp() == self.again.stamp() {
             Ok(())
@@ -62,7 +62,8 @@ impl Sources {
     }
 }
 
-/// A folder of references may hold the output. What is appended to stays, so it counts as one of them.
+/// The output may lie in a folder of references. It is then left out of them, unless it is appended
+/// to: its samples stay, so new ones must not repeat them.
 fn discover_references(names: &[OsString], request: &Request, context: &Context) -> Result<Inputs> {
     if let Some(output) = request.output.as_ref().filter(|output| output.mode == Mode::Append)
         && Destination::store(&output.location, context)?.size(CURRENT_FILE)?.is_some()
@@ -87,7 +88,7 @@ fn reference_options(request: &Request) -> InputOptions {
     }
 }
 
-/// What `task` reads of `inputs`. A lone task needs no sizes to tell.
+/// What `task` reads of `inputs`. A single task reads all, so the inputs' sizes need not be known.
 pub(super) fn share(inputs: &Inputs, task: Task) -> Result<Inputs> {
     if task.count == 1 { Ok(inputs.clone()) } else { inputs.share(task) }
 }
@@ -161,9 +162,9 @@ pub(super) fn refuse_overwriting(request: &Request) -> Result<()> {
 }
 
 /// Passes on progress at most: the first pass has given the warnings.
-struct Muted(Option<Arc<dyn Observer>>);
+struct ProgressOnly(Option<Arc<dyn Observer>>);
 
-impl Observer for Muted {
+impl Observer for ProgressOnly {
     fn advance(&self, bytes: u64) {
         self.0.iter().for_each(|observer| observer.advance(bytes));
     }
@@ -172,11 +173,14 @@ impl Observer for Muted {
 impl Work<'_> {
     /// The context for a later pass over the inputs.
     pub(super) fn rereading(&self) -> Context {
-        Context { observer: Arc::new(Muted(Some(self.context.observer.clone()))), ..self.context.clone() }
+        Context {
+            observer: Arc::new(ProgressOnly(Some(self.context.observer.clone()))),
+            ..self.context.clone()
+        }
     }
 
     /// The context for reading that is not worth a mention.
     pub(super) fn silent(&self) -> Context {
-        Context { observer: Arc::new(Muted(None)), ..self.context.clone() }
+        Context { observer: Arc::new(ProgressOnly(None)), ..self.context.clone() }
     }
 }

@@ -1,7 +1,8 @@
 //! The stages as tasks that run apart, and meet only in the destination's store.
 //!
-//! A task leaves files under random names, and last a note that names them. So it can be killed,
-//! rerun or run twice at once: any note stands for whole files, and all its versions say the same.
+//! A task leaves files under random names, and last a result file that lists them. So it can be
+//! killed, rerun or run twice at once: a result file only lists complete files, and all runs of a
+//! task compute the same.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,10 +12,10 @@ use serde::{Deserialize, Serialize};
 
 use super::pair::MOST_TASKS;
 use super::report::Report;
-use super::shelf::Shelf;
 use super::sign::Share;
 use super::sort::Runs;
 use super::sources::{Sources, is_pipe, refuse_overwriting, share};
+use super::work_files::WorkFiles;
 use super::write::Bookmark;
 use super::{Output, Request, Summary, WHOLE, Work};
 use crate::base::error::{At, Error, Result};
@@ -57,7 +58,7 @@ pub(crate) enum Done {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Note<T> {
+struct TaskResult<T> {
     settings: Settings,
     result: T,
 }
@@ -70,24 +71,24 @@ struct Resolved {
     samples: Vec<u64>,
 }
 
-/// The notes of the `count` tasks of one job.
+/// The results of the `count` tasks of one job.
 #[derive(Clone)]
-struct Notes {
+struct TaskResults {
     store: Arc<dyn Store>,
     settings: Arc<Settings>,
     count: u32,
 }
 
-impl Notes {
+impl TaskResults {
     fn file(&self, stage: Stage, index: u32) -> String {
         format!("{UNFINISHED_FOLDER}/{STAGE_FILES}{}-{index:06}-of-{}.json", stage.name(), self.count)
     }
 
     fn put(&self, stage: Stage, index: u32, result: impl Serialize) -> Result<()> {
-        let note = Note { settings: Settings::clone(&self.settings), result };
+        let stored = TaskResult { settings: Settings::clone(&self.settings), result };
         self.store.put(
             &self.file(stage, index),
-            serde_json::to_vec(&note).expect("a note has only text keys").into(),
+            serde_json::to_vec(&stored).expect("a result has only text keys").into(),
         )
     }
 
@@ -96,31 +97,31 @@ impl Notes {
         let file = self.file(stage, index);
         let Some(found) = self.store.read(&file, u64::MAX)? else { return Ok(None) };
         let rerun = format!("run task {index}/{} of --stage {} again", self.count, stage.name());
-        let note: Note<T> = serde_json::from_slice(&found.bytes)
-            .map_err(|error| Error::data(format!("the note is damaged: {error}")).with_help(&rerun))
+        let stored: TaskResult<T> = serde_json::from_slice(&found.bytes)
+            .map_err(|error| Error::data(format!("the task's result is damaged: {error}")).with_help(&rerun))
             .at(self.store.locate(&file))?;
         if let Some((name, own)) =
-            self.settings.iter().find(|(name, own)| note.settings.get(*name) != Some(own))
+            self.settings.iter().find(|(name, own)| stored.settings.get(*name) != Some(own))
         {
-            let other = note.settings.get(name).map_or("none", String::as_str);
+            let other = stored.settings.get(name).map_or("none", String::as_str);
             let error = Error::data(format!(
                 "the tasks disagree: that one had {name} {other}, and this one has {own}"
             ));
             return Err(error
                 .at(self.store.locate(&file))
-                .with_help(format!("mend this command, or {rerun}")));
+                .with_help(format!("correct this command, or {rerun}")));
         }
-        Ok(Some(note.result))
+        Ok(Some(stored.result))
     }
 
-    /// What every task of `stage` left, less what `trim` takes from it.
+    /// The result of every task of `stage`. `trim` drops what is not needed, to save memory.
     fn all<T>(&self, stage: Stage, context: &Context, trim: impl Fn(&mut T)) -> Result<Vec<T>>
     where
         T: DeserializeOwned + Send + 'static,
     {
         let jobs = (0..self.count).map(|index| {
-            let notes = self.clone();
-            Ok(Job::new(0, move || notes.get::<T>(stage, index)))
+            let results = self.clone();
+            Ok(Job::new(0, move || results.get::<T>(stage, index)))
         });
         let (mut results, mut missing) = (Vec::new(), Vec::new());
         for (index, result) in (0..).zip(context.pool.run(jobs)) {
@@ -142,7 +143,7 @@ impl Notes {
         )))
     }
 
-    /// What was signed, with the keys of one task of the next stage alone.
+    /// The results of the sign stage, with only the keys that the match task `part` reads.
     fn shares(&self, part: usize, work: &Work) -> Result<Vec<Share>> {
         let trim = |share: &mut Share| {
             share
@@ -161,7 +162,7 @@ impl Notes {
         Error::data(cause).at(self.store.locate("")).with_help(order)
     }
 
-    /// The notes of the job that has been matched. `resolve` is one task, so it need not say of how many.
+    /// Learns the number of tasks from the files of the match stage, so that `resolve` needs no `--task`.
     fn of_matched_job(self) -> Result<Self> {
         let prefix = format!("{UNFINISHED_FOLDER}/{STAGE_FILES}{}-", Stage::Match.name());
         let count =
@@ -199,38 +200,38 @@ pub(crate) fn run_stage(
     }
     let store = Destination::store(&output.location, context)?;
     Destination::inspect(store.clone(), output.mode, context)?.refuse_existing()?;
-    let shelf = Shelf::Shared(store.clone(), format!("{UNFINISHED_FOLDER}/{STAGE_FILES}").into());
-    let work = Work { shelf, ..request.work(context) };
+    let work_files = WorkFiles::Shared(store.clone(), format!("{UNFINISHED_FOLDER}/{STAGE_FILES}").into());
+    let work = Work { work_files, ..request.work(context) };
     refuse_overwriting(request)?;
     let sources = Sources::discover(request, &work)?;
-    let notes = Notes { store, settings: Arc::new(request.settings(&sources)), count: own.count };
+    let results = TaskResults { store, settings: Arc::new(request.settings(&sources)), count: own.count };
     match stage {
         Stage::Sign => {
             let share = work.sign_share(&sources, own)?;
             sources.check_unchanged(request, &work)?;
-            notes.put(stage, own.index, &share)?;
+            results.put(stage, own.index, &share)?;
             Ok(Done::Signed { samples: share.inputs.samples, skipped: share.inputs.skipped })
         }
         Stage::Match => {
-            notes.put(stage, own.index, work.find_pairs(&notes.shares(own.index as usize, &work)?)?)?;
+            results.put(stage, own.index, work.find_pairs(&results.shares(own.index as usize, &work)?)?)?;
             Ok(Done::Matched)
         }
         Stage::Resolve => {
-            let notes =
-                if task.is_some_and(|task| task.count > 1) { notes } else { notes.of_matched_job()? };
-            let (shares, pairs) = (notes.shares(0, &work)?, notes.all(Stage::Match, context, |_| ())?);
+            let results =
+                if task.is_some_and(|task| task.count > 1) { results } else { results.of_matched_job()? };
+            let (shares, pairs) = (results.shares(0, &work)?, results.all(Stage::Match, context, |_| ())?);
             let mut report = request.report.as_deref().map(Report::create).transpose()?;
             let (removals, summary) = work.conclude(&sources, &shares, &pairs, report.as_mut())?;
             report.map_or(Ok(()), Report::finish)?;
             if request.fails_gate(&summary) {
-                notes.store.delete(&[notes.file(stage, 0)])?;
+                results.store.delete(&[results.file(stage, 0)])?;
             } else {
                 let samples = shares.iter().map(|share| share.inputs.samples).collect();
-                notes.put(stage, 0, Resolved { removals, samples })?;
+                results.put(stage, 0, Resolved { removals, samples })?;
             }
             Ok(Done::Resolved(summary))
         }
-        Stage::Write => write_share(request, output, &work, &sources, &notes, own),
+        Stage::Write => write_share(request, output, &work, &sources, &results, own),
     }
 }
 
@@ -239,16 +240,16 @@ fn write_share(
     output: &Output,
     work: &Work,
     sources: &Sources,
-    notes: &Notes,
+    results: &TaskResults,
     task: Task,
 ) -> Result<Done> {
-    let resolved = notes.get(Stage::Resolve, 0)?;
+    let resolved = results.get(Stage::Resolve, 0)?;
     let Resolved { mut removals, samples } = resolved
-        .ok_or_else(|| notes.unfinished("--stage resolve has not finished, or its gate failed".into()))?;
+        .ok_or_else(|| results.unfinished("--stage resolve has not finished, or its gate failed".into()))?;
     let samples = samples.get(task.index as usize).copied().unwrap_or_default();
     removals.keep_part(task.index as usize);
     let inputs = share(&sources.again, task)?;
-    let assignment = Assignment { task, settings: Settings::clone(&notes.settings) };
+    let assignment = Assignment { task, settings: Settings::clone(&results.settings) };
     let (layout, stamp) = ((output.mode, output.layout), request.stamp(sources));
     let (mut run, start) =
         Run::start_task::<Bookmark>(&output.location, layout, stamp, assignment, work.context)?;

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use super::shelf::Scratch;
+use super::work_files::Scratch;
 use crate::base::error::Result;
 
 const PAGE_WORDS: usize = 512;

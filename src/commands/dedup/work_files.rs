@@ -46,25 +46,25 @@ fn locked(files: &OpenFiles) -> MutexGuard<'_, HashMap<String, Arc<File>>> {
 
 /// Files that are written once and then read in ranges.
 #[derive(Clone)]
-pub(super) enum Shelf {
+pub(super) enum WorkFiles {
     /// For this process alone.
     Private(Scratch, OpenFiles),
     /// For every task: a store, and how the names start in it.
     Shared(Arc<dyn Store>, Arc<str>),
 }
 
-impl Shelf {
+impl WorkFiles {
     pub fn private(scratch: &Scratch) -> Self {
         Self::Private(scratch.clone(), Arc::default())
     }
 
-    pub fn create(&self) -> Result<ShelfWriter> {
+    pub fn create(&self) -> Result<WorkFileWriter> {
         let sink = match self {
             Self::Private(scratch, files) => Sink::Private(scratch.file()?, scratch.clone(), files.clone()),
             Self::Shared(store, prefix) => Sink::Shared(store.create()?, prefix.clone()),
         };
         let hasher = blake3::Hasher::new();
-        Ok(ShelfWriter { sink, buffer: Vec::new(), flushed: 0, stretch_start: 0, hasher })
+        Ok(WorkFileWriter { sink, buffer: Vec::new(), flushed: 0, section_start: 0, hasher })
     }
 
     /// Starts to read exactly `range` of a file.
@@ -83,7 +83,7 @@ impl Shelf {
         }
     }
 
-    /// Frees a file that this process has done with. A shared one stays, for a task that is rerun.
+    /// Frees a file that this process no longer needs. A shared one stays, for a task that is rerun.
     pub fn release(&self, name: &str) {
         if let Self::Private(_, files) = self {
             locked(files).remove(name);
@@ -99,9 +99,9 @@ impl Shelf {
     }
 }
 
-/// Bytes of a file that are read from first to last, and checked then.
+/// A range of a work file with its own checksum. It is always read from its start to its end.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Stretch {
+pub(super) struct Section {
     pub start: u64,
     pub end: u64,
     pub checksum: u64,
@@ -116,15 +116,15 @@ enum Sink {
     Shared(Box<dyn NewFile>, Arc<str>),
 }
 
-pub(super) struct ShelfWriter {
+pub(super) struct WorkFileWriter {
     sink: Sink,
     buffer: Vec<u8>,
     flushed: u64,
-    stretch_start: u64,
+    section_start: u64,
     hasher: blake3::Hasher,
 }
 
-impl ShelfWriter {
+impl WorkFileWriter {
     pub fn position(&self) -> u64 {
         self.flushed + self.buffer.len() as u64
     }
@@ -151,20 +151,20 @@ impl ShelfWriter {
         Ok(())
     }
 
-    /// What was written since the last stretch ended, unless that is nothing.
-    pub fn end_stretch(&mut self) -> Result<Option<Stretch>> {
-        if self.position() == self.stretch_start {
+    /// What was written since the last section ended, unless that is nothing.
+    pub fn end_section(&mut self) -> Result<Option<Section>> {
+        if self.position() == self.section_start {
             return Ok(None);
         }
         self.flush()?;
-        let start = std::mem::replace(&mut self.stretch_start, self.flushed);
+        let start = std::mem::replace(&mut self.section_start, self.flushed);
         let checksum = checksum(&std::mem::take(&mut self.hasher));
-        Ok(Some(Stretch { start, end: self.flushed, checksum }))
+        Ok(Some(Section { start, end: self.flushed, checksum }))
     }
 
-    /// Gives the file's name. It is random, so that two runs of one task never meet.
+    /// Gives the file's name. It is random, so that two runs of one task never overwrite each other.
     pub fn finish(mut self) -> Result<String> {
-        self.end_stretch()?;
+        self.end_section()?;
         let name = format!("{:016x}.data", RandomState::new().hash_one(std::process::id()));
         match self.sink {
             _ if self.flushed == 0 => {}

@@ -33,10 +33,10 @@ fn prepare(batch: &Batch, removed: &[usize]) -> Result<Vec<Prepared>> {
     }
     if batch.has_inferred_types() {
         let starts = [0].into_iter().chain(removed.iter().map(|row| row + 1));
-        let stretches =
+        let between =
             starts.zip(removed.iter().copied().chain([batch.rows()])).map(|(start, end)| start..end);
         let prepare = |rows: Range<usize>| Prepared::new(&batch.slice(rows)?);
-        return stretches.filter(|rows| !rows.is_empty()).map(prepare).collect();
+        return between.filter(|rows| !rows.is_empty()).map(prepare).collect();
     }
     let mut keep = vec![true; batch.rows()];
     removed.iter().for_each(|row| keep[*row] = false);
@@ -63,7 +63,7 @@ impl Work<'_> {
         run: &mut Run,
     ) -> Result<Schema> {
         let Bookmark { position, samples: mut number } = start;
-        let mut removals = Merge::<1>::new(&self.shelf, [removals], self.memory / 4)?;
+        let mut removals = Merge::<1>::new(&self.work_files, [removals], self.memory / 4)?;
         while removals.peek().is_some_and(|removed| removed < number) {
             removals.next()?;
         }
