@@ -66,6 +66,10 @@ impl Error {
         Self::new(ErrorKind::Environment, cause)
     }
 
+    pub(crate) fn conflict(cause: impl Display) -> Self {
+        Self::new(ErrorKind::Conflict, cause)
+    }
+
     /// One row of a batch is at fault, and the rest may be fine.
     pub(crate) fn bad_row(row: usize, cause: impl Display) -> Self {
         let mut error = Self::data(cause);
@@ -163,6 +167,14 @@ impl From<arrow_schema::ArrowError> for Error {
             arrow_schema::ArrowError::IoError(_, error) => error.into(),
             other => Self::wrap(ErrorKind::Data, other),
         }
+    }
+}
+
+/// Sets damaged data, in the inner result, apart from a failure that kept us from looking at it.
+pub(crate) fn damage<T>(result: Result<T>) -> Result<Result<T>> {
+    match result {
+        Err(error) if error.kind() != ErrorKind::Data => Err(error),
+        other => Ok(other),
     }
 }
 

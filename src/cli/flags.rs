@@ -10,7 +10,7 @@ use shardctl_format::manifest::{CURRENT_FILE, PAGES_FOLDER, SHARDS_FOLDER, VERSI
 use super::values;
 use crate::base::error::{Error, Result};
 use crate::input::{CsvOptions, Format, InputOptions, OnError};
-use crate::write::{Layout, Mode};
+use crate::write::{Mode, ShardOptions};
 
 #[derive(Args)]
 #[command(next_help_heading = "Input")]
@@ -94,7 +94,7 @@ impl InputFlags {
         let Self { delimiter, header_line, no_quotes, decimal_comma, no_infer, .. } = self;
         let csv = CsvOptions { delimiter, header_line, no_quotes, decimal_comma, no_infer };
         let schema = schema.as_deref().map(crate::input::schema_file::read).transpose()?;
-        if max_sample_size > Layout::LARGEST_SAMPLE {
+        if max_sample_size > ShardOptions::LARGEST_SAMPLE {
             return Err(Error::usage("--max-sample-size can be at most 1.5GiB"));
         }
         if rejects.is_some() && on_error == Some(OnError::Fail) {
@@ -132,8 +132,8 @@ impl VersionFlags {
     }
 
     /// The default layout, as far as these flags leave it.
-    pub fn layout(&self) -> Layout {
-        Layout { reuse: !self.no_reuse, ..Layout::default() }
+    pub fn layout(&self) -> ShardOptions {
+        ShardOptions { reuse: !self.no_reuse, ..ShardOptions::default() }
     }
 }
 
@@ -161,7 +161,7 @@ pub(super) struct LayoutFlags {
 }
 
 impl LayoutFlags {
-    pub fn layout(&self, versions: &VersionFlags) -> Result<Layout> {
+    pub fn layout(&self, versions: &VersionFlags) -> Result<ShardOptions> {
         let compression = match (self.compression, self.level) {
             (Codec::Zstd, level) => level.map_or(Compression::Default, Compression::Level),
             (Codec::None, None) => Compression::None,
@@ -169,7 +169,7 @@ impl LayoutFlags {
                 return Err(Error::usage("--level has no meaning with --compression none"));
             }
         };
-        let layout = Layout {
+        let layout = ShardOptions {
             compression,
             block_size: self.block_size,
             shard_size: self.shard_size,

@@ -49,7 +49,7 @@ fn describe(report: &Uploaded, started: Instant) -> Vec<String> {
         (true, false) => "is at",
         (false, _) => "already holds this dataset, as",
     };
-    let (sent, mended) = if report.dry_run { ("to send", "to mend") } else { ("sent", "mended") };
+    let (sent, repaired) = if report.dry_run { ("to send", "to repair") } else { ("sent", "repaired") };
     let share = 100.0 * *reused_bytes as f64 / (reused_bytes + uploaded_bytes).max(1) as f64;
     let mut lines = vec![
         format!("{place} {state} version {version} ({:.2} s)", started.elapsed().as_secs_f64()),
@@ -58,8 +58,8 @@ fn describe(report: &Uploaded, started: Instant) -> Vec<String> {
         format!("{sent:9} {}", size(*uploaded_bytes)),
         format!("reused    {} ({share:.1}%)", size(*reused_bytes)),
     ];
-    if report.mended_shards > 0 {
-        lines.push(format!("{mended:9} {}", counted(report.mended_shards, "shard")));
+    if report.repaired_shards > 0 {
+        lines.push(format!("{repaired:9} {}", counted(report.repaired_shards, "shard")));
     }
     if report.sought_reuse && share < 10.0 {
         lines.push(

@@ -57,7 +57,7 @@ impl Verify {
         }
         let mut lines: Vec<String> = report.repaired.iter().map(|file| format!("{file}: repaired")).collect();
         if report.ok {
-            lines.push(sound(&report));
+            lines.push(success(&report));
             terminal.summary(&report, lines)?;
             return Ok(Outcome::Done);
         }
@@ -68,7 +68,7 @@ impl Verify {
     }
 }
 
-fn sound(report: &Report) -> String {
+fn success(report: &Report) -> String {
     let checked = match report.depth {
         Depth::Quick => "sizes and indexes checked",
         Depth::Full => "every byte checked",

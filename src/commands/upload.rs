@@ -4,22 +4,25 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 
 use serde::Serialize;
-use shardctl_format::Hash;
-use shardctl_format::manifest::{Shard, Snapshot};
+use shardctl_format::manifest::Shard;
+use shardctl_format::{Hash, Manifest};
 
-use crate::base::error::{At, ErrorKind, Result};
+use crate::base::error::{ErrorKind, Result};
 use crate::base::text::counted;
 use crate::dataset::Dataset;
 use crate::storage::Context;
-use crate::write::{Destination, Layout, Mode, Transfer, check_extension};
+use crate::write::{
+    Catalog, Destination, Import, Journal, Mode, ShardOptions, copy_shards, copy_to_versions, publish,
+    published,
+};
 
-/// How often an upload starts when collections get in its way.
+/// How often an upload starts when `gc` gets in its way.
 const MOST_TRIES: u32 = 4;
 
 #[derive(Clone, Copy)]
 pub(crate) struct UploadOptions {
     pub mode: Mode,
-    pub layout: Layout,
+    pub layout: ShardOptions,
     pub dry_run: bool,
 }
 
@@ -34,7 +37,8 @@ pub(crate) struct Uploaded {
     /// The bytes that did not have to be.
     pub reused_bytes: u64,
     /// How many missing or damaged shards were put back.
-    pub mended_shards: u64,
+    #[serde(rename = "mended_shards")]
+    pub repaired_shards: u64,
     /// Whether the version is a new one.
     pub published: bool,
     pub dry_run: bool,
@@ -56,113 +60,113 @@ pub(crate) fn upload(
         true => Destination::inspect(Destination::store(location, context)?, options.mode, context)?,
         false => Destination::open(location, options.mode, context)?,
     };
-    let id = |destination: &Destination| destination.current().map(|current| current.manifest().id());
-    let (first_id, mut tries) = (id(&destination), 1);
-    loop {
-        let conflict = match try_upload(&source, &mut destination, options) {
-            Err(error) if error.kind() == ErrorKind::Conflict && tries < MOST_TRIES => error,
+    let id = |destination: &Destination| destination.current().map(Dataset::id);
+    let first_id = id(&destination);
+    for _ in 1..MOST_TRIES {
+        let conflict = match try_upload(&source, &destination, options) {
+            Err(error) if error.kind() == ErrorKind::Conflict => error,
             other => return other,
         };
-        destination.refresh()?;
+        destination = destination.reread()?;
         // If the samples there are as they were, or are ours, going on overwrites nobody's work.
-        if id(&destination) != first_id && !holds(&destination, &source) {
+        if id(&destination) != first_id && !published::samples(&destination, &source) {
             return Err(conflict);
         }
         context.observer.note("the destination changed meanwhile, so the upload is planned again");
-        tries += 1;
     }
+    try_upload(&source, &destination, options)
 }
 
-/// Whether the destination has the samples of `source`, and is not meant to have them twice.
-fn holds(destination: &Destination, source: &Dataset) -> bool {
-    let logical = |dataset: &Dataset| (*dataset.content(), dataset.columns().clone());
-    destination.mode != Mode::Append && destination.current().map(logical) == Some(logical(source))
-}
-
-fn try_upload(source: &Dataset, destination: &mut Destination, options: UploadOptions) -> Result<Uploaded> {
-    let (observer, snapshot) = (destination.context.observer.clone(), source.snapshot()?);
-    let same = holds(destination, source) && (options.layout.reuse || options.mode == Mode::Refuse);
-    if !same {
+/// Repairs the version that is there, and then publishes `source` unless that is already done.
+fn try_upload(source: &Dataset, destination: &Destination, options: UploadOptions) -> Result<Uploaded> {
+    let UploadOptions { mode, layout, dry_run } = options;
+    // `--overwrite --no-reuse` asks for a fresh copy even of the same samples.
+    let has_samples = published::samples(destination, source) && (layout.reuse || mode == Mode::Refuse);
+    if !has_samples {
         destination.refuse_existing()?;
     }
-    let command = Hash::of(format!("append {}", source.id()).as_bytes());
-    let appended = destination.base().is_some() && destination.has_published(command)?;
-    let mut report = Uploaded {
-        id: snapshot.id(),
-        version: destination.current().map_or(0, Dataset::version),
-        samples: source.len(),
-        uploaded_bytes: 0,
-        reused_bytes: 0,
-        mended_shards: 0,
-        published: false,
-        dry_run: options.dry_run,
-        place: destination.store.locate(""),
-        sought_reuse: false,
+    // The samples alone cannot show whether an append was made, so it keeps a journal.
+    let journal = destination.base().map(|_| Journal::new(destination, &format!("append {}", source.id())));
+    let has_appended = match &journal {
+        Some(journal) => published::command(destination, journal)?.is_some(),
+        None => false,
     };
-    let is_sound = !options.layout.reuse && !same || mend(source, destination, &mut report)?;
-    if let Some(current) = destination.current().filter(|_| appended || (same && is_sound)) {
-        if !options.dry_run {
-            destination.keep_current()?;
-            if appended {
-                destination.clear_note(command);
-            }
-        }
-        let reused_bytes = live_bytes(snapshot).saturating_sub(report.uploaded_bytes);
-        return Ok(Uploaded { id: current.manifest().id(), samples: current.len(), reused_bytes, ..report });
-    }
-    if let Some(base) = destination.base() {
-        check_extension(base.columns(), &snapshot.schema).at(source.store().locate(""))?;
-    }
-    // Before anything is sent, since the schemas may not go together.
-    let planned = destination.next_manifest(snapshot.clone())?;
-    (report.id, report.version) = (planned.id(), planned.history().version);
-    (report.samples, report.published) = (planned.content().samples(), true);
-    report.sought_reuse =
-        options.layout.reuse && options.mode == Mode::Overwrite && destination.current().is_some();
+    let repair = match destination.current() {
+        Some(current) if layout.reuse || has_samples => repair(current, source, dry_run)?,
+        _ => Repair::default(),
+    };
+    let report = |manifest: &Manifest, sent_bytes: u64, reused_bytes: u64, published: bool| Uploaded {
+        id: manifest.id(),
+        version: manifest.history().version,
+        samples: manifest.content().samples(),
+        uploaded_bytes: repair.bytes + sent_bytes,
+        reused_bytes,
+        repaired_shards: repair.shards,
+        published,
+        dry_run,
+        place: destination.store.locate(""),
+        sought_reuse: published && layout.reuse && mode == Mode::Overwrite && destination.current().is_some(),
+    };
 
-    destination.warn_of_orphans(std::slice::from_ref(source))?;
-    let transfer = Transfer::plan(source, destination, &options.layout)?;
-    let (new_bytes, reused_bytes) = (transfer.new_bytes, transfer.reused_bytes);
-    if options.dry_run {
-        return Ok(Uploaded { uploaded_bytes: report.uploaded_bytes + new_bytes, reused_bytes, ..report });
+    let is_done = has_appended || (has_samples && !repair.damage_remains);
+    if let Some(current) = destination.current().filter(|_| is_done) {
+        match &journal {
+            _ if dry_run => {}
+            Some(journal) => journal.finish_publishing(destination)?,
+            None => copy_to_versions(destination)?,
+        }
+        let live_bytes =
+            source.snapshot()?.spans.iter().map(|span| span.stored_bytes).fold(0, u64::saturating_add);
+        return Ok(report(current.manifest(), 0, live_bytes.saturating_sub(repair.bytes), false));
     }
-    observer.begin("uploading", Some(new_bytes));
-    let adds_a_file = transfer.adds_a_file();
-    let (stored, sent_bytes) = transfer.run()?;
-    let manifest = destination.next_manifest(destination.with_trace(stored, adds_a_file)?)?;
-    match destination.base() {
-        Some(_) => destination.publish_noted(manifest, command)?,
-        None => destination.publish(manifest)?,
+    let import = Import::plan(std::slice::from_ref(source), destination, layout, repair.catalog)?;
+    let (new_bytes, reused_bytes) = (import.new_bytes, import.reused_bytes);
+    if dry_run {
+        return Ok(report(&destination.next_manifest(source.snapshot()?)?, new_bytes, reused_bytes, true));
+    }
+    destination.context.observer.begin("uploading", Some(new_bytes));
+    let (manifest, sent_bytes) = import.run()?;
+    let dataset = match &journal {
+        Some(journal) => journal.publish(destination, manifest, Default::default())?,
+        None => publish(destination, manifest)?,
     };
     // An earlier try may have sent some of the new bytes.
-    let reused_bytes = reused_bytes + new_bytes.saturating_sub(sent_bytes);
-    Ok(Uploaded { uploaded_bytes: report.uploaded_bytes + sent_bytes, reused_bytes, ..report })
+    Ok(report(dataset.manifest(), sent_bytes, reused_bytes + new_bytes.saturating_sub(sent_bytes), true))
 }
 
-fn live_bytes(snapshot: &Snapshot) -> u64 {
-    snapshot.spans.iter().map(|span| span.stored_bytes).fold(0, u64::saturating_add)
+#[derive(Default)]
+struct Repair {
+    shards: u64,
+    bytes: u64,
+    /// Whether there are damaged shards that the source does not have.
+    damage_remains: bool,
+    /// The catalog of the version, unless the repair has outdated it.
+    catalog: Option<Catalog>,
 }
 
-/// Puts back the damaged shards of the destination that `source` has. Says whether those were all.
-fn mend(source: &Dataset, destination: &mut Destination, report: &mut Uploaded) -> Result<bool> {
-    let observer = destination.context.observer.clone();
+/// Puts back the damaged shards of `current` that `source` has.
+fn repair(current: &Dataset, source: &Dataset, dry_run: bool) -> Result<Repair> {
+    let (observer, catalog) = (&current.context().observer, Catalog::of(current)?);
+    let damaged = catalog.shards.iter().zip(&catalog.intact).filter(|(_, intact)| !**intact);
     // These were at the destination before, so even their removed samples are nothing new to it.
     let at_hand: HashSet<String> = source.snapshot()?.shards.iter().map(Shard::file).collect();
-    let (mended, lost): (Vec<_>, Vec<_>) =
-        destination.damaged_shards()?.into_iter().partition(|shard| at_hand.contains(&shard.file()));
+    let (found, lost): (Vec<_>, Vec<_>) =
+        damaged.map(|(shard, _)| shard.clone()).partition(|shard| at_hand.contains(&shard.file()));
     if !lost.is_empty() {
+        let (version, shards) = (current.version(), counted(lost.len() as u64, "shard"));
         observer.warn(&format!(
-            "version {} stays damaged in {} that the source does not have; `shardctl verify` lists the damage",
-            report.version,
-            counted(lost.len() as u64, "shard")
+            "version {version} stays damaged in {shards} that the source does not have; `shardctl verify` lists the damage"
         ));
     }
-    (report.mended_shards, report.uploaded_bytes) =
-        (mended.len() as u64, mended.iter().map(|shard| shard.size).sum());
-    if !mended.is_empty() && !report.dry_run {
-        observer.begin("mending", Some(report.uploaded_bytes));
-        Transfer::copy_shards(source.store().as_ref(), &destination.store, &mended, observer.as_ref())?;
-        destination.forget_damage();
+    let (bytes, copies) = (found.iter().map(|shard| shard.size).sum(), !found.is_empty() && !dry_run);
+    if copies {
+        observer.begin("repairing", Some(bytes));
+        copy_shards(source.store().as_ref(), current.store().as_ref(), &found, observer)?;
     }
-    Ok(lost.is_empty())
+    Ok(Repair {
+        shards: found.len() as u64,
+        bytes,
+        damage_remains: !lost.is_empty(),
+        catalog: (!copies).then_some(catalog),
+    })
 }

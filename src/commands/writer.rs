@@ -10,7 +10,7 @@ use crate::base::parallel::{Job, Queue};
 use crate::dataset::Dataset;
 use crate::input::in_memory;
 use crate::storage::Context;
-use crate::write::{Destination, Prepared, Run, Start, WriteOptions};
+use crate::write::{Destination, Prepared, Run, WriteOptions};
 
 /// Writes Arrow batches as a new version of a dataset.
 ///
@@ -42,10 +42,8 @@ impl Writer {
         let store = &mut context.store_options;
         (store.endpoint, store.profile, store.retry_for) = (endpoint, profile, retry_for);
         let destination = Destination::open(location.as_ref(), options.mode, &context)?;
-        match Run::start::<IgnoredAny>(destination, options.layout, None)? {
-            Start::Writing(run, _) => Ok(Self { run: Ok(run), preparing: Queue::new(&context.pool) }),
-            Start::Published(..) => unreachable!("a run without a source never continues another"),
-        }
+        let (run, _) = Run::resume::<IgnoredAny>(destination, options.layout, None)?;
+        Ok(Self { run: Ok(run), preparing: Queue::new(&context.pool) })
     }
 
     /// Adds the rows of `batch`. The work goes on in the background, so an error may show later.

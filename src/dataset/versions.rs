@@ -149,7 +149,7 @@ pub(crate) fn no_manifest(store: &dyn Store) -> Error {
     let holds = |folder| store.list(folder).is_ok_and(|files| !files.is_empty());
     if holds(VERSIONS_FOLDER) {
         missing(store.locate(CURRENT_FILE)).with_help(REBUILD)
-    } else if !unfinished_files(store).is_empty() {
+    } else if unfinished_files(store).is_ok_and(|files| !files.is_empty()) {
         let error =
             Error::data("the dataset is unfinished: no version has been published").at(store.locate(""));
         error.with_help(

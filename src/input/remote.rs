@@ -1,12 +1,12 @@
-//! Files in a bucket or on a web server, read in large chunks that are asked for ahead of need.
+//! Files in a bucket or on a web server, fetched in large ranges ahead of need.
 //!
-//! All remote files of a command form one sequence of chunks, so reading ahead goes on into the
-//! next file. Readers see ranges and streams, and need not know of it.
+//! All remote files of a command form one sequence of ranges, so reading ahead goes on into the
+//! next file. The readers of formats need not know of it.
 
 use std::collections::{HashSet, VecDeque};
 use std::io::{self, Read};
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use futures::future::{FutureExt, Shared};
@@ -14,18 +14,28 @@ use futures::future::{FutureExt, Shared};
 use super::source::{HEAD_BYTES, Stream, cut_short};
 use crate::base::error::Result;
 use crate::base::parallel::Pending;
+use crate::base::process::lock;
 use crate::storage::Store;
 
-const CHUNK_BYTES: u64 = 4 << 20;
-/// How far to read ahead, in bytes and in chunks.
-const AHEAD: (u64, usize) = (32 << 20, 64);
+const RANGE_BYTES: u64 = 4 << 20;
+/// How far to read ahead.
+const AHEAD: Room = Room { bytes: 32 << 20, ranges: 64 };
 /// How much is kept that is still to be read: enough for the columns of some Parquet row groups.
-const UNREAD: (u64, usize) = (256 << 20, 512);
+const UNREAD: Room = Room { bytes: 256 << 20, ranges: 512 };
 /// How much is kept that has been read, for a reader that looks a little way back.
-const READ: (u64, usize) = (16 << 20, 64);
+const READ: Room = Room { bytes: 16 << 20, ranges: 64 };
 
-/// Which chunk of which file.
-type Key = (usize, u64);
+struct Room {
+    bytes: u64,
+    ranges: usize,
+}
+
+/// Which range of which file, each counted from 0.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Key {
+    file: usize,
+    range: u64,
+}
 
 #[derive(Clone, Default)]
 pub(super) struct ReadAhead(Arc<Mutex<State>>);
@@ -34,8 +44,8 @@ pub(super) struct ReadAhead(Arc<Mutex<State>>);
 struct State {
     files: Vec<Arc<Object>>,
     /// The most recently used first.
-    chunks: VecDeque<Chunk>,
-    /// Those that are not fetched ahead again, since whoever wanted them has had them.
+    kept: VecDeque<FetchedRange>,
+    /// The ranges that were fetched in this pass over the files. They are not fetched ahead again.
     requested: HashSet<Key>,
 }
 
@@ -45,9 +55,10 @@ struct Object {
     size: u64,
 }
 
-struct Chunk {
+struct FetchedRange {
     key: Key,
     size: u64,
+    /// How many bytes readers have taken from it.
     served: u64,
     bytes: Shared<Pending<Bytes>>,
 }
@@ -62,50 +73,46 @@ pub(super) struct RemoteFile {
 impl ReadAhead {
     /// A file that will be read after those that were added before.
     pub fn add(&self, store: Arc<dyn Store>, name: String, size: u64) -> RemoteFile {
-        let (object, mut state) = (Arc::new(Object { store, name, size }), self.lock());
+        let (object, mut state) = (Arc::new(Object { store, name, size }), lock(&self.0));
         state.files.push(object.clone());
         RemoteFile { ahead: self.clone(), number: state.files.len() - 1, object }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl State {
-    fn range(&self, (file, chunk): Key) -> Range<u64> {
-        chunk * CHUNK_BYTES..self.files[file].size.min((chunk + 1) * CHUNK_BYTES)
+    fn bytes_of(&self, key: Key) -> Range<u64> {
+        key.range * RANGE_BYTES..self.files[key.file].size.min((key.range + 1) * RANGE_BYTES)
     }
 
-    fn start(&mut self, key: Key) -> Chunk {
-        let (file, range) = (&self.files[key.0], self.range(key));
+    fn start(&mut self, key: Key) -> FetchedRange {
+        let (file, range) = (&self.files[key.file], self.bytes_of(key));
         let (size, bytes) = (range.end - range.start, file.store.fetch(&file.name, range).shared());
         self.requested.insert(key);
-        Chunk { key, size, served: 0, bytes }
+        FetchedRange { key, size, served: 0, bytes }
     }
 
-    /// The chunk `key`, of which `length` bytes are about to be read.
+    /// The range `key`, of which `length` bytes are about to be read.
     fn serve(&mut self, key: Key, length: u64) -> Shared<Pending<Bytes>> {
-        let held =
-            self.chunks.iter().position(|chunk| chunk.key == key).and_then(|at| self.chunks.remove(at));
-        let is_second_pass = key.1 == 0
-            && held.as_ref().map_or(self.requested.contains(&key), |chunk| chunk.served >= chunk.size);
+        let kept = self.kept.iter().position(|range| range.key == key).and_then(|at| self.kept.remove(at));
+        let is_second_pass = key.range == 0
+            && kept.as_ref().map_or(self.requested.contains(&key), |range| range.served >= range.size);
         if is_second_pass {
-            self.requested = self.chunks.iter().map(|chunk| chunk.key).chain([key]).collect();
+            self.requested = self.kept.iter().map(|range| range.key).chain([key]).collect();
         }
-        let mut chunk = held.unwrap_or_else(|| self.start(key));
-        chunk.served += length;
-        // A reader that takes little of a chunk is after a footer or a narrow column.
-        if key.1 == 0 || 2 * chunk.served >= chunk.size {
+        let mut range = kept.unwrap_or_else(|| self.start(key));
+        range.served += length;
+        // A reader that takes little of a range is after a footer or a narrow column.
+        if key.range == 0 || 2 * range.served >= range.size {
             self.read_ahead(key);
         }
-        let bytes = chunk.bytes.clone();
-        self.chunks.push_front(chunk);
-        let mut room = [UNREAD, READ];
-        self.chunks.retain(|chunk| {
-            let (bytes, count) = &mut room[usize::from(chunk.served >= chunk.size)];
-            let fits = *bytes >= chunk.size && *count > 0;
-            (*bytes, *count) = (bytes.saturating_sub(chunk.size), count.saturating_sub(1));
+        let bytes = range.bytes.clone();
+        self.kept.push_front(range);
+        let (mut unread, mut read) = (UNREAD, READ);
+        self.kept.retain(|range| {
+            let room = if range.served < range.size { &mut unread } else { &mut read };
+            let fits = room.bytes >= range.size && room.ranges > 0;
+            *room =
+                Room { bytes: room.bytes.saturating_sub(range.size), ranges: room.ranges.saturating_sub(1) };
             fits
         });
         bytes
@@ -113,19 +120,20 @@ impl State {
 
     fn read_ahead(&mut self, mut key: Key) {
         let mut bytes = 0;
-        for _ in 0..AHEAD.1 {
-            key = if self.range(key).end < self.files[key.0].size {
-                (key.0, key.1 + 1)
+        for _ in 0..AHEAD.ranges {
+            let ends_file = self.bytes_of(key).end == self.files[key.file].size;
+            key = if ends_file {
+                Key { file: key.file + 1, range: 0 }
             } else {
-                (key.0 + 1, 0)
+                Key { range: key.range + 1, ..key }
             };
-            if key.0 == self.files.len() || bytes >= AHEAD.0 {
+            if key.file == self.files.len() || bytes >= AHEAD.bytes {
                 return;
             }
-            bytes += self.range(key).end - self.range(key).start;
+            bytes += self.bytes_of(key).end - self.bytes_of(key).start;
             if !self.requested.contains(&key) {
-                let chunk = self.start(key);
-                self.chunks.push_front(chunk);
+                let range = self.start(key);
+                self.kept.push_front(range);
             }
         }
     }
@@ -136,20 +144,20 @@ impl RemoteFile {
         self.object.size
     }
 
-    /// The start of `range`, as far as it lies in one chunk.
+    /// The start of `range`, as far as it lies in one fetched range.
     fn read_some(&self, range: Range<u64>) -> Result<Bytes> {
-        let (number, start) = (range.start / CHUNK_BYTES, range.start % CHUNK_BYTES);
-        let length = (range.end - range.start).min(CHUNK_BYTES - start);
-        let chunk = self.ahead.lock().serve((self.number, number), length);
+        let (number, start) = (range.start / RANGE_BYTES, range.start % RANGE_BYTES);
+        let length = (range.end - range.start).min(RANGE_BYTES - start);
+        let fetch = lock(&self.ahead.0).serve(Key { file: self.number, range: number }, length);
         let index = |offset| usize::try_from(offset).unwrap_or_default();
-        Ok(futures_lite::future::block_on(chunk)?.slice(index(start)..index(start + length)))
+        Ok(futures_lite::future::block_on(fetch)?.slice(index(start)..index(start + length)))
     }
 
     pub fn read_at(&self, mut range: Range<u64>) -> Result<Bytes> {
         if range.end > self.size() {
             return Err(cut_short(format!("before byte {}", range.end)));
         }
-        // A copy, since a slice would keep its whole chunk in memory.
+        // A copy, since a slice would keep the whole fetched range in memory.
         let mut bytes =
             Vec::with_capacity(usize::try_from(range.end.saturating_sub(range.start)).unwrap_or_default());
         while !range.is_empty() {

@@ -7,10 +7,9 @@ use shardctl_format::Hash;
 
 use crate::base::error::Result;
 use crate::base::parallel::{Job, Pending, look_ahead};
-use crate::storage::Context;
-use crate::storage::Store;
+use crate::storage::{Context, Store};
 
-/// A job is woken up for no less than this.
+/// Smaller jobs would not be worth waking a thread for.
 const JOB_BYTES: u64 = 2 << 20;
 
 /// The hash of each of `files`, which are names with sizes. `progress` is told of the bytes read.

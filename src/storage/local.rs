@@ -1,29 +1,32 @@
 //! A folder on this machine.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File, FileType};
 use std::io::{self, BufWriter, Read, Write};
 use std::ops::Range;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
 use tempfile::NamedTempFile;
 
+use super::lock_file::LockFile;
 use super::{
-    Listed, Lock, NewFile, Revision, Store, Tuning, UNFINISHED_FOLDER, cut_short, missing, over_limit,
+    LOCK_FILE, Listed, Lock, NewFile, Revision, Store, Tuning, UNFINISHED_FOLDER, cut_short, missing,
+    over_limit,
 };
-use crate::base::error::{At, Error, ErrorKind, Result};
+use crate::base::error::{At, Error, Result};
+use crate::base::observer::{Observer, Unobserved};
 use crate::base::parallel::Pending;
 
-pub(crate) const LOCK_FILE: &str = "lock";
 const TEMPORARY_PREFIX: &str = "partial-";
 /// Up to this size, allocating in vain costs less than asking for the size of the file.
 const SMALL_READ: u64 = 1 << 20;
 
 #[derive(Clone)]
-pub(crate) struct LocalStore {
+pub(super) struct LocalStore {
     root: PathBuf,
 }
 
@@ -35,9 +38,20 @@ impl LocalStore {
     fn path(&self, name: &str) -> PathBuf {
         if name.is_empty() { self.root.clone() } else { self.root.join(name) }
     }
+
+    /// Removes what killed writers left half written. What stays behind is never read, so errors are ignored.
+    fn remove_partial_files(&self) {
+        for entry in fs::read_dir(self.path(UNFINISHED_FOLDER)).into_iter().flatten().flatten() {
+            let is_abandoned =
+                || File::options().append(true).open(entry.path()).is_ok_and(|file| file.try_lock().is_ok());
+            if entry.file_name().to_string_lossy().starts_with(TEMPORARY_PREFIX) && is_abandoned() {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+    }
 }
 
-fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub(super) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
             Ok(None)
@@ -70,7 +84,7 @@ pub(crate) fn read_range(path: &Path, range: Range<u64>) -> Result<Bytes> {
 }
 
 /// Creates `folder` and its parents so that they outlast a power cut.
-fn create_folder(folder: &Path) -> io::Result<()> {
+pub(super) fn create_folder(folder: &Path) -> io::Result<()> {
     if folder.as_os_str().is_empty() || folder.is_dir() {
         return Ok(());
     }
@@ -97,10 +111,6 @@ fn sync_folder(folder: &Path) -> io::Result<()> {
 impl Store for LocalStore {
     fn locate(&self, name: &str) -> String {
         self.path(name).display().to_string()
-    }
-
-    fn folder(&self) -> Option<&Path> {
-        Some(&self.root)
     }
 
     fn tuning(&self) -> Tuning {
@@ -131,6 +141,10 @@ impl Store for LocalStore {
         if_present(listed).at(self.locate(name))
     }
 
+    fn obstacle(&self, name: &str) -> Option<FileType> {
+        fs::metadata(self.path(name)).ok().map(|file| file.file_type())
+    }
+
     fn list(&self, folder: &str) -> Result<Vec<Listed>> {
         let mut files = Vec::new();
         for entry in
@@ -149,6 +163,10 @@ impl Store for LocalStore {
     }
 
     fn create(&self) -> Result<Box<dyn NewFile>> {
+        self.create_as("", 0, Arc::new(Unobserved))
+    }
+
+    fn create_as(&self, _: &str, _: u64, progress: Arc<dyn Observer>) -> Result<Box<dyn NewFile>> {
         let folder = self.path(UNFINISHED_FOLDER);
         create_folder(&folder).at(self.locate(""))?;
         let mut builder = tempfile::Builder::new();
@@ -158,7 +176,7 @@ impl Store for LocalStore {
         // Tasks write without the folder's lock, and this tells its holder that the file is in use.
         let _ = file.try_lock();
         let file = NamedTempFile::from_parts(BufWriter::with_capacity(256 << 10, file), path);
-        Ok(Box::new(LocalFile { store: self.clone(), file, unsynced: 0 }))
+        Ok(Box::new(LocalFile { store: self.clone(), file, unsynced: 0, progress }))
     }
 
     /// Whoever swaps holds [`Store::lock`], so nothing comes between the look and the rename.
@@ -171,69 +189,45 @@ impl Store for LocalStore {
         Ok(unchanged)
     }
 
+    fn rename(&self, from: &str, to: &str) -> Result<()> {
+        fs::rename(self.path(from), self.path(to)).at(self.locate(to))
+    }
+
     fn delete(&self, names: &[String]) -> Result<()> {
         names
             .iter()
             .try_for_each(|name| if_present(fs::remove_file(self.path(name))).map(drop).at(self.locate(name)))
     }
 
+    fn tidy(&self) {
+        let _ = fs::remove_dir(self.path(UNFINISHED_FOLDER));
+    }
+
     fn lock(&self) -> Result<Option<Lock>> {
-        let (created, folder) = (!self.root.exists(), self.path(UNFINISHED_FOLDER));
-        let path = folder.join(LOCK_FILE);
-        loop {
-            create_folder(&folder).at(self.locate(""))?;
-            let opened = File::options().create(true).append(true).open(&path);
-            let Some(file) = if_present(opened).at(self.locate(""))? else { continue };
-            match file.try_lock() {
-                Ok(()) => {}
-                Err(TryLockError::WouldBlock) => {
-                    let error = Error::new(ErrorKind::Conflict, "another writer is at work on this dataset");
-                    return Err(error
-                        .at(self.locate(""))
-                        .with_help("run the command again when it has ended"));
-                }
-                Err(TryLockError::Error(error)) => return Err(error).at(path.display()),
-            }
-            // The holder before us may have removed the file that we opened.
-            let inode = file.metadata().at(path.display())?.ino();
-            if fs::metadata(&path).is_ok_and(|current| current.ino() == inode) {
-                let lock = FolderLock { _file: file, root: self.root.clone(), created };
-                lock.remove_partial_files();
-                return Ok(Some(Box::new(lock)));
-            }
-        }
+        let made_root = !self.root.exists();
+        let lock = LockFile::try_take(&self.path(LOCK_FILE)).at(self.locate(""))?.ok_or_else(|| {
+            let error = Error::conflict("another writer is at work on this dataset").at(self.locate(""));
+            error.with_help("run the command again when it has ended")
+        })?;
+        self.remove_partial_files();
+        // A pair is dropped from left to right, so the lock's file is gone before its folder is removed.
+        Ok(Some(Arc::new((lock, EmptyFolders { store: self.clone(), made_root }))))
     }
 }
 
-/// The kernel releases it if the process is killed.
-struct FolderLock {
-    _file: File,
-    root: PathBuf,
-    created: bool,
+/// When it is dropped, it removes the folders that a writer made and left empty.
+struct EmptyFolders {
+    store: LocalStore,
+    made_root: bool,
 }
 
-impl FolderLock {
-    /// Tidying is best effort: what stays behind is never read.
-    fn remove_partial_files(&self) {
-        for entry in fs::read_dir(self.root.join(UNFINISHED_FOLDER)).into_iter().flatten().flatten() {
-            let is_abandoned =
-                || File::options().append(true).open(entry.path()).is_ok_and(|file| file.try_lock().is_ok());
-            if entry.file_name().to_string_lossy().starts_with(TEMPORARY_PREFIX) && is_abandoned() {
-                let _ = fs::remove_file(entry.path());
-            }
-        }
-    }
-}
-
-impl Drop for FolderLock {
+impl Drop for EmptyFolders {
     fn drop(&mut self) {
-        let unfinished = self.root.join(UNFINISHED_FOLDER);
-        let _ = fs::remove_file(unfinished.join(LOCK_FILE));
+        self.store.tidy();
         // These fail, as they should, on a folder that holds anything.
-        let _ = fs::remove_dir(unfinished);
-        let _ = fs::remove_dir(self.root.join(shardctl_format::manifest::SHARDS_FOLDER));
-        if self.created {
-            let _ = fs::remove_dir(&self.root);
+        let _ = fs::remove_dir(self.store.path(shardctl_format::manifest::SHARDS_FOLDER));
+        if self.made_root {
+            let _ = fs::remove_dir(&self.store.root);
         }
     }
 }
@@ -242,6 +236,7 @@ struct LocalFile {
     store: LocalStore,
     file: NamedTempFile<BufWriter<File>>,
     unsynced: usize,
+    progress: Arc<dyn Observer>,
 }
 
 /// Flushing as we go leaves little for the last flush, which the whole run waits for.
@@ -256,6 +251,7 @@ impl NewFile for LocalFile {
             self.unsynced = 0;
             written = file.get_ref().sync_data();
         }
+        self.progress.advance(bytes.len() as u64);
         written.map_err(|error| Error::from(error).at(self.store.locate("")))
     }
 

@@ -4,12 +4,19 @@ pub(crate) mod cache;
 mod context;
 mod hashing;
 mod local;
+mod lock_file;
+#[cfg(test)]
+mod memory;
 mod options;
 mod remote;
 mod runtime;
+#[cfg(test)]
+#[path = "../../tests/stores/suite.rs"]
+mod suite;
 mod timings;
 
 use std::ffi::OsStr;
+use std::fs::FileType;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,22 +25,24 @@ use std::time::SystemTime;
 use bytes::Bytes;
 pub(crate) use context::Context;
 pub(crate) use hashing::hash_shards;
-pub(crate) use local::{LOCK_FILE, LocalStore, read_range};
+pub(crate) use local::read_range;
 pub(crate) use options::{Counters, StoreOptions, Tuning};
 pub(crate) use remote::Sessions;
 use shardctl_format::manifest::SHARDS_FOLDER;
 
 use crate::base::error::{Error, Result};
+use crate::base::observer::Observer;
 use crate::base::parallel::Pending;
 
 /// The folder for what a writer has not published yet. No reader looks at it.
 pub(crate) const UNFINISHED_FOLDER: &str = ".shardctl-unfinished";
+const LOCK_FILE: &str = ".shardctl-unfinished/lock";
 
 /// A small file as it was when it was read.
 #[derive(Clone)]
 pub(crate) struct Revision {
     pub bytes: Bytes,
-    /// What a bucket knows this state of the file by.
+    /// The ETag or generation that a bucket compares in a conditional write.
     version: Option<object_store::UpdateVersion>,
 }
 
@@ -43,14 +52,14 @@ pub(crate) struct Listed {
     /// Its path from the root of the store.
     pub name: String,
     pub size: u64,
-    /// The epoch, for a file on a web server.
+    /// For a file on a web server this is the start of 1970.
     pub modified: SystemTime,
-    /// Changes whenever the file does, where the store has such a thing.
+    /// The ETag or its like, which changes whenever the file does. Not every store has one.
     pub tag: Option<String>,
 }
 
 /// Keeps other writers out for as long as it lives.
-pub(crate) type Lock = Box<dyn Send + Sync>;
+pub(crate) type Lock = Arc<dyn Send + Sync>;
 
 /// Files under one root, named by relative paths with `/`. Calls block, and errors name the file.
 ///
@@ -58,11 +67,6 @@ pub(crate) type Lock = Box<dyn Send + Sync>;
 pub(crate) trait Store: Send + Sync {
     /// How a message names a file, or with `""` the root. It holds no secret.
     fn locate(&self, name: &str) -> String;
-
-    /// The folder, if the files are on this machine.
-    fn folder(&self) -> Option<&Path> {
-        None
-    }
 
     fn tuning(&self) -> Tuning;
 
@@ -80,6 +84,11 @@ pub(crate) trait Store: Send + Sync {
         Ok(self.stat(name)?.map(|file| file.size))
     }
 
+    /// Whether a file or a folder is in the way at `name`. In a bucket nothing ever is.
+    fn obstacle(&self, _name: &str) -> Option<FileType> {
+        None
+    }
+
     /// The files under `folder`, at any depth, sorted by name. A web server cannot tell.
     fn list(&self, folder: &str) -> Result<Vec<Listed>>;
 
@@ -87,10 +96,8 @@ pub(crate) trait Store: Send + Sync {
     fn create(&self) -> Result<Box<dyn NewFile>>;
 
     /// Starts a file that will be finished as `name`, so that it can be sent while it is written.
-    /// A bucket tells the observer of the bytes as they arrive there.
-    fn create_as(&self, _name: &str, _size: u64) -> Result<Box<dyn NewFile>> {
-        self.create()
-    }
+    /// `progress` is told of the bytes as they reach the store.
+    fn create_as(&self, name: &str, size: u64, progress: Arc<dyn Observer>) -> Result<Box<dyn NewFile>>;
 
     /// Writes a small file in one durable step.
     fn put(&self, name: &str, bytes: Bytes) -> Result<()> {
@@ -102,8 +109,16 @@ pub(crate) trait Store: Send + Sync {
     /// As [`Self::put`], but only if the file is still `expected`. Says whether it was.
     fn swap(&self, name: &str, expected: Option<&Revision>, bytes: Bytes) -> Result<bool>;
 
+    /// Moves a file in one step. Only a store whose tuning says [`Tuning::renames`] can.
+    fn rename(&self, from: &str, _to: &str) -> Result<()> {
+        Err(Error::usage("this store cannot rename files").at(self.locate(from)))
+    }
+
     /// Removes files. One that is not there is no error.
     fn delete(&self, names: &[String]) -> Result<()>;
+
+    /// Removes [`UNFINISHED_FOLDER`] if it is empty, in a store that has real folders.
+    fn tidy(&self) {}
 
     /// Keeps other writers out, where the store can. Fails with a conflict if one is at work.
     fn lock(&self) -> Result<Option<Lock>> {
@@ -126,11 +141,11 @@ pub(crate) fn open(location: &OsStr, context: &Context) -> Result<Arc<dyn Store>
     }
     Ok(match location.to_str().filter(|_| is_url(location)) {
         Some(url) => Arc::new(remote::RemoteStore::new(url, context)?),
-        None => Arc::new(LocalStore::new(meant_as_folder(location)?)),
+        None => Arc::new(local::LocalStore::new(meant_as_folder(location)?)),
     })
 }
 
-/// `location`, unless it is a slip that would quietly make a folder of an odd name.
+/// `location`, unless it is a typing mistake that would quietly make a folder of an odd name.
 fn meant_as_folder(location: &OsStr) -> Result<PathBuf> {
     let first = Path::new(location).iter().next().unwrap_or_default();
     let help = match first.to_str() {
@@ -151,9 +166,15 @@ pub(crate) fn shard_files(store: &dyn Store) -> Result<Vec<Listed>> {
 }
 
 /// What writers have left in `store`, apart from the lock.
-pub(crate) fn unfinished_files(store: &dyn Store) -> Vec<String> {
-    let names = store.list(UNFINISHED_FOLDER).into_iter().flatten().map(|file| file.name);
-    names.filter(|name| *name != format!("{UNFINISHED_FOLDER}/{LOCK_FILE}")).collect()
+pub(crate) fn unfinished_files(store: &dyn Store) -> Result<Vec<Listed>> {
+    let mut files = store.list(UNFINISHED_FOLDER)?;
+    files.retain(|file| file.name != LOCK_FILE);
+    Ok(files)
+}
+
+/// The names of those [`unfinished_files`] that `matches` accepts.
+pub(crate) fn unfinished_names(store: &dyn Store, matches: impl Fn(&str) -> bool) -> Result<Vec<String>> {
+    Ok(unfinished_files(store)?.into_iter().map(|file| file.name).filter(|name| matches(name)).collect())
 }
 
 /// Whether `location` starts with a scheme, such as `s3://`.
@@ -162,8 +183,8 @@ pub(crate) fn is_url(location: &OsStr) -> bool {
     location.to_string_lossy().split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme))
 }
 
-/// What `check` makes of `bytes`, which were fetched as `range` of the file `name`. While it refuses
-/// them they are fetched again, as far as the way from this store may have damaged them.
+/// What `check` makes of `bytes`, which were fetched as `range` of the file `name`. Bytes that it
+/// refuses may have been damaged on the way, so they are fetched up to [`Tuning::tries`] times.
 pub(crate) async fn refetch_if_damaged<T, E>(
     store: &dyn Store,
     name: &str,

@@ -9,11 +9,11 @@ use crate::base::parallel::Limit;
 pub(crate) struct StoreOptions {
     pub endpoint: Option<String>,
     pub profile: Option<String>,
-    /// How long a request is tried again for. Given, it also covers a store that never answered.
+    /// How long a request is tried again for. If it is set, it also applies to a store that never answered.
     pub retry_for: Option<Duration>,
 }
 
-/// How to read from a store without waste.
+/// How to use a store without waste.
 #[derive(Clone, Copy)]
 pub(crate) struct Tuning {
     /// How many reads to have under way when reading in order.
@@ -24,6 +24,11 @@ pub(crate) struct Tuning {
     pub caching_pays: bool,
     /// How often to fetch bytes that arrive damaged before believing that they are stored so.
     pub tries: u32,
+    /// Whether a writer takes a shard for intact if it has its name and size. Where moving bytes
+    /// costs little, it hashes the shard or writes it again.
+    pub trusts_sizes: bool,
+    /// Whether a file can be renamed in an instant.
+    pub renames: bool,
 }
 
 impl Tuning {
@@ -33,6 +38,8 @@ impl Tuning {
         job_bytes: 1 << 20,
         caching_pays: false,
         tries: 1,
+        trusts_sizes: false,
+        renames: true,
     };
     /// A few dozen large requests at once hide the delay of a network.
     pub const NETWORK: Self = Self {
@@ -40,6 +47,8 @@ impl Tuning {
         job_bytes: 6 << 20,
         caching_pays: true,
         tries: 3,
+        trusts_sizes: true,
+        renames: false,
     };
 }
 

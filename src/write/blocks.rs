@@ -9,6 +9,7 @@ use bytes::Bytes;
 use shardctl_format::block::{self, BlockInfo, Compression};
 use shardctl_format::{Column, Kind, SampleHash, Samples, Schema};
 
+use super::journal::Progress;
 use crate::base::batch::Batch;
 use crate::base::error::Result;
 
@@ -46,21 +47,27 @@ impl Prepared {
     }
 }
 
-/// The samples of one block: stretches of one or more batches.
-#[derive(Default)]
-pub(super) struct Cut(pub Vec<(Arc<Source>, Range<usize>)>);
+/// The samples of one block, before they are encoded.
+pub(super) struct Cut {
+    /// Rows of one or more batches.
+    pub rows: Vec<(Arc<Source>, Range<usize>)>,
+    /// The state of the run before these samples.
+    pub before: Progress,
+}
 
 /// A block as it is stored.
 pub(super) struct Encoded {
     pub info: BlockInfo,
     pub bytes: Bytes,
+    /// The state of the run before this block, if a later run could go on from here.
+    pub before: Option<Progress>,
 }
 
 impl Cut {
     /// One block, or in rare cases several, that read back under `schema`.
     pub fn encode(self, schema: &Schema, compression: Compression) -> Result<Vec<Encoded>> {
-        let mut parts = Vec::with_capacity(self.0.len());
-        for (source, rows) in self.0 {
+        let mut parts = Vec::with_capacity(self.rows.len());
+        for (source, rows) in self.rows {
             parts.push(match &*source {
                 Source::Typed(samples) => samples.slice(rows),
                 Source::Inferred(batch) => Samples::from_batch(&batch.slice(rows)?.records)?.0,
@@ -70,11 +77,12 @@ impl Cut {
         narrow.columns.retain(|column| column.any(&has_narrow_keys));
         let mut blocks = Vec::new();
         encode_or_split(parts, &narrow, compression, &mut blocks)?;
+        blocks[0].before = Some(self.before);
         Ok(blocks)
     }
 }
 
-/// Batches that each fit such keys may not fit them together.
+/// Whether `column` is encoded with integers so small that two batches may overflow them when joined.
 fn has_narrow_keys(column: &Column) -> bool {
     use DataType::{Int8, Int16, UInt8, UInt16};
     matches!(column.kind, Kind::Dictionary(Int8 | UInt8 | Int16 | UInt16) | Kind::RunEndEncoded(Int16))
@@ -96,6 +104,6 @@ fn encode_or_split(
         return encode_or_split(later, narrow, compression, blocks);
     }
     let (info, bytes) = block::encode(parts, compression)?;
-    blocks.push(Encoded { info, bytes: bytes.into() });
+    blocks.push(Encoded { info, bytes: bytes.into(), before: None });
     Ok(())
 }

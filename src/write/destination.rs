@@ -1,35 +1,45 @@
-//! The dataset that is being written to, and the one step that changes it.
-
-mod commit;
-mod traces;
+//! The dataset that is being written to, as the writer found it.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use bytes::Bytes;
-use shardctl_format::manifest::{CURRENT_FILE, History, Shard, Snapshot, VERSIONS_FOLDER, version_file};
-use shardctl_format::{Column, Hash, Manifest, Schema};
+use shardctl_format::manifest::{CURRENT_FILE, Collection, History, Snapshot, VERSIONS_FOLDER};
+use shardctl_format::{Column, Hash, Manifest, Schema, shard};
 
-use super::reuse::Catalog;
-use super::{Layout, Mode};
-use crate::base::error::{Error, ErrorKind, Result};
-use crate::dataset::Dataset;
-use crate::dataset::{pages, versions};
-use crate::storage::Context;
-use crate::storage::{self, Lock, Revision, Store};
+use super::Mode;
+use crate::base::error::{Error, Result};
+use crate::dataset::{Dataset, pages, versions};
+use crate::storage::{self, Context, Lock, Revision, Store};
 
 pub(crate) struct Destination {
     pub context: Context,
     pub store: Arc<dyn Store>,
     pub mode: Mode,
+    /// Held where the store has locks and the caller asked for one. No other writer is then at work.
+    pub lock: Option<Lock>,
+    /// The current version and its `manifest.json`. `None` before the first version.
     current: Option<(Dataset, Revision)>,
-    lock: Option<Lock>,
-    /// Of the current version, from when it is first needed.
-    catalog: OnceLock<Arc<Catalog>>,
 }
 
 impl Destination {
+    /// The store at `location`, which must not name a version.
+    pub fn store(location: &OsStr, context: &Context) -> Result<Arc<dyn Store>> {
+        let (root, version) = versions::split(location);
+        let store = storage::open(root, context)?;
+        if let Some(version) = version {
+            let error =
+                Error::usage(format!("version {version} cannot be written to: versions never change"));
+            return Err(error
+                .at(store.locate(""))
+                .with_help("leave out the `@`, and a new version is published"));
+        }
+        if store.obstacle("").is_some_and(|found| !found.is_dir()) {
+            return Err(Error::usage("a dataset is a folder, and this is a file").at(store.locate("")));
+        }
+        Ok(store)
+    }
+
     /// Opens `location` for writing, and keeps other writers out where the store can.
     pub fn open(location: &OsStr, mode: Mode, context: &Context) -> Result<Self> {
         let store = Self::store(location, context)?;
@@ -37,80 +47,34 @@ impl Destination {
         Ok(Self { lock, ..Self::inspect(store, mode, context)? })
     }
 
-    /// The store at `location`, which must not name a version.
-    pub fn store(location: &OsStr, context: &Context) -> Result<Arc<dyn Store>> {
-        let (root, wanted) = versions::split(location);
-        let store = storage::open(root, context)?;
-        if let Some(version) = wanted {
-            let error =
-                Error::usage(format!("version {version} cannot be written to: versions never change"));
-            return Err(error
-                .at(store.locate(""))
-                .with_help("leave out the `@`, and a new version is published"));
-        }
-        if store.folder().is_some_and(|folder| folder.exists() && !folder.is_dir()) {
-            return Err(Error::usage("a dataset is a folder, and this is a file").at(store.locate("")));
-        }
-        Ok(store)
-    }
-
-    /// Looks at `store` and changes nothing, as a dry run does.
+    /// As [`Self::open`] without the lock, for dry runs and tasks. It changes nothing.
     pub fn inspect(store: Arc<dyn Store>, mode: Mode, context: &Context) -> Result<Self> {
-        let current = versions::current(store.as_ref())?;
-        // Starting again at version 1 would overwrite the record of the lost ones.
-        if current.is_none() && !store.list(VERSIONS_FOLDER)?.is_empty() {
-            return match versions::current(store.as_ref())? {
-                Some(_) => Err(lost_race(store.as_ref())),
-                None => Err(versions::no_manifest(store.as_ref())),
-            };
+        let destination =
+            Self { context: context.clone(), store, mode, lock: None, current: None }.reread()?;
+        let store = destination.store.as_ref();
+        match destination.current() {
+            Some(current) => versions::check_newest(store, current.manifest())?,
+            None if store.list(VERSIONS_FOLDER)?.is_empty() => {}
+            None if versions::current(store)?.is_some() => return Err(lost_race(store)),
+            // Starting again at version 1 would overwrite the record of the lost versions.
+            None => return Err(versions::no_manifest(store)),
         }
-        current.iter().try_for_each(|(manifest, _)| versions::check_newest(store.as_ref(), manifest))?;
-        let current =
-            current.map(|(manifest, revision)| (Dataset::new(context, store.clone(), manifest), revision));
-        Ok(Self { context: context.clone(), store, mode, current, lock: None, catalog: OnceLock::new() })
+        Ok(destination)
     }
 
-    /// Looks again at what is there.
-    pub fn refresh(&mut self) -> Result<()> {
-        self.adopt(versions::current(self.store.as_ref())?);
-        Ok(())
+    /// The same destination as it is now. Another writer or `gc` may have changed it.
+    pub fn reread(&self) -> Result<Self> {
+        let (context, store) = (self.context.clone(), self.store.clone());
+        let current = versions::current(store.as_ref())?
+            .map(|(manifest, revision)| (Dataset::new(&context, store.clone(), manifest), revision));
+        Ok(Self { context, store, mode: self.mode, lock: self.lock.clone(), current })
     }
 
-    /// Opens `location` to put back its manifest: `restore` gives the versions, oldest first, to put
-    /// in place of a lost or damaged one. Says whether it was called for.
-    pub fn recover(
-        location: &OsStr,
-        context: &Context,
-        restore: impl FnOnce(&Arc<dyn Store>) -> Result<Vec<Manifest>>,
-    ) -> Result<(Self, bool)> {
-        let store = Self::store(location, context)?;
-        let lock = store.lock()?;
-        let found = store.read(CURRENT_FILE, u64::MAX)?;
-        let lost = match found.as_ref().map(|file| Manifest::read(file.bytes.to_vec())) {
-            Some(Ok(manifest)) => versions::check_newest(store.as_ref(), &manifest)
-                .is_err_and(|error| error.kind() == ErrorKind::Data),
-            Some(Err(error)) => matches!(error, shardctl_format::Error::Damaged(_)),
-            None => true,
-        };
-        if lost && let Some((newest, earlier)) = restore(&store)?.split_last() {
-            earlier
-                .iter()
-                .chain([newest])
-                .try_for_each(|manifest| commit::put_pages(store.as_ref(), manifest, None))?;
-            let bytes = |manifest: &Manifest| Bytes::copy_from_slice(manifest.bytes());
-            earlier.iter().try_for_each(|manifest| {
-                store.put(&version_file(manifest.history().version), bytes(manifest))
-            })?;
-            if !store.swap(CURRENT_FILE, found.as_ref(), without_dropped(store.as_ref(), newest)?)? {
-                return Err(lost_race(store.as_ref()));
-            }
-        }
-        let destination = Self { lock, ..Self::inspect(store, Mode::Overwrite, context)? };
-        destination.keep_current()?;
-        Ok((destination, lost))
+    /// Replaces `manifest.json`, unless it has changed since it was read. Says whether it did.
+    pub fn swap_manifest(&self, bytes: Vec<u8>) -> Result<bool> {
+        self.store.swap(CURRENT_FILE, self.current.as_ref().map(|(_, revision)| revision), bytes.into())
     }
 
-    /// The version that is there now.
     pub fn current(&self) -> Option<&Dataset> {
         self.current.as_ref().map(|(dataset, _)| dataset)
     }
@@ -119,98 +83,40 @@ impl Destination {
         self.current().map(|current| current.manifest().hash())
     }
 
-    /// The version that new samples go after.
+    /// What `gc` has noted in `manifest.json`.
+    pub fn gc_state(&self) -> Collection {
+        self.current().map(|current| current.manifest().collection()).unwrap_or_default()
+    }
+
+    /// The version that new samples are appended to, if they are.
     pub fn base(&self) -> Option<&Dataset> {
         self.current().filter(|_| self.mode == Mode::Append)
     }
 
-    /// Whether no other writer can be at work.
-    pub fn is_locked(&self) -> bool {
-        self.lock.is_some()
-    }
-
     /// Fails if there is a dataset and the caller did not say what to do with it.
     pub fn refuse_existing(&self) -> Result<()> {
-        match self.current() {
-            Some(current) if self.mode == Mode::Refuse => {
-                let error =
-                    Error::usage(format!("a dataset already exists here, at version {}", current.version()));
-                Err(error
-                    .at(self.store.locate(""))
-                    .with_help("--append adds to it and --overwrite replaces it; both keep the old version"))
-            }
-            _ => Ok(()),
-        }
+        let Some(current) = self.current().filter(|_| self.mode == Mode::Refuse) else { return Ok(()) };
+        let error = Error::usage(format!("a dataset already exists here, at version {}", current.version()));
+        let help = "--append adds to it and --overwrite replaces it; both keep the old version";
+        Err(error.at(self.store.locate("")).with_help(help))
     }
 
-    /// The blocks that the new version may point at, and the salt for its own shards.
-    pub(super) fn reusable(&self, layout: &Layout) -> Result<(Arc<Catalog>, Option<Hash>)> {
-        // The same samples would make the very same shards, and a bucket would keep those that it has.
-        let salt = self.current_hash();
-        if !layout.reuse {
-            return Ok((Arc::default(), salt));
-        }
-        let catalog = if self.mode == Mode::Append { Arc::default() } else { self.catalog()? };
-        Ok((catalog.clone(), salt.filter(|_| catalog.hides_damage && self.store.folder().is_none())))
+    /// What the last shard of a run that is written here says about the run.
+    pub(super) fn run_trailer(&self, content: shardctl_format::Content, schema: Schema) -> shard::Run {
+        let mut run = shard::Run::new(content, schema);
+        run.appended_to = self.base().map(|base| base.manifest().id());
+        run
     }
 
-    fn catalog(&self) -> Result<Arc<Catalog>> {
-        Ok(match (self.catalog.get(), self.current()) {
-            (Some(catalog), _) => catalog.clone(),
-            (None, Some(current)) => {
-                let catalog = Arc::new(Catalog::of(current)?);
-                self.catalog.get_or_init(|| catalog).clone()
-            }
-            (None, None) => Arc::default(),
-        })
+    /// The manifest of the next version: the samples of the base, if any, and then `added`.
+    pub fn next_manifest(&self, added: &Snapshot) -> Result<Manifest> {
+        let mut whole = self.base().map(Dataset::snapshot).transpose()?.cloned().unwrap_or_default();
+        whole.append(added)?;
+        Ok(Manifest::new(whole, History::after(self.current().map(Dataset::manifest)))?)
     }
 
-    /// The shards of the current version that cannot be trusted.
-    pub fn damaged_shards(&self) -> Result<Vec<Shard>> {
-        let catalog = self.catalog()?;
-        Ok(catalog
-            .shards
-            .iter()
-            .zip(&catalog.sound)
-            .filter(|(_, sound)| !**sound)
-            .map(|(shard, _)| shard.clone())
-            .collect())
-    }
-
-    /// Says that shards were put back since they were last looked at.
-    pub fn forget_damage(&mut self) {
-        self.catalog.take();
-    }
-
-    /// The manifest of the next version, which holds `snapshot`.
-    pub fn next_manifest(&self, snapshot: Snapshot) -> Result<Manifest> {
-        let snapshot = match self.base() {
-            Some(base) => {
-                let mut whole = base.snapshot()?.clone();
-                whole.append(&snapshot)?;
-                whole
-            }
-            None => snapshot,
-        };
-        Ok(Manifest::new(snapshot, History::after(self.current().map(Dataset::manifest)))?)
-    }
-
-    /// Makes sure that the current version has its copy among the versions.
-    pub fn keep_current(&self) -> Result<()> {
-        let Some(current) = self.current() else { return Ok(()) };
-        let file = version_file(current.version());
-        let kept = match versions::read(self.store.as_ref(), &file) {
-            Err(error) if error.kind() == ErrorKind::Data => false,
-            copy => copy?.is_some_and(|(copy, _)| copy.hash() == current.manifest().hash()),
-        };
-        if !kept {
-            self.store.put(&file, Bytes::copy_from_slice(current.manifest().bytes()))?;
-        }
-        Ok(())
-    }
-
-    /// The files of the shards of every kept version.
-    pub fn published_shards(&self) -> Result<HashSet<String>> {
+    /// The shards and pages of every kept version.
+    pub fn published_files(&self) -> Result<HashSet<String>> {
         let Some(current) = self.current() else { return Ok(HashSet::new()) };
         let store = self.store.as_ref();
         let mut files = HashSet::from_iter(pages::files(store, current.manifest())?);
@@ -221,22 +127,8 @@ impl Destination {
     }
 }
 
-/// The current manifest for `spare`, which still lists the versions that were collected after it.
-fn without_dropped(store: &dyn Store, spare: &Manifest) -> Result<Bytes> {
-    let first = versions::numbers(store)?.first().copied().unwrap_or(0);
-    let mut collection = spare.collection();
-    if spare.versions().any(|version| version.version < first) {
-        collection.oldest = first;
-    }
-    collection.running = false;
-    Ok(if collection.oldest > 0 { spare.restated(collection) } else { spare.bytes().to_vec() }.into())
-}
-
-fn lost_race(store: &dyn Store) -> Error {
-    let error = Error::new(
-        ErrorKind::Conflict,
-        "another writer published a version first, so this one was not published",
-    );
+pub(super) fn lost_race(store: &dyn Store) -> Error {
+    let error = Error::conflict("another writer published a version first, so this one was not published");
     error
         .at(store.locate(""))
         .with_help("look at what it wrote with `shardctl info`, then run the command again")

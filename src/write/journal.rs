@@ -3,19 +3,20 @@
 //! Nothing here is part of a dataset. File times and paths go into the journal's key, and never
 //! into a shard, which is why a resumed run ends with the same bytes as an unbroken one.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use shardctl_format::limits::MAX_MANIFEST_BYTES;
 use shardctl_format::manifest::{Shard, Span};
-use shardctl_format::{Content, Hash, Schema};
+use shardctl_format::{Content, Hash, Manifest, Schema};
 
+use super::reuse::are_intact;
+use super::{Destination, copy_to_versions, publish};
 use crate::base::error::Result;
-use crate::storage::Context;
-use crate::storage::hash_shards;
-use crate::storage::{Store, UNFINISHED_FOLDER};
+use crate::dataset::Dataset;
+use crate::storage::{Context, Store, UNFINISHED_FOLDER, unfinished_names};
 
 const EXTENSION: &str = ".record";
 
@@ -25,14 +26,14 @@ pub(super) struct Progress {
     pub content: Content,
     pub schema: Option<Arc<Schema>>,
     /// The caller's note of a place in its input.
-    pub bookmark: Arc<serde_json::Value>,
+    pub bookmark: Arc<Value>,
     /// How many samples came after that place.
     pub since_bookmark: u64,
 }
 
 /// One shard of a run. It is recorded before the shard gets its name, so none is ever unrecorded.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Finished {
+pub(super) struct ShardRecord {
     pub shard: Shard,
     /// The run's spans since the shard before.
     pub spans: Vec<Span>,
@@ -42,108 +43,114 @@ pub(super) struct Finished {
 
 /// Recorded just before a commit. If it names the current manifest, the command has done its work.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Committing {
+pub(super) struct CommitNote {
     pub manifest: Hash,
-    pub bookmark: Arc<serde_json::Value>,
+    pub bookmark: Value,
 }
 
 #[derive(Clone)]
-pub(super) struct Journal {
+pub(crate) struct Journal {
     store: Arc<dyn Store>,
     /// Starts the name of every record of this command.
     command: String,
-    /// The same, for this command on this version.
+    /// Starts the names of those that it wrote on top of the current version.
     run: String,
 }
 
 impl Journal {
-    /// The journal of the command that `key` stands for, run on the version `base`.
-    pub fn new(store: Arc<dyn Store>, key: Hash, base: Option<Hash>) -> Self {
-        let command = format!("{UNFINISHED_FOLDER}/{}", key.short());
-        let run = format!("{command}-{}", base.map_or("new".to_owned(), |base| base.short()));
-        Self { store, command, run }
+    /// The journal of a command. `key` holds everything that decides what the command writes.
+    pub fn new(destination: &Destination, key: &str) -> Self {
+        let command = format!("{UNFINISHED_FOLDER}/{}", Hash::of(key.as_bytes()).short());
+        let run =
+            format!("{command}-{}", destination.current_hash().map_or("new".into(), |hash| hash.short()));
+        Self { store: destination.store.clone(), command, run }
     }
 
-    pub fn record(&self, sequence: u64, finished: &Finished) -> Result<()> {
-        put_record(self.store.as_ref(), &format!("{}-{sequence:08}{EXTENSION}", self.run), finished)
-    }
-
-    pub fn record_commit(&self, committing: &Committing) -> Result<()> {
-        put_record(self.store.as_ref(), &self.commit_file(), committing)
-    }
-
-    pub fn commit(&self) -> Result<Option<Committing>> {
-        get_record(self.store.as_ref(), &self.commit_file())
+    fn shard_file(&self, sequence: u64) -> String {
+        format!("{}-{sequence:08}{EXTENSION}", self.run)
     }
 
     fn commit_file(&self) -> String {
         format!("{}-commit{EXTENSION}", self.command)
     }
 
-    /// The shards that the run can go on after: all up to the first that is not whole.
-    pub fn finished(&self, context: &Context) -> Result<Vec<Finished>> {
-        let mut finished: Vec<Finished> = Vec::new();
-        while let Some(record) = get_record::<Finished>(
+    pub(super) fn record(&self, sequence: u64, record: &ShardRecord) -> Result<()> {
+        put_record(self.store.as_ref(), &self.shard_file(sequence), record)
+    }
+
+    pub(super) fn commit_note(&self) -> Result<Option<CommitNote>> {
+        get_record(self.store.as_ref(), &self.commit_file())
+    }
+
+    /// Publishes `manifest` so that a rerun after a kill can tell, and ends the journal.
+    pub fn publish(&self, destination: &Destination, manifest: Manifest, bookmark: Value) -> Result<Dataset> {
+        put_record(
             self.store.as_ref(),
-            &format!("{}-{:08}{EXTENSION}", self.run, finished.len()),
-        )? && record.progress.is_some()
-            && record.shard.check().is_ok()
-            && self.store.size(&record.shard.file())? == Some(record.shard.size)
+            &self.commit_file(),
+            &CommitNote { manifest: manifest.hash(), bookmark },
+        )?;
+        let dataset = publish(destination, manifest)?;
+        if let Err(error) = self.clear() {
+            destination.context.observer.warn(&format!("the run's notes could not be removed: {error}"));
+        }
+        Ok(dataset)
+    }
+
+    /// Does what remained to do when the command was killed just after its commit.
+    pub fn finish_publishing(&self, destination: &Destination) -> Result<()> {
+        copy_to_versions(destination)?;
+        self.clear()
+    }
+
+    /// The shards that the run can go on after: all up to the first that is not intact.
+    pub(super) fn finished(&self, context: &Context) -> Result<Vec<ShardRecord>> {
+        let mut finished: Vec<ShardRecord> = Vec::new();
+        while let Some(record) = self.read(&self.shard_file(finished.len() as u64))?
+            && record.progress.is_some()
         {
             finished.push(record);
         }
-        if self.store.folder().is_some() {
-            let files = finished.iter().map(|record| (record.shard.file(), record.shard.size)).collect();
-            let hashes = hash_shards(context, &self.store, files, |_| ())?;
-            finished.truncate(
-                finished.iter().zip(hashes).take_while(|(record, hash)| record.shard.hash == *hash).count(),
-            );
-        }
+        let shards: Vec<Shard> = finished.iter().map(|record| record.shard.clone()).collect();
+        finished.truncate(
+            are_intact(context, &self.store, &shards)?.iter().take_while(|intact| **intact).count(),
+        );
         Ok(finished)
     }
 
-    /// Whether another command left records.
-    pub fn others_exist(&self) -> Result<bool> {
-        Ok(self.records()?.iter().any(|name| !name.starts_with(&self.run)))
-    }
-
-    /// Removes the shards of every other run, or with `own_too` of every run, and their records.
-    /// The caller holds the lock, so they are abandoned. `published` gives the shards that must stay.
-    pub fn discard(&self, own_too: bool, published: impl FnOnce() -> Result<HashSet<String>>) -> Result<()> {
-        let (mut abandoned, mut own) = (self.records()?, Vec::new());
-        if !own_too {
-            own = abandoned.extract_if(.., |name| name.starts_with(&self.run)).collect();
-        }
+    /// Removes the shards and records of other runs, or with `own_too` of all. The caller holds the
+    /// lock, so they are abandoned. Says whether there were other runs.
+    pub(super) fn discard(&self, destination: &Destination, own_too: bool) -> Result<bool> {
+        let mut abandoned = unfinished_names(self.store.as_ref(), |name| name.ends_with(EXTENSION))?;
+        let has_others = abandoned.iter().any(|name| !name.starts_with(&self.run));
+        let kept: Vec<_> = abandoned.extract_if(.., |name| !own_too && name.starts_with(&self.run)).collect();
         let mut shards = self.shards_of(&abandoned)?;
         if !shards.is_empty() {
-            let (published, own) = (published()?, self.shards_of(&own)?);
-            shards.retain(|file| !published.contains(file) && !own.contains(file));
+            let mut needed = destination.published_files()?;
+            needed.extend(self.shards_of(&kept)?);
+            shards.retain(|file| !needed.contains(file));
         }
-        self.store.delete(&shards)?;
-        self.store.delete(&abandoned)
+        self.store.delete(&[shards, abandoned].concat())?;
+        Ok(has_others)
     }
 
     /// Removes this command's records, that of the commit last.
-    pub fn clear(&self) -> Result<()> {
-        let mut records = self.records()?;
-        records.retain(|name| name.starts_with(&self.command) && *name != self.commit_file());
-        self.store.delete(&records)?;
+    pub(super) fn clear(&self) -> Result<()> {
+        let is_own = |name: &str| name.starts_with(&self.command) && name != self.commit_file();
+        self.store.delete(&unfinished_names(self.store.as_ref(), is_own)?)?;
         self.store.delete(&[self.commit_file()])
     }
 
-    fn records(&self) -> Result<Vec<String>> {
-        let files = self.store.list(UNFINISHED_FOLDER)?.into_iter();
-        Ok(files.map(|file| file.name).filter(|name| name.ends_with(EXTENSION)).collect())
+    fn read(&self, name: &str) -> Result<Option<ShardRecord>> {
+        Ok(get_record::<ShardRecord>(self.store.as_ref(), name)?
+            .filter(|record| record.shard.check().is_ok()))
     }
 
     fn shards_of(&self, records: &[String]) -> Result<Vec<String>> {
-        let mut files = Vec::new();
-        for name in records {
-            let record = get_record::<Finished>(self.store.as_ref(), name)?
-                .filter(|record| record.shard.check().is_ok());
-            files.extend(record.map(|record| record.shard.file()));
-        }
-        Ok(files)
+        records
+            .iter()
+            .filter_map(|name| self.read(name).transpose())
+            .map(|record| Ok(record?.shard.file()))
+            .collect()
     }
 }
 

@@ -16,7 +16,7 @@ pub(crate) enum Mode {
 
 /// Everything but the samples that decides the bytes of the shards.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub(crate) struct Layout {
+pub(crate) struct ShardOptions {
     pub compression: Compression,
     pub block_size: u64,
     pub shard_size: u64,
@@ -24,30 +24,34 @@ pub(crate) struct Layout {
     pub reuse: bool,
 }
 
-impl Default for Layout {
+impl Default for ShardOptions {
     fn default() -> Self {
         Self { compression: Compression::Default, block_size: 128 << 10, shard_size: 64 << 20, reuse: true }
     }
 }
 
-impl Layout {
+impl ShardOptions {
     /// With [`Self::LARGEST_SAMPLE`], it keeps every block under the format's 2 GiB.
     const LARGEST_BLOCK_SIZE: u64 = 64 << 20;
     pub const LARGEST_SAMPLE: u64 = 1536 << 20;
 
-    /// The flags that give this layout and `mode`, each with its value.
+    /// The flags that give these options and `mode`, each with its value. They are part of a job's hash.
     pub(super) fn settings(&self, mode: Mode) -> [(String, String); 4] {
         let level = match self.compression {
             Compression::Level(level) => level.to_string(),
-            other => format!("{other:?}").to_lowercase(),
+            Compression::None => "none".to_owned(),
+            _ => "default".to_owned(),
         };
-        let mode =
-            if mode == Mode::Refuse { "neither".to_owned() } else { format!("{mode:?}").to_lowercase() };
+        let mode = match mode {
+            Mode::Refuse => "neither",
+            Mode::Append => "append",
+            Mode::Overwrite => "overwrite",
+        };
         [
             ("--level", level),
             ("--block-size", self.block_size.to_string()),
             ("--shard-size", self.shard_size.to_string()),
-            ("--append or --overwrite:", mode),
+            ("--append or --overwrite:", mode.to_owned()),
         ]
         .map(|(flag, value)| (flag.to_owned(), value))
     }
@@ -77,7 +81,7 @@ impl Layout {
 #[must_use]
 pub struct WriteOptions {
     pub(crate) mode: Mode,
-    pub(crate) layout: Layout,
+    pub(crate) layout: ShardOptions,
     pub(crate) threads: Option<NonZeroUsize>,
 }
 

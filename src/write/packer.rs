@@ -1,18 +1,19 @@
 //! Puts blocks into shards, and keeps the spans that say where they are.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, sync_channel};
 
 use bytes::Bytes;
 use shardctl_format::Hash;
+use shardctl_format::block::BlockInfo;
 use shardctl_format::limits::MAX_SHARD_BLOCKS;
 use shardctl_format::manifest::{Shard, Snapshot, Span};
 use shardctl_format::shard::{self, HEADER, Place};
 
-use super::blocks::Encoded;
-use super::journal::{Finished, Journal, Progress};
+use super::journal::{Journal, Progress, ShardRecord};
 use super::reuse::span_of;
-use super::shard_file::{Naming, ShardFiles};
+use super::shard_file::ShardFiles;
 use crate::base::error::{Error, Result};
 use crate::storage::Store;
 
@@ -33,8 +34,9 @@ pub(super) struct Packer {
     old_shards: usize,
     /// The position that the open shard will have after `known`.
     position: usize,
-    layout: shard::Layout,
-    /// The open shard's place, which holds the hash of the one before.
+    /// The blocks of the open shard.
+    open: shard::Layout,
+    /// The open shard's place in the run. It holds the hash of the shard before, so it comes from that one's thread.
     place: Receiver<Place>,
     spans: Vec<Span>,
     /// How many of `spans` belong to ended shards.
@@ -51,7 +53,7 @@ impl Packer {
             old_shards: old.len(),
             position: old.len(),
             known: old,
-            layout: shard::Layout::default(),
+            open: shard::Layout::default(),
             place: ready(Place { sequence: 0, previous: salt }),
             spans: Vec::new(),
             ended_spans: 0,
@@ -59,7 +61,7 @@ impl Packer {
     }
 
     /// Records each shard in `journal`, and goes on after those that are `finished`.
-    pub fn keep_journal(&mut self, journal: Journal, finished: &[Finished]) {
+    pub fn keep_journal(&mut self, journal: Journal, finished: &[ShardRecord]) {
         self.journal = Some(journal);
         for (sequence, record) in (0..).zip(finished) {
             self.known.push(record.shard.clone());
@@ -82,76 +84,72 @@ impl Packer {
     }
 
     /// Ends the open shard if it is full. `progress` says how a later try would go on from here.
-    pub fn make_room(&mut self, progress: Option<&Progress>) -> Result<()> {
-        let blocks = self.layout.entries().len();
-        if blocks > 0 && (self.layout.size() >= self.shard_size || blocks >= MAX_SHARD_BLOCKS as usize / 2) {
-            self.end_shard(None, progress.cloned())?;
+    pub fn end_if_full(&mut self, progress: Option<Progress>) -> Result<()> {
+        let blocks = self.open.entries().len();
+        if blocks > 0 && (self.open.size() >= self.shard_size || blocks >= MAX_SHARD_BLOCKS as usize / 2) {
+            self.end_shard(None, progress)?;
         }
         Ok(())
     }
 
-    pub fn store(&mut self, block: Encoded) -> Result<()> {
-        if self.layout.entries().is_empty() {
-            self.files.write(Bytes::from_static(HEADER))?;
+    pub fn store(&mut self, info: BlockInfo, bytes: Bytes) -> Result<()> {
+        if self.open.entries().is_empty() {
+            self.files.write(HEADER)?;
         }
-        self.refer(span_of(self.position, self.layout.samples(), &block.info));
-        self.layout.add(block.info);
-        self.files.write(block.bytes)
+        self.refer(span_of(self.position, self.open.samples(), &info));
+        self.open.add(info);
+        self.files.write(&bytes)
     }
 
-    /// Ends the run and waits until it is durable. With `marked`, even a run without blocks of its
-    /// own leaves a shard, so that its trailer shows that there was one.
-    pub fn finish(mut self, mut run: shard::Run, marked: bool) -> Result<Packed> {
+    /// Ends the run and waits until it is durable. With `even_if_empty`, a run without blocks of its
+    /// own leaves a shard too, so that its trailer shows that there was such a run.
+    pub fn finish(mut self, mut run: shard::Run, even_if_empty: bool) -> Result<Packed> {
         run.reused = self.spans.iter().any(|span| span.shard < self.old_shards);
         let mut snapshot = Snapshot::default();
         (snapshot.content, snapshot.schema) = (run.content, run.schema.clone());
-        if marked || !self.layout.entries().is_empty() {
+        if even_if_empty || !self.open.entries().is_empty() {
             self.end_shard(Some(run), None)?;
         }
         let stored = self.files.finish()?;
         let sent_bytes = stored.iter().filter(|stored| stored.sent).map(|stored| stored.shard.size).sum();
         self.known.extend(stored.into_iter().map(|stored| stored.shard));
 
+        // The snapshot lists the old shards that are pointed at and all new ones, each once.
         let mut used = vec![false; self.known.len()];
         used[self.old_shards..].fill(true);
         self.spans.iter().for_each(|span| used[span.shard] = true);
-        let mut positions = vec![0; self.known.len()];
-        for (known, shard) in self.known.iter().enumerate().filter(|(known, _)| used[*known]) {
-            // A shard can come out the same as an old one.
-            let twin = || snapshot.shards.iter().take(self.old_shards).position(|old| old.hash == shard.hash);
-            positions[known] =
-                (known >= self.old_shards).then(twin).flatten().unwrap_or(snapshot.shards.len());
-            if positions[known] == snapshot.shards.len() {
+        let mut positions = HashMap::new();
+        for (shard, _) in self.known.iter().zip(used).filter(|(_, used)| *used) {
+            positions.entry(shard.hash).or_insert_with(|| {
                 snapshot.shards.push(shard.clone());
-            }
+                snapshot.shards.len() - 1
+            });
         }
-        snapshot.spans =
-            self.spans.iter().map(|span| Span { shard: positions[span.shard], ..*span }).collect();
+        let renumbered = |span: &Span| Span { shard: positions[&self.known[span.shard].hash], ..*span };
+        snapshot.spans = self.spans.iter().map(renumbered).collect();
         Ok(Packed { snapshot, sent_bytes })
     }
 
     fn end_shard(&mut self, run: Option<shard::Run>, progress: Option<Progress>) -> Result<()> {
-        let layout = std::mem::take(&mut self.layout);
+        let layout = std::mem::take(&mut self.open);
         if layout.entries().is_empty() {
-            self.files.write(Bytes::from_static(HEADER))?;
+            self.files.write(HEADER)?;
         }
         let (next, next_place) = sync_channel(1);
         let place = std::mem::replace(&mut self.place, next_place);
         let (journal, spans) = (self.journal.clone(), self.spans[self.ended_spans..].to_vec());
         (self.position, self.ended_spans) = (self.position + 1, self.spans.len());
-        self.files.end(Box::new(move || {
+        self.files.end(Box::new(move |mut hasher| {
             let place = place.recv().map_err(|_| Error::environment("the shard before this one failed"))?;
             let (trailer, bytes) = layout.end(place, run)?;
-            let naming: Naming = Box::new(move |size, hash| {
-                // Nobody waits for the place after the last shard.
-                let _ = next.send(place.next(hash));
-                let shard = trailer.shard(size, hash);
-                if let Some(journal) = journal {
-                    journal.record(place.sequence, &Finished { shard: shard.clone(), spans, progress })?;
-                }
-                Ok(shard)
-            });
-            Ok((bytes.into(), naming))
+            hasher.update(&bytes);
+            let shard = trailer.shard(hasher.count(), hasher.finalize().into());
+            // Nobody waits for the place after the last shard.
+            let _ = next.send(place.next(shard.hash));
+            if let Some(journal) = journal {
+                journal.record(place.sequence, &ShardRecord { shard: shard.clone(), spans, progress })?;
+            }
+            Ok((bytes.into(), shard))
         }))
     }
 }

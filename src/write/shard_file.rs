@@ -1,135 +1,127 @@
-//! Shards on their way into the store, each on a thread of its own.
+//! Shards on their way into a store. Several are stored at once, each by a thread of its own.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};
 
 use bytes::Bytes;
+use rayon::prelude::*;
 use shardctl_format::Hash;
 use shardctl_format::manifest::Shard;
 
 use crate::base::error::{Error, Result};
+use crate::base::observer::Observer;
+use crate::base::parallel::{cannot_start, look_ahead};
 use crate::storage::Store;
 
-/// Ended shards may be held in memory until they are stored.
-const MOST_BYTES_ENDING: u64 = 130 << 20;
-const MOST_SHARDS_ENDING: usize = 16;
+/// A shard may be held in memory until it is stored, so only so many are under way.
+const MOST_BYTES_UNDER_WAY: u64 = 130 << 20;
+const MOST_SHARDS_UNDER_WAY: usize = 16;
 /// How many writes a slow disk may fall behind.
 const BACKLOG: usize = 256;
-/// About how much one write is.
+/// BLAKE3 is twice as fast on writes of this round size as on blocks of odd sizes.
 const WRITE_BYTES: usize = 256 << 10;
+const COPY_BYTES: u64 = 4 << 20;
 
-/// Runs on a shard's thread when all its blocks are written. It gives the bytes that follow them,
-/// and what to do with the size and hash of the whole before the file gets its name.
-pub(super) type Ending = Box<dyn FnOnce() -> Result<(Bytes, Naming)> + Send>;
-pub(super) type Naming = Box<dyn FnOnce(u64, Hash) -> Result<Shard> + Send>;
+/// Adds a shard's index and trailer to its hash, and gives their bytes and the finished shard. It runs
+/// on the shard's thread when all blocks are written, and before the file gets its name.
+pub(super) type Ending = Box<dyn FnOnce(blake3::Hasher) -> Result<(Bytes, Shard)> + Send>;
 
 enum Message {
-    Write(Vec<Bytes>),
+    Write(Bytes),
     End(Ending),
 }
 
-/// A shard, and whether its bytes had to be sent.
-pub(super) struct Stored {
+pub(super) struct StoredShard {
     pub shard: Shard,
+    /// False if the store already had it.
     pub sent: bool,
 }
 
-struct Open {
-    messages: SyncSender<Message>,
-    thread: JoinHandle<Result<Stored>>,
-    /// Gathered so that the thread is woken less often.
-    unsent: Vec<Bytes>,
-    unsent_bytes: usize,
+struct Writing {
+    thread: JoinHandle<Result<StoredShard>>,
     size: u64,
 }
 
-/// Writes shards one after another. Hashing, flushing and uploading hold up nothing else.
+/// Writes new shards one after another. Hashing, flushing and uploading hold up nothing else.
 pub(super) struct ShardFiles {
     store: Arc<dyn Store>,
-    open: Option<Open>,
-    ending: VecDeque<(u64, JoinHandle<Result<Stored>>)>,
-    stored: Vec<Stored>,
+    /// The oldest first. The last is the open shard, if there is one.
+    writing: VecDeque<Writing>,
+    /// Leads to the thread of the open shard.
+    open: Option<SyncSender<Message>>,
+    unsent: Vec<u8>,
+    stored: Vec<StoredShard>,
 }
 
 impl ShardFiles {
     pub fn new(store: Arc<dyn Store>) -> Self {
-        Self { store, open: None, ending: VecDeque::new(), stored: Vec::new() }
-    }
-
-    /// Starts a shard that is known beforehand. It is stored even if a file has its name and size.
-    pub fn begin(&mut self, shard: &Shard) -> Result<()> {
-        self.open = Some(self.start(Some(shard.clone()))?);
-        Ok(())
+        Self { store, writing: VecDeque::new(), open: None, unsent: Vec::new(), stored: Vec::new() }
     }
 
     /// Adds to the open shard, or starts one.
-    pub fn write(&mut self, mut bytes: Bytes) -> Result<()> {
-        while !bytes.is_empty() {
-            let open = match &mut self.open {
-                Some(open) => open,
-                None => {
-                    let open = self.start(None)?;
-                    self.open.insert(open)
-                }
-            };
-            let piece = bytes.split_to(bytes.len().min(WRITE_BYTES));
-            open.size += piece.len() as u64;
-            open.unsent_bytes += piece.len();
-            open.unsent.push(piece);
-            if open.unsent_bytes >= WRITE_BYTES {
-                self.send(None)?;
-            }
+    pub fn write(&mut self, mut bytes: &[u8]) -> Result<()> {
+        while let Some(filling) = bytes.split_off(..WRITE_BYTES - self.unsent.len()) {
+            self.unsent.extend_from_slice(filling);
+            self.flush()?;
         }
+        self.unsent.extend_from_slice(bytes);
         Ok(())
     }
 
     /// Ends the open shard.
     pub fn end(&mut self, ending: Ending) -> Result<()> {
-        self.send(Some(ending))?;
-        self.ending.extend(self.open.take().map(|open| (open.size, open.thread)));
+        self.flush()?;
+        self.send(Message::End(ending))?;
+        self.open = None;
         Ok(())
     }
 
     /// Waits until every ended shard is durable.
-    pub fn finish(&mut self) -> Result<Vec<Stored>> {
-        while !self.ending.is_empty() {
-            self.wait_for_oldest()?;
-        }
+    pub fn finish(&mut self) -> Result<Vec<StoredShard>> {
+        self.wait_while(|_| true)?;
         Ok(std::mem::take(&mut self.stored))
     }
 
-    fn send(&mut self, ending: Option<Ending>) -> Result<()> {
-        let Some(open) = &mut self.open else { return Ok(()) };
-        open.unsent_bytes = 0;
-        let mut messages =
-            [Message::Write(std::mem::take(&mut open.unsent))].into_iter().chain(ending.map(Message::End));
-        if messages.any(|message| open.messages.send(message).is_err()) {
-            // The thread has failed, and knows why.
-            self.ending.extend(self.open.take().map(|open| (open.size, open.thread)));
-            self.finish()?;
+    fn flush(&mut self) -> Result<()> {
+        if self.open.is_none() {
+            self.start()?;
         }
+        let bytes = std::mem::replace(&mut self.unsent, Vec::with_capacity(WRITE_BYTES));
+        self.writing.back_mut().into_iter().for_each(|open| open.size += bytes.len() as u64);
+        self.send(Message::Write(bytes.into()))
+    }
+
+    fn send(&mut self, message: Message) -> Result<()> {
+        match &self.open {
+            // The thread has failed, and waiting for it tells why.
+            Some(open) if open.send(message).is_err() => self.wait_while(|_| true),
+            _ => Ok(()),
+        }
+    }
+
+    fn start(&mut self) -> Result<()> {
+        self.wait_while(|writing| {
+            writing.len() >= MOST_SHARDS_UNDER_WAY
+                || writing.iter().map(|shard| shard.size).sum::<u64>() > MOST_BYTES_UNDER_WAY
+                || writing.front().is_some_and(|oldest| oldest.thread.is_finished())
+        })?;
+        let ((sender, messages), store) = (sync_channel(BACKLOG), self.store.clone());
+        let builder = thread::Builder::new().name("shardctl-shard".into());
+        let thread = builder.spawn(move || write_shard(store.as_ref(), messages)).map_err(cannot_start)?;
+        self.writing.push_back(Writing { thread, size: 0 });
+        self.open = Some(sender);
         Ok(())
     }
 
-    fn start(&mut self, known: Option<Shard>) -> Result<Open> {
-        while self.ending.len() >= MOST_SHARDS_ENDING
-            || self.ending.iter().map(|(size, _)| size).sum::<u64>() > MOST_BYTES_ENDING
-            || self.ending.front().is_some_and(|(_, thread)| thread.is_finished())
+    fn wait_while(&mut self, go_on: fn(&VecDeque<Writing>) -> bool) -> Result<()> {
+        while go_on(&self.writing)
+            && let Some(oldest) = self.writing.pop_front()
         {
-            self.wait_for_oldest()?;
-        }
-        let (messages, received) = sync_channel(BACKLOG);
-        let store = self.store.clone();
-        let named = thread::Builder::new().name("shardctl-shard".into());
-        let thread = named.spawn(move || write_shard(store.as_ref(), known, received.into_iter()))?;
-        Ok(Open { messages, thread, unsent: Vec::new(), unsent_bytes: 0, size: 0 })
-    }
-
-    fn wait_for_oldest(&mut self) -> Result<()> {
-        if let Some((_, thread)) = self.ending.pop_front() {
-            self.stored.push(thread.join().map_err(|_| Error::environment("a writing thread ended early"))??);
+            self.stored.push(
+                oldest.thread.join().map_err(|_| Error::environment("a writing thread ended early"))??,
+            );
         }
         Ok(())
     }
@@ -138,55 +130,71 @@ impl ShardFiles {
 /// Whoever tidies up after a failure must not race these threads.
 impl Drop for ShardFiles {
     fn drop(&mut self) {
-        let open = self.open.take().map(|open| open.thread);
-        for thread in self.ending.drain(..).map(|(_, thread)| thread).chain(open) {
-            let _ = thread.join();
-        }
+        self.open = None;
+        self.writing.drain(..).for_each(|shard| _ = shard.thread.join());
     }
 }
 
-/// BLAKE3 is twice as fast on aligned stretches as on blocks of odd sizes, so the rest waits in `unhashed`.
-fn hash_aligned(hasher: &mut blake3::Hasher, unhashed: &mut Vec<u8>, bytes: &[u8]) {
-    const STRETCH: usize = 64 << 10;
-    let (head, rest) = bytes.split_at(bytes.len().min((STRETCH - unhashed.len()) % STRETCH));
-    unhashed.extend_from_slice(head);
-    if unhashed.len() == STRETCH {
-        hasher.update(unhashed);
-        unhashed.clear();
-    }
-    let (aligned, tail) = rest.split_at(rest.len() / STRETCH * STRETCH);
-    hasher.update(aligned);
-    unhashed.extend_from_slice(tail);
-}
-
-fn write_shard(
-    store: &dyn Store,
-    known: Option<Shard>,
-    messages: impl Iterator<Item = Message>,
-) -> Result<Stored> {
-    let mut file =
-        known.as_ref().map_or_else(|| store.create(), |shard| store.create_as(&shard.file(), shard.size))?;
-    let (mut hasher, mut unhashed) = (blake3::Hasher::new(), Vec::new());
-    for message in messages {
-        let (chunks, naming) = match message {
-            Message::Write(chunks) => (chunks, None),
-            Message::End(ending) => ending().map(|(bytes, naming)| (vec![bytes], Some(naming)))?,
-        };
-        for chunk in chunks {
-            hash_aligned(&mut hasher, &mut unhashed, &chunk);
-            file.write(chunk)?;
-        }
-        if let Some(naming) = naming {
-            hasher.update(&unhashed);
-            let shard = naming(hasher.count(), hasher.finalize().into())?;
-            // The name holds the hash, so a run that was cut off need not send it again.
-            let sent =
-                known.is_some() || store.folder().is_some() || store.size(&shard.file())? != Some(shard.size);
-            if sent {
-                file.finish(&shard.file())?;
+fn write_shard(store: &dyn Store, messages: Receiver<Message>) -> Result<StoredShard> {
+    let (mut file, mut hasher) = (store.create()?, blake3::Hasher::new());
+    let (last_bytes, shard) = loop {
+        match messages.recv().map_err(|_| Error::environment("the shard was given up"))? {
+            Message::Write(bytes) => {
+                hasher.update(&bytes);
+                file.write(bytes)?;
             }
-            return Ok(Stored { shard, sent });
+            Message::End(ending) => break ending(hasher)?,
         }
+    };
+    // The name holds the hash, so a run that was cut off need not send the shard again.
+    let sent = !store.tuning().trusts_sizes || store.size(&shard.file())? != Some(shard.size);
+    if sent {
+        file.write(last_bytes)?;
+        file.finish(&shard.file())?;
     }
-    Err(Error::environment("the shard was given up"))
+    Ok(StoredShard { shard, sent })
+}
+
+/// Stores `bytes` as `shard`, in place of any file of its name, if they have its hash. Says whether they do.
+pub(crate) fn store_checked(
+    store: &dyn Store,
+    shard: &Shard,
+    bytes: impl Iterator<Item = Result<Bytes>>,
+    progress: Arc<dyn Observer>,
+) -> Result<bool> {
+    let (mut file, mut hasher) =
+        (store.create_as(&shard.file(), shard.size, progress)?, blake3::Hasher::new());
+    for bytes in bytes {
+        file.write(bytes.inspect(|bytes| _ = hasher.update(bytes))?)?;
+    }
+    let matches = Hash::from(hasher.finalize()) == shard.hash;
+    if matches {
+        file.finish(&shard.file())?;
+    }
+    Ok(matches)
+}
+
+/// Copies `shards` byte for byte, several at once.
+pub(crate) fn copy_shards(
+    from: &dyn Store,
+    to: &dyn Store,
+    shards: &[Shard],
+    progress: &Arc<dyn Observer>,
+) -> Result<()> {
+    let Some(largest) = shards.iter().map(|shard| shard.size).max() else { return Ok(()) };
+    let fitting = usize::try_from(MOST_BYTES_UNDER_WAY / largest.max(1)).unwrap_or(usize::MAX);
+    let threads = (fitting + 1).min(MOST_SHARDS_UNDER_WAY).min(shards.len());
+    let copy = |shard: &Shard| {
+        let ranges = (0..shard.size.div_ceil(COPY_BYTES))
+            .map(|at| at * COPY_BYTES..shard.size.min((at + 1) * COPY_BYTES));
+        let fetches = ranges.map(|range| Ok((range.end - range.start, from.fetch(&shard.file(), range))));
+        let bytes = look_ahead(from.tuning().look_ahead, fetches).map(|fetch| fetch?.wait());
+        if store_checked(to, shard, bytes, progress.clone())? {
+            return Ok(());
+        }
+        let error = Error::data("the shard does not match its hash").at(from.locate(&shard.file()));
+        Err(error.with_help("`shardctl verify` lists all damage"))
+    };
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().map_err(cannot_start)?;
+    pool.install(|| shards.iter().par_bridge().try_for_each(copy))
 }

@@ -1,16 +1,16 @@
 //! What a finished task leaves for `index` to publish.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use shardctl_format::Hash;
-use shardctl_format::manifest::{Shard, Snapshot};
+use shardctl_format::manifest::Snapshot;
 
 use super::journal::{get_record, put_record};
-use super::{Destination, Mode};
+use super::{Destination, Mode, published};
 use crate::base::error::{Error, Result};
 use crate::base::task::Task;
-use crate::storage::{Store, UNFINISHED_FOLDER};
+use crate::storage::{Store, UNFINISHED_FOLDER, unfinished_names};
 
 const EXTENSION: &str = ".task";
 /// Starts the name of every file in [`UNFINISHED_FOLDER`] that one stage of a job leaves for the next.
@@ -48,19 +48,20 @@ pub(crate) struct FinishedTask {
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct LeftOut {
     pub bad_records: u64,
-    /// Whether it read a sound record that it was not meant to store.
-    pub sound_records: bool,
+    /// Whether it read a valid record that it was not meant to store.
+    #[serde(rename = "sound_records")]
+    pub valid_records: bool,
 }
 
 impl LeftOut {
     /// Whether a run that stored `samples` met bad records and nothing else.
     pub fn is_all_bad(self, samples: u64) -> bool {
-        samples == 0 && self.bad_records > 0 && !self.sound_records
+        samples == 0 && self.bad_records > 0 && !self.valid_records
     }
 }
 
 impl FinishedTask {
-    /// It leaves out the job, so that a rerun with mended options replaces the record.
+    /// The name leaves out the job, so that a rerun with corrected options replaces the record.
     pub fn file(&self) -> String {
         let Task { index, count } = self.assignment.task;
         format!("{UNFINISHED_FOLDER}/{index:06}-of-{count}{EXTENSION}")
@@ -70,7 +71,7 @@ impl FinishedTask {
         let (store, file) = (destination.store.as_ref(), self.file());
         if let Some(other) =
             Self::read(store, &file)?.filter(|other| other.assignment.job() != self.assignment.job())
-            && !Self::are_published(&[other], destination)?
+            && !published::tasks(destination, &[other])?
         {
             let task = self.assignment.task;
             let warning =
@@ -80,7 +81,8 @@ impl FinishedTask {
         put_record(store, &file, self)
     }
 
-    /// Fails if `own` job appends, and would take the place of a whole one that `index` has not published.
+    /// Fails if this task appends, and another job has finished here that `index` has not published.
+    /// Its records would be replaced, and its samples lost.
     pub(super) fn refuse_replacing(destination: &Destination, own: &Assignment) -> Result<()> {
         if destination.mode != Mode::Append {
             return Ok(());
@@ -91,6 +93,7 @@ impl FinishedTask {
             by_count.entry(file.rsplit('-').next().unwrap_or_default().into()).or_default().push(file);
         }
         for files in by_count.values() {
+            // Every task runs this, so one record is read before all are.
             let Some(first) = Self::read(store, &files[0])? else { continue };
             let job = first.assignment.job();
             if job == own.job() || files.len() < first.assignment.task.count as usize {
@@ -99,7 +102,7 @@ impl FinishedTask {
             let tasks = files.iter().filter_map(|file| Self::read(store, file).transpose());
             let mut tasks = tasks.collect::<Result<Vec<_>>>()?;
             tasks.retain(|task| task.assignment.job() == job);
-            if tasks.len() == files.len() && !Self::are_published(&tasks, destination)? {
+            if tasks.len() == files.len() && !published::tasks(destination, &tasks)? {
                 let error =
                     Error::usage(format!("job {} has finished here, and is not published", job.short()));
                 let help =
@@ -110,30 +113,15 @@ impl FinishedTask {
         Ok(())
     }
 
-    /// Whether these were left by an `index` that was cut off after its commit, or by a task's slower twin.
-    pub fn are_published(tasks: &[Self], destination: &Destination) -> Result<bool> {
-        let Some(current) = destination.current() else { return Ok(false) };
-        let all_among = |files: HashSet<String>| {
-            tasks.iter().flat_map(|task| &task.snapshot.shards).all(|shard| files.contains(&shard.file()))
-        };
-        Ok(all_among(current.snapshot()?.shards.iter().map(Shard::file).collect())
-            || tasks.iter().any(|task| task.started_on != destination.current_hash())
-                && all_among(destination.published_shards()?))
-    }
-
     /// The files of all finished tasks.
     pub fn files(store: &dyn Store) -> Result<Vec<String>> {
-        let names = store.list(UNFINISHED_FOLDER)?.into_iter().map(|file| file.name);
-        Ok(names.filter(|name| name.ends_with(EXTENSION)).collect())
+        unfinished_names(store, |name| name.ends_with(EXTENSION))
     }
 
     /// Removes the records `files`, after what the earlier stages of their job left.
     pub fn clear(store: &dyn Store, files: &[String]) -> Result<()> {
-        let (names, prefix) = (
-            store.list(UNFINISHED_FOLDER)?.into_iter().map(|file| file.name),
-            format!("{UNFINISHED_FOLDER}/{STAGE_FILES}"),
-        );
-        store.delete(&names.filter(|name| name.starts_with(&prefix)).collect::<Vec<_>>())?;
+        let prefix = format!("{UNFINISHED_FOLDER}/{STAGE_FILES}");
+        store.delete(&unfinished_names(store, |name| name.starts_with(&prefix))?)?;
         store.delete(files)
     }
 

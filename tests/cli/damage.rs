@@ -72,21 +72,21 @@ fn every_problem_is_reported_with_the_samples_that_it_costs() {
             found.iter().map(|problem| format!("ds/{}", problem["file"].as_str().unwrap())).collect();
         assert_eq!(files, [0, 0, 1, 3].map(|shard| shards[shard].clone()));
 
-        let mut sound_from = 0;
+        let mut intact_from = 0;
         for problem in &found {
             let [start, end] = ["start", "end"].map(|key| problem["samples"][key].as_u64().unwrap());
             assert_eq!(
-                sandbox.samples(&format!("ds --range {sound_from}..{start}")),
-                documents(sound_from..start)
+                sandbox.samples(&format!("ds --range {intact_from}..{start}")),
+                documents(intact_from..start)
             );
             for sample in [start, end - 1] {
                 sandbox
                     .run(&format!("cat ds --range {sample}.. --limit 1"))
                     .exits(1, &[problem["file"].as_str().unwrap()]);
             }
-            sound_from = end;
+            intact_from = end;
         }
-        assert_eq!(sandbox.samples(&format!("ds --range {sound_from}..")), documents(sound_from..1000));
+        assert_eq!(sandbox.samples(&format!("ds --range {intact_from}..")), documents(intact_from..1000));
     }
     assert_eq!(problems(&sandbox, "ds --quick").len(), 2);
 }
@@ -134,7 +134,7 @@ fn gates_fail_on_another_count_id_or_schema() {
 #[test]
 fn a_manifest_that_is_wrong_under_a_right_hash_is_refused() {
     let (sandbox, _) = sharded();
-    let sound = sandbox.read("ds/manifest.json");
+    let intact = sandbox.read("ds/manifest.json");
     for (pointer, value) in [
         ("/shards/0/name", json!("../../in.jsonl")),
         ("/shards/0/blocks", json!(u32::MAX)),
@@ -148,12 +148,12 @@ fn a_manifest_that_is_wrong_under_a_right_hash_is_refused() {
         ("/schema/columns/0/type", json!("list")),
         ("/schema/columns/0/type", json!("string")),
     ] {
-        sandbox.write("ds/manifest.json", &sound);
+        sandbox.write("ds/manifest.json", &intact);
         forge_manifest(&sandbox, "ds", |manifest| *manifest.pointer_mut(pointer).unwrap() = value);
         assert_eq!(sandbox.run("cat ds").exits(1, &[]).stdout, "", "{pointer}");
         sandbox.run("verify ds").exits(1, &[]);
     }
-    sandbox.write("ds/manifest.json", &sound);
+    sandbox.write("ds/manifest.json", &intact);
     forge_manifest(&sandbox, "ds", |manifest| manifest["spans"].as_array_mut().unwrap().swap(0, 1));
     fs::remove_dir_all(sandbox.path("ds/versions")).unwrap();
     sandbox.run("verify ds").ok();

@@ -28,7 +28,7 @@ fn key_of(message: &str, samples: u64) -> &str {
 #[test]
 fn a_lost_or_damaged_manifest_comes_back_byte_for_byte() {
     let sandbox = two_versions("--append");
-    let sound = sandbox.files("ds");
+    let intact = sandbox.files("ds");
     let harms: [&dyn Fn(); 5] = [
         &|| {},
         &|| fs::remove_file(sandbox.path("ds/manifest.json")).unwrap(),
@@ -39,7 +39,7 @@ fn a_lost_or_damaged_manifest_comes_back_byte_for_byte() {
     for harm in harms {
         harm();
         assert_eq!(sandbox.json("index ds")["samples"], 700);
-        assert!(sandbox.files("ds") == sound);
+        assert!(sandbox.files("ds") == intact);
     }
 }
 
@@ -56,13 +56,13 @@ fn other_commands_point_to_index_and_do_not_write_over_the_loss() {
 #[test]
 fn an_older_version_is_restored_as_such_and_the_later_run_can_be_chosen() {
     let sandbox = two_versions("--append");
-    let sound = sandbox.files("ds");
+    let intact = sandbox.files("ds");
     fs::remove_file(sandbox.path("ds/manifest.json")).unwrap();
     fs::remove_file(sandbox.path("ds/versions/000002.json")).unwrap();
     let restored = sandbox.run("index ds").exits(0, &["version 1 may be an older version"]);
     assert_eq!(sandbox.samples("ds"), documents(0..300));
     sandbox.run(&format!("index ds --run {}", key_of(&restored.stderr, 400))).ok();
-    assert!(sandbox.files("ds") == sound);
+    assert!(sandbox.files("ds") == intact);
 }
 
 #[test]
@@ -116,13 +116,13 @@ fn no_writer_starts_again_over_a_dataset_that_has_only_its_shards() {
 #[test]
 fn an_old_manifest_that_was_copied_back_is_noticed() {
     let sandbox = two_versions("--append");
-    let sound = sandbox.files("ds");
-    sandbox.write("ds/manifest.json", &sound["versions/000001.json"]);
+    let intact = sandbox.files("ds");
+    sandbox.write("ds/manifest.json", &intact["versions/000001.json"]);
     for command in ["verify ds", "convert a.jsonl -o ds --append", "gc ds --grace 0s"] {
         sandbox.run(command).exits(1, &["version 2 was published after it", "shardctl index"]);
     }
     sandbox.run("index ds").ok();
-    assert!(sandbox.files("ds") == sound);
+    assert!(sandbox.files("ds") == intact);
 }
 
 #[test]

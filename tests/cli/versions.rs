@@ -93,7 +93,7 @@ fn overwriting_points_at_unchanged_blocks_unless_told_not_to() {
     let (sandbox, mut samples) = (Sandbox::new(), documents(0..3000));
     sandbox.write("in.jsonl", to_lines(&samples));
     let size = sandbox.json("convert in.jsonl -o ds --block-size 4KiB")["stored_bytes"].as_u64().unwrap();
-    samples[1500]["text"] = json!("mended");
+    samples[1500]["text"] = json!("edited");
     samples.insert(0, json!({"id": 9999, "text": "new"}));
     sandbox.write("in.jsonl", to_lines(&samples));
     let second = sandbox.json("convert in.jsonl -o ds --block-size 4KiB --overwrite");

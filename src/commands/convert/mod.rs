@@ -17,7 +17,7 @@ use crate::commands::convert::prepare::{Preparation, State, Tally, Wanted};
 use crate::dataset::Dataset;
 use crate::input::{InputOptions, Inputs, Position, all_records_bad};
 use crate::storage::Context;
-use crate::write::{Assignment, Destination, Layout, LeftOut, Mode, Run, Start};
+use crate::write::{Assignment, Destination, LeftOut, Mode, Run, ShardOptions, Start};
 
 pub(crate) struct Conversion {
     pub inputs: Vec<OsString>,
@@ -25,7 +25,7 @@ pub(crate) struct Conversion {
     pub preparation: Arc<Preparation>,
     pub output: OsString,
     pub mode: Mode,
-    pub layout: Layout,
+    pub layout: ShardOptions,
 }
 
 /// How far a conversion has come.
@@ -37,7 +37,7 @@ pub(crate) struct Bookmark {
 
 impl Bookmark {
     fn left_out(&self) -> LeftOut {
-        LeftOut { bad_records: self.position.skipped, sound_records: self.state.tally != Tally::default() }
+        LeftOut { bad_records: self.position.skipped, valid_records: self.state.tally != Tally::default() }
     }
 }
 

@@ -48,7 +48,7 @@ use crate::dataset::Dataset;
 use crate::expr::select::SeenPaths;
 use crate::input::{InputOptions, Inputs, all_records_bad};
 use crate::storage::Context;
-use crate::write::{Destination, Layout, Mode, Run, Settings, Start};
+use crate::write::{Destination, Mode, Run, Settings, ShardOptions, Start};
 
 /// The only task of a run on one machine.
 const WHOLE: Task = Task { index: 0, count: 1 };
@@ -80,7 +80,7 @@ impl Rules {
 pub(crate) struct Output {
     pub location: OsString,
     pub mode: Mode,
-    pub layout: Layout,
+    pub layout: ShardOptions,
 }
 
 pub(crate) struct Request {

@@ -6,17 +6,15 @@
 //! whole export.
 
 use std::ffi::OsStr;
-use std::fs;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use shardctl_format::manifest::CURRENT_FILE;
 
 use super::format::{Format, MDS_INDEX};
-use crate::base::error::{At, Error, Result};
+use crate::base::error::{Error, Result};
 use crate::base::text::listed;
-use crate::storage::Context;
-use crate::storage::{self, Lock, NewFile, Store, UNFINISHED_FOLDER};
+use crate::storage::{self, Context, Lock, NewFile, Store, UNFINISHED_FOLDER};
 
 const PLACEHOLDER: &[u8] = b"This export is not finished. Run `shardctl export --overwrite` again.\n";
 const WAITING_PREFIX: &str = "export-";
@@ -58,7 +56,7 @@ impl Output {
 
     pub fn file(folder: &OsStr, name: String, overwrite: bool, context: &Context) -> Result<Self> {
         let store = storage::open(folder, context)?;
-        if store.folder().is_some_and(|folder| folder.join(&name).is_dir()) {
+        if store.obstacle(&name).is_some_and(|found| found.is_dir()) {
             let error = Error::usage("this is a folder, and the name says to write one file");
             return Err(error
                 .at(store.locate(&name))
@@ -71,7 +69,7 @@ impl Output {
     pub fn folder(path: &OsStr, format: Format, overwrite: bool, context: &Context) -> Result<Self> {
         let store = storage::open(path, context)?;
         let refuse = |cause| Error::usage(cause).at(store.locate(""));
-        if store.folder().is_some_and(|folder| folder.exists() && !folder.is_dir()) {
+        if store.obstacle("").is_some_and(|found| !found.is_dir()) {
             return Err(refuse("the export would be a folder of parts, and this is a file"));
         }
         if store.size(CURRENT_FILE)?.is_some() {
@@ -132,9 +130,9 @@ impl Output {
             self.first.1 = Some(file);
             return Ok(());
         };
-        let stored = match self.store.folder() {
-            Some(_) => waiting_name(&self.ended_parts.to_string()),
-            None => self.make_way().map(|()| name.clone())?,
+        let stored = match self.store.tuning().renames {
+            true => waiting_name(&self.ended_parts.to_string()),
+            false => self.make_way().map(|()| name.clone())?,
         };
         self.stored.push((stored.clone(), name));
         file.finish(&stored)
@@ -161,11 +159,9 @@ impl Output {
         if self.parts.is_some() {
             self.make_way()?;
         }
-        if let Some(folder) = self.store.folder() {
-            for (stored, name) in &mut self.stored {
-                fs::rename(folder.join(&stored), folder.join(&name)).at(self.store.locate(name))?;
-                stored.clone_from(name);
-            }
+        for (stored, name) in self.stored.iter_mut().filter(|(stored, name)| stored != name) {
+            self.store.rename(stored, name)?;
+            stored.clone_from(name);
         }
         // It may have come while the export ran.
         self.refuse_existing_file()?;
@@ -191,8 +187,6 @@ impl Drop for Output {
         if (parts.is_empty() || self.store.delete(&parts).is_ok()) && self.has_placeholder {
             let _ = self.store.delete(std::slice::from_ref(&self.first.0));
         }
-        if let Some(folder) = self.store.folder() {
-            let _ = fs::remove_dir(folder.join(UNFINISHED_FOLDER));
-        }
+        self.store.tidy();
     }
 }

@@ -1,10 +1,6 @@
-//! A version with the same samples, in shards that hold nothing else.
+//! Which shards to write again, so that they hold the current samples and nothing else.
 
 use shardctl_format::manifest::Snapshot;
-
-use crate::base::error::Result;
-use crate::dataset::Dataset;
-use crate::write::{Destination, Transfer};
 
 /// For each shard, whether compaction replaces it. `None` if no shard holds a removed sample.
 pub(super) fn shards_to_rewrite(snapshot: &Snapshot) -> Option<Vec<bool>> {
@@ -25,24 +21,7 @@ pub(super) fn shards_to_rewrite(snapshot: &Snapshot) -> Option<Vec<bool>> {
     Some(marked)
 }
 
-/// The shards that would stay, and the bytes that would be written.
-pub(super) fn preview(
-    current: &Dataset,
-    destination: &Destination,
-    marked: Vec<bool>,
-) -> Result<(Snapshot, u64)> {
-    let mut staying = Snapshot::default();
-    let shards = current.snapshot()?.shards.iter().zip(&marked);
-    staying.shards = shards.filter(|(_, marked)| !**marked).map(|(shard, _)| shard.clone()).collect();
-    Ok((staying, Transfer::rewrite(current, destination, marked)?.new_bytes))
-}
-
-/// Gives the bytes written.
-pub(super) fn publish(current: &Dataset, destination: &mut Destination, marked: Vec<bool>) -> Result<u64> {
-    let transfer = Transfer::rewrite(current, destination, marked)?;
-    destination.context.observer.begin("compacting", Some(transfer.new_bytes));
-    let (snapshot, bytes) = transfer.run()?;
-    destination.publish(destination.next_manifest(snapshot)?)?;
-    destination.refresh()?;
-    Ok(bytes)
+/// About how many bytes are written in place of the `marked` shards.
+pub(super) fn bytes_to_write(snapshot: &Snapshot, marked: &[bool]) -> u64 {
+    snapshot.spans.iter().filter(|span| marked[span.shard]).map(|span| span.stored_bytes).sum()
 }

@@ -11,16 +11,15 @@ use std::time::Duration;
 
 use plan::Plan;
 use serde::Serialize;
+use shardctl_format::manifest::Collection;
 
-use crate::base::error::{Error, ErrorKind, Result};
-use crate::dataset::Dataset;
-use crate::dataset::versions;
-use crate::storage::Context;
-use crate::storage::{Store, StoreOptions};
-use crate::write::{Destination, Mode};
+use crate::base::error::{Error, Result};
+use crate::dataset::{Dataset, versions};
+use crate::storage::{Context, Store, StoreOptions};
+use crate::write::{self, Destination, Mode, wait_for_gc};
 
 const BATCH: usize = 100;
-/// A batch is given up before another collector would take this one for dead.
+/// A batch is given up before another `gc` would think that this one was killed.
 const BATCH_BUDGET: Duration = Duration::from_secs(3);
 /// How often a collection starts, or a batch is tried, before giving up.
 const MOST_TRIES: usize = 10;
@@ -36,7 +35,7 @@ pub(crate) struct GcOptions {
 }
 
 /// The keys are those of `--json`. After a dry run they say what would be.
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 pub(crate) struct Collected {
     pub version: u64,
     pub kept_versions: Vec<u64>,
@@ -54,52 +53,60 @@ pub(crate) fn collect(location: &OsStr, options: GcOptions, context: &Context) -
     let mut destination =
         Destination::inspect(Destination::store(location, context)?, Mode::Overwrite, context)?;
     current(&destination)?;
-    let mut report = Collected { dry_run: options.dry_run, ..Collected::default() };
     if !options.dry_run {
-        destination = Destination::open(location, Mode::Overwrite, context)?;
-        destination.wait_for_collector()?;
-        // The marker of a collector that was killed would keep a compacted version out too.
-        let collection = current(&destination)?.manifest().collection();
-        if collection.running {
-            destination.mark(collection.oldest, false)?;
-            destination.wait_for_collector()?;
+        destination = wait_for_gc(&Destination::open(location, Mode::Overwrite, context)?)?;
+        // The marker of a `gc` that was killed would keep a compacted version out too.
+        if let Collection { running: true, oldest, .. } = destination.gc_state() {
+            mark(&mut destination, oldest, false)?;
+            destination = wait_for_gc(&destination)?;
         }
     }
     let before = current(&destination)?;
-    let mut oldest = oldest_kept(&before, options.keep);
-    let compaction = if options.compact { compact::shards_to_rewrite(before.snapshot()?) } else { None };
+    let marked = if options.compact { compact::shards_to_rewrite(before.snapshot()?) } else { None };
     // A compacted version pushes out no other version, but alone it is enough.
-    if compaction.is_some() && options.keep == Some(NonZeroUsize::MIN) {
-        oldest += 1;
-    }
-    report.dropped_versions = numbers(&before).filter(|number| *number < oldest).collect();
+    let keeps_only_compacted = marked.is_some() && options.keep == Some(NonZeroUsize::MIN);
+    let oldest = oldest_kept(&before, options.keep) + u64::from(keeps_only_compacted);
+    let (dropped_versions, mut kept_versions): (Vec<_>, Vec<_>) =
+        numbers(&before).partition(|number| *number < oldest);
 
-    if options.dry_run {
-        let mut next = None;
-        if let Some(marked) = compaction {
-            let (snapshot, bytes) = compact::preview(&before, &destination, marked)?;
-            (next, report.rewritten_bytes) = (Some(snapshot), bytes);
+    let (mut rewritten_bytes, mut still_needed) = (0, Vec::new());
+    if let Some(marked) = &marked {
+        rewritten_bytes = compact::bytes_to_write(before.snapshot()?, marked);
+        if options.dry_run {
+            let staying = before.snapshot()?.shards.iter().zip(marked).filter(|(_, marked)| !**marked);
+            still_needed = staying.map(|(shard, _)| shard.file()).collect();
+            kept_versions.push(before.version() + 1);
+        } else {
+            context.observer.begin("compacting", Some(rewritten_bytes));
+            let compacted;
+            (compacted, rewritten_bytes) = write::compact(&before, &destination, marked)?;
+            write::publish(&destination, destination.next_manifest(&compacted)?)?;
+            destination = destination.reread()?;
         }
-        Plan::make(&before, next.as_ref(), oldest, options.grace)?.add_to(&mut report);
-        report.kept_versions = numbers(&before)
-            .chain(next.map(|_| before.version() + 1))
-            .filter(|number| *number >= oldest)
-            .collect();
+    }
+    let plan = if options.dry_run {
+        Plan::make(&before, still_needed, oldest, options.grace)?
     } else {
         let hasty = StoreOptions { retry_for: Some(BATCH_BUDGET), ..context.store_options.clone() };
         let deleter = Destination::store(location, &Context { store_options: hasty, ..context.clone() })?;
-        if let Some(marked) = compaction {
-            report.rewritten_bytes = compact::publish(&before, &mut destination, marked)?;
-        }
-        sweep(&mut destination, deleter.as_ref(), oldest, options.grace)?.add_to(&mut report);
-        report.kept_versions = numbers(&current(&destination)?).collect();
-    }
-    report.version = report.kept_versions.last().copied().unwrap_or_default();
-    if options.compact && (report.kept_versions.len() > 1 || report.spared_bytes > 0) {
+        let plan = sweep(&mut destination, deleter.as_ref(), oldest, options.grace)?;
+        kept_versions = numbers(&current(&destination)?).collect();
+        plan
+    };
+    if options.compact && (kept_versions.len() > 1 || plan.spared_bytes > 0) {
         let warning = "removed samples can remain in earlier versions and unfinished uploads; --keep 1 --grace 0s leaves none";
         context.observer.warn(warning);
     }
-    Ok(report)
+    Ok(Collected {
+        version: kept_versions.last().copied().unwrap_or_default(),
+        kept_versions,
+        dropped_versions,
+        deleted_files: plan.garbage.len() as u64,
+        freed_bytes: plan.bytes(),
+        rewritten_bytes,
+        spared_bytes: plan.spared_bytes,
+        dry_run: options.dry_run,
+    })
 }
 
 fn current(destination: &Destination) -> Result<Dataset> {
@@ -119,39 +126,53 @@ fn oldest_kept(dataset: &Dataset, keep: Option<NonZeroUsize>) -> u64 {
 fn sweep(destination: &mut Destination, deleter: &dyn Store, oldest: u64, grace: Duration) -> Result<Plan> {
     for _ in 0..MOST_TRIES {
         let current = current(destination)?;
-        // Another collector may have dropped more meanwhile.
+        // Another `gc` may have dropped more meanwhile.
         let first = oldest_kept(&current, None);
         let (oldest, unfinished) = (oldest.max(first), current.manifest().collection().running);
-        let plan = Plan::make(&current, None, oldest, grace)?;
-        if plan.doomed.is_empty() && oldest == first && !unfinished {
+        let plan = Plan::make(&current, Vec::new(), oldest, grace)?;
+        if plan.garbage.is_empty() && oldest == first && !unfinished {
             return Ok(plan);
         }
-        destination.keep_current()?;
-        if delete(destination, deleter, &plan, oldest)? && destination.mark(oldest, false)? {
+        write::copy_to_versions(destination)?;
+        if delete(destination, deleter, &plan, oldest)? && mark(destination, oldest, false)? {
             return Ok(plan);
         }
-        destination.wait_for_collector()?;
+        *destination = wait_for_gc(destination)?;
     }
-    let error = Error::new(ErrorKind::Conflict, "other writers keep changing the dataset");
+    let error = Error::conflict("other writers keep changing the dataset");
     Err(error.at(destination.store.locate("")).with_help("run the command again"))
+}
+
+/// Notes in `manifest.json` whether we are deleting, and drops the versions before `oldest`.
+/// Says whether nobody else has written that file since we last read it.
+fn mark(destination: &mut Destination, oldest: u64, running: bool) -> Result<bool> {
+    let mut marker = destination.gc_state();
+    (marker.round, marker.running, marker.oldest) = (marker.round.saturating_add(1), running, oldest);
+    let manifest = current(destination)?.manifest().clone();
+    let swapped = destination.swap_manifest(manifest.restated(marker))?;
+    *destination = destination.reread()?;
+    // Once the marker is lifted, a writer may follow at once.
+    Ok(swapped
+        && (!running
+            || (destination.current_hash(), destination.gc_state()) == (Some(manifest.hash()), marker)))
 }
 
 /// Deletes under a marker that is renewed for every try. Says whether the marker held.
 fn delete(destination: &mut Destination, deleter: &dyn Store, plan: &Plan, oldest: u64) -> Result<bool> {
     let observer = destination.context.observer.clone();
     observer.begin("deleting", Some(plan.bytes()));
-    for batch in plan.doomed.chunks(BATCH) {
+    for batch in plan.garbage.chunks(BATCH) {
         let names: Vec<String> = batch.iter().map(|file| file.name.clone()).collect();
         for tries in 1.. {
-            if !destination.mark(oldest, true)? {
+            if !mark(destination, oldest, true)? {
                 return Ok(false);
             }
             match deleter.delete(&names) {
                 Ok(()) => break,
                 Err(_) if tries < MOST_TRIES => {}
                 Err(error) => {
-                    // Writers need not wait for a collector that may not delete.
-                    destination.mark(oldest, false)?;
+                    // Writers need not wait for a `gc` that may not delete.
+                    mark(destination, oldest, false)?;
                     return Err(error);
                 }
             }

@@ -3,18 +3,17 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use shardctl_format::manifest::{PAGES_FOLDER, Shard, Snapshot, VERSIONS_FOLDER};
+use shardctl_format::manifest::{PAGES_FOLDER, VERSIONS_FOLDER};
 
-use super::Collected;
-use crate::base::error::{ErrorKind, Result};
-use crate::dataset::Dataset;
-use crate::dataset::{pages, versions};
-use crate::storage::{LOCK_FILE, Listed, UNFINISHED_FOLDER, shard_files};
+use crate::base::error::{Result, damage};
+use crate::dataset::{Dataset, pages, versions};
+use crate::storage::{Listed, shard_files, unfinished_files};
 
 pub(super) struct Plan {
     /// In the order of deletion: shards before the manifests that name them.
-    pub doomed: Vec<Listed>,
-    spared_bytes: u64,
+    pub garbage: Vec<Listed>,
+    /// The bytes of the files that no manifest names, and that are too young to delete.
+    pub spared_bytes: u64,
 }
 
 /// What lies in a folder among the shards is somebody's own file.
@@ -29,11 +28,11 @@ fn is_page(file: &Listed) -> bool {
 }
 
 impl Plan {
-    /// The garbage once the versions before `oldest` are dropped, and `next` is published.
-    pub fn make(current: &Dataset, next: Option<&Snapshot>, oldest: u64, grace: Duration) -> Result<Self> {
+    /// The garbage once the versions before `oldest` are dropped. The files in `needed` stay in any case.
+    pub fn make(current: &Dataset, needed: Vec<String>, oldest: u64, grace: Duration) -> Result<Self> {
         let store = current.store().as_ref();
-        let (mut needed, mut released) = (HashSet::new(), HashSet::new());
-        needed.extend(next.into_iter().flat_map(|next| &next.shards).map(Shard::file));
+        // `released` holds the files of dropped versions. No writer is about to publish those, so they get no grace.
+        let (mut needed, mut released) = (HashSet::<String>::from_iter(needed), HashSet::new());
         if current.version() >= oldest { &mut needed } else { &mut released }
             .extend(pages::files(store, current.manifest())?);
         for version in current.manifest().history().earlier.iter().filter(|version| version.version >= oldest)
@@ -51,10 +50,7 @@ impl Plan {
             let files = |found: Option<_>| {
                 found.map_or(Ok(Vec::new()), |(manifest, _)| pages::files(store, &manifest))
             };
-            let names = match versions::read(store, &file.name).and_then(files) {
-                Err(error) if error.kind() == ErrorKind::Data => Vec::new(),
-                other => other?,
-            };
+            let names = damage(versions::read(store, &file.name).and_then(files))?.unwrap_or_default();
             if number < oldest {
                 released.extend(names);
                 manifests.push(file);
@@ -70,23 +66,14 @@ impl Plan {
             .filter(is_top_level)
             .chain(pages)
             .filter(|file| !needed.contains(&file.name));
-        let (mut doomed, spared): (Vec<_>, Vec<_>) =
+        let (mut garbage, spared): (Vec<_>, Vec<_>) =
             unneeded.partition(|file| released.contains(&file.name) || is_old(file));
-        doomed.extend(manifests);
-        let lock = format!("{UNFINISHED_FOLDER}/{LOCK_FILE}");
-        doomed.extend(
-            store.list(UNFINISHED_FOLDER)?.into_iter().filter(|file| file.name != lock && is_old(file)),
-        );
-        Ok(Self { doomed, spared_bytes: spared.iter().map(|file| file.size).sum() })
+        garbage.extend(manifests);
+        garbage.extend(unfinished_files(store)?.into_iter().filter(is_old));
+        Ok(Self { garbage, spared_bytes: spared.iter().map(|file| file.size).sum() })
     }
 
     pub fn bytes(&self) -> u64 {
-        self.doomed.iter().map(|file| file.size).sum()
-    }
-
-    pub fn add_to(&self, report: &mut Collected) {
-        report.deleted_files += self.doomed.len() as u64;
-        report.freed_bytes += self.bytes();
-        report.spared_bytes += self.spared_bytes;
+        self.garbage.iter().map(|file| file.size).sum()
     }
 }

@@ -2,54 +2,34 @@
 
 use std::ffi::{OsStr, OsString};
 
-use shardctl_format::Hash;
-use shardctl_format::manifest::Snapshot;
+use serde_json::json;
 
-use crate::base::error::{At, Result};
+use crate::base::error::Result;
 use crate::dataset::Dataset;
 use crate::storage::Context;
-use crate::write::{Destination, Layout, Mode, Transfer, check_extension};
+use crate::write::{Destination, Import, Journal, Mode, ShardOptions, published};
 
 /// Publishes at `output` the samples of `sources`, in that order.
 pub(crate) fn join(
     sources: &[OsString],
     output: &OsStr,
     mode: Mode,
-    layout: Layout,
+    options: ShardOptions,
     context: &Context,
 ) -> Result<Dataset> {
     let sources =
         sources.iter().map(|source| Dataset::open_in(source, context)).collect::<Result<Vec<_>>>()?;
-    let mut destination = Destination::open(output, mode, context)?;
-    let ids: Vec<String> = sources.iter().map(Dataset::id).collect();
-    let command = Hash::of(format!("join {mode:?} {ids:?}").as_bytes());
-    if let Some(current) = destination.current()
-        && destination.has_published(command)?
-    {
-        destination.keep_current()?;
-        destination.clear_note(command);
+    let destination = Destination::open(output, mode, context)?;
+    // The key is spelt as in every release, so that a join that an older one published is not made twice.
+    let ids: Vec<String> = sources.iter().map(|source| json!(source.id()).to_string()).collect();
+    let key = format!("join {} [{}]", json!(mode).as_str().unwrap_or_default(), ids.join(", "));
+    let journal = Journal::new(&destination, &key);
+    if let Some((current, _)) = destination.current().zip(published::command(&destination, &journal)?) {
+        journal.finish_publishing(&destination)?;
         return Ok(current.clone());
     }
     destination.refuse_existing()?;
-    destination.warn_of_orphans(&sources)?;
-
-    // Before anything is copied.
-    let mut schema = destination.base().map(|base| base.columns().clone()).unwrap_or_default();
-    for source in &sources {
-        let (later, place) = (source.columns(), source.store().locate(""));
-        check_extension(&schema, later).at(&place)?;
-        schema = schema.join(later).at(&place)?;
-    }
-
-    let transfers = sources
-        .iter()
-        .map(|source| Transfer::plan(source, &destination, &layout))
-        .collect::<Result<Vec<_>>>()?;
-    context.observer.begin("joining", Some(transfers.iter().map(|transfer| transfer.new_bytes).sum()));
-    let (mut joined, adds_a_file) = (Snapshot::default(), transfers.iter().any(Transfer::adds_a_file));
-    for transfer in transfers {
-        joined.append(&transfer.run()?.0)?;
-    }
-    let manifest = destination.next_manifest(destination.with_trace(joined, adds_a_file)?)?;
-    destination.publish_noted(manifest, command)
+    let import = Import::plan(&sources, &destination, options, None)?;
+    context.observer.begin("joining", Some(import.new_bytes));
+    journal.publish(&destination, import.run()?.0, Default::default())
 }

@@ -11,11 +11,9 @@ use shardctl_format::manifest::{History, Snapshot, VERSIONS_FOLDER, version_file
 use super::runs::{FoundRun, Survey, survey};
 use crate::base::error::{Error, Result};
 use crate::base::text::{counted, listed};
-use crate::dataset::Dataset;
-use crate::dataset::{pages, versions};
-use crate::storage::Context;
-use crate::storage::{Store, UNFINISHED_FOLDER};
-use crate::write::Destination;
+use crate::dataset::{Dataset, pages, versions};
+use crate::storage::{Context, Store, UNFINISHED_FOLDER};
+use crate::write::{publish, recover};
 
 /// Publishes the tasks at `location`, or puts back its manifest. With `chosen`, publishes those runs, in that order.
 pub(crate) fn rebuild(location: &OsStr, chosen: &[String], context: &Context) -> Result<Dataset> {
@@ -23,28 +21,32 @@ pub(crate) fn rebuild(location: &OsStr, chosen: &[String], context: &Context) ->
         return Ok(dataset);
     }
     let mut published_chosen = false;
-    let (mut destination, was_lost) =
-        Destination::recover(location, context, |store| match newest_spare(store.as_ref())? {
-            Some(manifest) => {
-                restore(store, manifest, chosen.is_empty(), context).map(|manifest| vec![manifest])
+    let (destination, was_lost) = recover(location, context, |store| match newest_spare(store.as_ref())? {
+        Some(spare) => {
+            let version = spare.history().version;
+            context.observer.note(&format!("restored version {version} from {}", version_file(version)));
+            if chosen.is_empty() {
+                warn_of_later_versions(store, version, context)?;
             }
-            None if chosen.is_empty() => from_trailers(store, context),
-            None => {
-                published_chosen = true;
-                Ok(vec![Manifest::new(chosen_runs(store, None, chosen, context)?, History::after(None))?])
-            }
-        })?;
+            Ok(vec![spare])
+        }
+        None if chosen.is_empty() => from_trailers(store, context),
+        None => {
+            published_chosen = true;
+            Ok(vec![Manifest::new(chosen_runs(store, None, chosen, context)?, History::after(None))?])
+        }
+    })?;
     if destination.store.size(&note_file())?.is_some() {
         destination.store.delete(&[note_file()])?;
     }
     if !chosen.is_empty() && !published_chosen {
         let current = destination.current().map(Dataset::snapshot).transpose()?;
         let manifest =
-            destination.next_manifest(chosen_runs(&destination.store, current, chosen, context)?)?;
-        return destination.publish(manifest);
+            destination.next_manifest(&chosen_runs(&destination.store, current, chosen, context)?)?;
+        return publish(&destination, manifest);
     }
     if !was_lost {
-        context.observer.note("the manifest is sound, so there is nothing to rebuild");
+        context.observer.note("the manifest is intact, so there is nothing to rebuild");
     }
     destination.current().cloned().ok_or_else(|| versions::no_manifest(destination.store.as_ref()))
 }
@@ -60,41 +62,26 @@ fn newest_spare(store: &dyn Store) -> Result<Option<Manifest>> {
     Ok(versions::newest_kept(store)?.filter(|spare| !note.as_chunks().0.contains(&spare.hash().0)))
 }
 
-/// Takes the newest spare manifest, and says if there are signs of a later version.
-fn restore(
-    store: &Arc<dyn Store>,
-    manifest: Manifest,
-    look_further: bool,
-    context: &Context,
-) -> Result<Manifest> {
-    let version = manifest.history().version;
-    context.observer.note(&format!("restored version {version} from {}", version_file(version)));
-    if look_further {
-        let mut known = HashSet::new();
-        for kept in versions::kept(store.as_ref())? {
-            known.extend(pages::files(store.as_ref(), &kept?)?);
-        }
-        let Survey { runs, strays } = survey(store, &known, context)?;
-        let later_file =
-            store.list(VERSIONS_FOLDER)?.into_iter().find(|file| file.name > version_file(version));
-        if !runs.is_empty() {
-            let runs = listed(runs.iter().map(FoundRun::describe));
-            let warning = format!(
-                "version {version} may be an older version: these runs are in no manifest, and --run KEY publishes one: {runs}"
-            );
-            context.observer.warn(&warning);
-        } else if let Some(file) = later_file {
-            context
-                .observer
-                .warn(&format!("version {version} is an older version: {} is damaged", file.name));
-        } else if !strays.is_empty() {
-            context.observer.warn(&format!(
-                "version {version} may be an older version: no manifest names {}",
-                listed(strays)
-            ));
-        }
+/// Warns if there are signs that a version after the restored one was published.
+fn warn_of_later_versions(store: &Arc<dyn Store>, version: u64, context: &Context) -> Result<()> {
+    let mut known = HashSet::new();
+    for kept in versions::kept(store.as_ref())? {
+        known.extend(pages::files(store.as_ref(), &kept?)?);
     }
-    Ok(manifest)
+    let Survey { runs, strays } = survey(store, &known, context)?;
+    let later_file = store.list(VERSIONS_FOLDER)?.into_iter().find(|file| file.name > version_file(version));
+    let warning = if !runs.is_empty() {
+        let runs = listed(runs.iter().map(FoundRun::describe));
+        format!("may be an older version: these runs are in no manifest, and --run KEY publishes one: {runs}")
+    } else if let Some(file) = later_file {
+        format!("is an older version: {} is damaged", file.name)
+    } else if !strays.is_empty() {
+        format!("may be an older version: no manifest names {}", listed(strays))
+    } else {
+        return Ok(());
+    };
+    context.observer.warn(&format!("version {version} {warning}"));
+    Ok(())
 }
 
 /// The versions that the trailers prove: one run, and then each that was appended to the one before.

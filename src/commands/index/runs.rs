@@ -6,23 +6,21 @@ use std::sync::Arc;
 use shardctl_format::manifest::{SHARDS_FOLDER, Shard, Snapshot, Span};
 use shardctl_format::shard::{Run, Trailer};
 
-use crate::base::error::{At, Error, ErrorKind, Result};
+use crate::base::error::{At, Error, Result, damage};
 use crate::base::parallel::Job;
 use crate::base::text::counted;
 use crate::commands::verify::read_trailer;
-use crate::storage::Context;
-use crate::storage::hash_shards;
-use crate::storage::{Store, shard_files};
+use crate::storage::{Context, Store, hash_shards, shard_files};
 
 /// A run whose shards are all there.
 pub(super) struct FoundRun {
     pub run: Run,
-    /// Their files and sizes, in order, each with its trailer.
-    shards: Vec<Found>,
+    /// In their order in the run.
+    shards: Vec<FoundShard>,
 }
 
 #[derive(Clone)]
-struct Found {
+struct FoundShard {
     file: String,
     size: u64,
     trailer: Trailer,
@@ -41,13 +39,18 @@ pub(super) fn survey(store: &Arc<dyn Store>, known: &HashSet<String>, context: &
     files.retain(|file| !known.contains(&file.name));
     let jobs = files.iter().map(|file| {
         let (store, file, size) = (store.clone(), file.name.clone(), file.size);
-        Ok(Job::new(0, move || match read_trailer(store.as_ref(), &file, size) {
-            Err(error) if error.kind() == ErrorKind::Data => Ok(None),
-            trailer => Ok(Some(Found { trailer: trailer?, file, size })),
+        Ok(Job::new(0, move || {
+            Ok(damage(read_trailer(store.as_ref(), &file, size))?.ok().map(|trailer| FoundShard {
+                file,
+                size,
+                trailer,
+            }))
         }))
     });
-    let found: Vec<Found> = context.pool.run(jobs).filter_map(Result::transpose).collect::<Result<_>>()?;
-    let by_file: HashMap<&str, &Found> = found.iter().map(|shard| (shard.file.as_str(), shard)).collect();
+    let found: Vec<FoundShard> =
+        context.pool.run(jobs).filter_map(Result::transpose).collect::<Result<_>>()?;
+    let by_file: HashMap<&str, &FoundShard> =
+        found.iter().map(|shard| (shard.file.as_str(), shard)).collect();
     let runs = whole_jobs(found.iter().filter_map(|last| FoundRun::ending_in(last, &by_file)).collect())?;
     let placed: HashSet<&str> =
         runs.iter().flat_map(|run| &run.shards).map(|shard| shard.file.as_str()).collect();
@@ -86,7 +89,9 @@ impl FoundRun {
         (snapshot.content, snapshot.schema) = (self.run.content, self.run.schema.clone());
         snapshot
     }
-    fn ending_in(last: &Found, by_file: &HashMap<&str, &Found>) -> Option<Self> {
+
+    /// The run whose last shard is `last`, if it is one and all the shards before it are there.
+    fn ending_in(last: &FoundShard, by_file: &HashMap<&str, &FoundShard>) -> Option<Self> {
         let (run, mut shards) = (last.trailer.run.clone()?, vec![last.clone()]);
         let mut place = last.trailer.place;
         while let Some(sequence) = place.sequence.checked_sub(1) {

@@ -1,10 +1,10 @@
 //! Publishing what the tasks of a job have written, without reading a sample.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsStr;
 
 use shardctl_format::Hash;
-use shardctl_format::manifest::{SHARDS_FOLDER, Snapshot};
+use shardctl_format::manifest::Snapshot;
 
 use crate::base::error::{At, Error, ErrorKind, Result};
 use crate::base::parallel::Job;
@@ -12,7 +12,9 @@ use crate::base::text::{counted, listed};
 use crate::dataset::Dataset;
 use crate::input::all_records_bad;
 use crate::storage::Context;
-use crate::write::{Destination, FinishedTask, LeftOut, Mode, check_extension};
+use crate::write::{
+    self, Destination, FinishedTask, LeftOut, Mode, check_extension, first_missing, published,
+};
 
 /// Publishes the finished tasks at `location`, if there are any. `chosen` may name their job.
 pub(super) fn publish(location: &OsStr, chosen: &[String], context: &Context) -> Result<Option<Dataset>> {
@@ -44,12 +46,12 @@ pub(super) fn publish(location: &OsStr, chosen: &[String], context: &Context) ->
     }
     if let Some(current) = destination.current() {
         for (job, tasks) in std::mem::take(&mut jobs) {
-            if !FinishedTask::are_published(&tasks, &destination)? {
+            if !published::tasks(&destination, &tasks)? {
                 jobs.insert(job, tasks);
             }
         }
         if jobs.is_empty() {
-            destination.keep_current()?;
+            write::copy_to_versions(&destination)?;
             FinishedTask::clear(store.as_ref(), &files)?;
             return Ok(chosen.is_empty().then(|| current.clone()));
         }
@@ -71,13 +73,12 @@ pub(super) fn publish(location: &OsStr, chosen: &[String], context: &Context) ->
     let snapshot = joined(&tasks, &destination)?;
     let left_out = LeftOut {
         bad_records: tasks.iter().map(|task| task.left_out.bad_records).sum(),
-        sound_records: tasks.iter().any(|task| task.left_out.sound_records),
+        valid_records: tasks.iter().any(|task| task.left_out.valid_records),
     };
     if left_out.is_all_bad(snapshot.content.samples()) {
         return Err(all_records_bad(left_out.bad_records));
     }
-    let manifest = destination.next_manifest(snapshot)?;
-    let dataset = destination.publish(manifest)?;
+    let dataset = write::publish(&destination, destination.next_manifest(&snapshot)?)?;
     FinishedTask::clear(store.as_ref(), &files)?;
     context.observer.note(&format!("published {}", counted(tasks.len() as u64, "task")));
     if !dropped.is_empty() {
@@ -93,7 +94,7 @@ fn refuse_lost_race(tasks: &[FinishedTask], destination: &Destination) -> Result
     {
         return Ok(());
     }
-    let error = Error::new(ErrorKind::Conflict, "another writer published a version after the tasks started");
+    let error = Error::conflict("another writer published a version after the tasks started");
     let help = format!("--run {} replaces it all the same", tasks[0].assignment.job().short());
     Err(error.at(destination.store.locate("")).with_help(help))
 }
@@ -140,19 +141,17 @@ fn disagreement(jobs: &BTreeMap<Hash, Vec<FinishedTask>>) -> Error {
 
 /// The samples of all `tasks`, whose shards must still be there.
 fn joined(tasks: &[FinishedTask], destination: &Destination) -> Result<Snapshot> {
-    let store = &destination.store;
-    let sizes: HashMap<String, u64> =
-        store.list(SHARDS_FOLDER)?.into_iter().map(|file| (file.name, file.size)).collect();
     let mut joined = Snapshot::default();
-    for FinishedTask { assignment, snapshot, .. } in tasks {
-        let task = assignment.task;
-        if let Some(shard) =
-            snapshot.shards.iter().find(|shard| sizes.get(&shard.file()) != Some(&shard.size))
-        {
-            let error = Error::data(format!("this shard of task {task} is missing or has the wrong size"));
-            return Err(error.at(store.locate(&shard.file())).with_help("run that task again"));
-        }
-        joined.append(snapshot).at(format!("task {task}"))?;
+    for task in tasks {
+        joined.append(&task.snapshot).at(format!("task {}", task.assignment.task))?;
+    }
+    if let Some(shard) = first_missing(destination.store.as_ref(), &joined.shards)?
+        && let Some(task) = tasks.iter().find(|task| task.snapshot.shards.contains(shard))
+    {
+        let cause = format!("this shard of task {} is missing or has the wrong size", task.assignment.task);
+        return Err(Error::data(cause)
+            .at(destination.store.locate(&shard.file()))
+            .with_help("run that task again"));
     }
     if let Some(base) = destination.base() {
         check_extension(base.columns(), &joined.schema)?;

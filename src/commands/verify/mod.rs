@@ -8,28 +8,26 @@ mod shards;
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::ops::Range;
-use std::sync::Arc;
 
 pub(crate) use expect::Expectations;
 pub(crate) use repair::repair;
 use serde::Serialize;
+use shardctl_format::Hash;
 use shardctl_format::manifest::{CURRENT_FILE, version_file};
-use shardctl_format::{Hash, Manifest};
 pub(crate) use shards::read_trailer;
 
-use crate::base::error::{Error, ErrorKind, Result};
-use crate::dataset::Dataset;
-use crate::dataset::versions;
-use crate::storage::Context;
-use crate::storage::{self, Store};
+use crate::base::error::{Error, Result, damage};
+use crate::dataset::{Dataset, versions};
+use crate::storage::{self, Context};
 
 /// How much is read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Depth {
     /// Manifests, sizes, indexes and trailers.
     Quick,
     /// Also every byte against its hash.
+    #[default]
     Full,
     /// Also every sample, decoded and against the dataset id.
     Deep,
@@ -60,7 +58,7 @@ impl Problem {
 }
 
 /// The keys are those of `--json`.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub(crate) struct Report {
     pub ok: bool,
     pub depth: Depth,
@@ -76,14 +74,6 @@ pub(crate) struct Report {
     pub repaired: Vec<String>,
 }
 
-/// Damage, as opposed to a failure that keeps us from looking.
-fn damage<T>(result: Result<T>) -> Result<Result<T, Error>> {
-    match result {
-        Err(error) if error.kind() != ErrorKind::Data => Err(error),
-        other => Ok(other),
-    }
-}
-
 /// Checks the version that `location` names, or else every version that is kept.
 pub(crate) fn verify(
     location: &OsStr,
@@ -91,29 +81,19 @@ pub(crate) fn verify(
     expectations: &Expectations,
     context: &Context,
 ) -> Result<Report> {
-    let (root, wanted) = versions::split(location);
+    let (root, version) = versions::split(location);
     let store = storage::open(root, context)?;
-    let mut report = Report {
-        ok: false,
-        depth,
-        id: None,
-        version: None,
-        samples: None,
-        shards: 0,
-        stored_bytes: 0,
-        problems: Vec::new(),
-        repaired: Vec::new(),
-    };
-    let newest = match damage(versions::load(store.as_ref(), wanted.as_ref()))? {
+    let mut report = Report { depth, ..Report::default() };
+    let newest = match damage(versions::load(store.as_ref(), version.as_ref()))? {
         Ok(manifest) => Some(manifest),
         Err(error) => {
-            let file = wanted
+            let file = version
                 .as_ref()
                 .and_then(versions::VersionSuffix::number)
                 .map_or(CURRENT_FILE.to_owned(), version_file);
             report.problems.push(Problem::with_help(&file, &error));
             // The shards can still be checked against the spare manifest.
-            if wanted.is_none() { versions::newest_kept(store.as_ref()).ok().flatten() } else { None }
+            if version.is_none() { versions::newest_kept(store.as_ref()).ok().flatten() } else { None }
         }
     };
     if let Some(manifest) = newest {
@@ -122,25 +102,20 @@ pub(crate) fn verify(
             (Some(dataset.manifest().id()), Some(dataset.version()), Some(dataset.len()));
         report.problems.extend(expectations.unmet(&dataset));
         let mut checked = HashSet::new();
-        shards::check(&dataset, depth, &mut checked, &mut report)?;
+        shards::check(&dataset, &mut checked, &mut report)?;
         if depth == Depth::Deep && dataset.manifest().snapshot().is_some() {
             samples::check(&dataset, &mut report.problems)?;
         }
-        if wanted.is_none() {
-            check_other_versions(&store, dataset.manifest(), &mut checked, &mut report, context)?;
+        if version.is_none() {
+            check_other_versions(&dataset, &mut checked, &mut report)?;
         }
     }
     report.ok = report.problems.is_empty();
     Ok(report)
 }
 
-fn check_other_versions(
-    store: &Arc<dyn Store>,
-    newest: &Manifest,
-    checked: &mut HashSet<Hash>,
-    report: &mut Report,
-    context: &Context,
-) -> Result<()> {
+fn check_other_versions(dataset: &Dataset, checked: &mut HashSet<Hash>, report: &mut Report) -> Result<()> {
+    let (context, store, newest) = (dataset.context(), dataset.store(), dataset.manifest());
     // Damage to the current manifest has been reported.
     if report.problems.iter().all(|problem| problem.file != CURRENT_FILE)
         && let Err(error) = damage(versions::check_newest(store.as_ref(), newest))?
@@ -156,9 +131,7 @@ fn check_other_versions(
         }
         match damage(versions::earlier(store.as_ref(), version))? {
             Ok(_) if is_newest => {}
-            Ok(manifest) => {
-                shards::check(&Dataset::new(context, store.clone(), manifest), report.depth, checked, report)?
-            }
+            Ok(manifest) => shards::check(&Dataset::new(context, store.clone(), manifest), checked, report)?,
             Err(error) => report.problems.push(Problem::new(&file, error.cause())),
         }
     }

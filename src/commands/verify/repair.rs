@@ -2,22 +2,19 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsStr;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use shardctl_format::manifest::{CURRENT_FILE, Shard, Version, version_file};
 use shardctl_format::shard::HEADER;
 use shardctl_format::{Hash, Manifest};
 
-use super::{Report, damage};
-use crate::base::error::{At, Error, Result};
+use super::Report;
+use crate::base::error::{At, Error, Result, damage};
 use crate::base::parallel::look_ahead;
-use crate::dataset::Dataset;
-use crate::dataset::{pages, versions};
+use crate::dataset::{Dataset, pages, versions};
 use crate::read;
-use crate::storage::Context;
-use crate::storage::{Store, shard_files};
-use crate::write::{Destination, Transfer};
+use crate::storage::{Context, Store, shard_files};
+use crate::write::{copy_shards, recover, store_checked};
 
 /// Restores what it can of the files that `report` finds fault with, and gives their names.
 pub(crate) fn repair(
@@ -27,11 +24,10 @@ pub(crate) fn repair(
     context: &Context,
 ) -> Result<Vec<String>> {
     let (root, other) = (versions::split(location).0, Dataset::open_in(other, context)?);
-    let (destination, was_lost) =
-        Destination::recover(root, context, |store| lost_manifest(store.as_ref(), &other))?;
+    let (destination, was_lost) = recover(root, context, |store| lost_manifest(store.as_ref(), &other))?;
     let Some(current) = destination.current() else { return Ok(Vec::new()) };
     let mut repaired: Vec<String> = was_lost.then(|| CURRENT_FILE.to_owned()).into_iter().collect();
-    let store = &destination.store;
+    let store = destination.store.as_ref();
     let faulty: BTreeMap<&String, Option<u64>> =
         report.problems.iter().map(|problem| (&problem.file, problem.version)).collect();
     for (file, version) in faulty.into_iter().filter(|(file, _)| !report.repaired.contains(file)) {
@@ -43,9 +39,9 @@ pub(crate) fn repair(
             manifest_of(&version, current.manifest(), other.store().as_ref())
                 .and_then(|manifest| store.put(file, Bytes::copy_from_slice(manifest.bytes())))
         } else {
-            let manifest = manifest_of(&version, current.manifest(), store.as_ref())?;
+            let manifest = manifest_of(&version, current.manifest(), store)?;
             let Some(shard) =
-                pages::snapshot(store.as_ref(), &manifest)?.shards.iter().find(|shard| shard.file() == *file)
+                pages::snapshot(store, &manifest)?.shards.iter().find(|shard| shard.file() == *file)
             else {
                 continue;
             };
@@ -61,12 +57,13 @@ pub(crate) fn repair(
 
 /// The other copy's manifest, if what is left in `store` shows that it is the lost one.
 fn lost_manifest(store: &dyn Store, other: &Dataset) -> Result<Vec<Manifest>> {
-    let fits = match (versions::newest_kept(store)?, other.snapshot()?.shards.as_slice()) {
-        (Some(spare), _) => spare.hash() == other.manifest().hash(),
-        (None, [first, .., last]) => store.size(&first.file())?.or(store.size(&last.file())?).is_some(),
-        (None, shards) => {
-            shards.first().map(|only| store.size(&only.file())).transpose()?.flatten().is_some()
-        }
+    let shards = &other.snapshot()?.shards;
+    let is_here = |shard: Option<&Shard>| {
+        shard.map_or(Ok(false), |shard| store.size(&shard.file()).map(|size| size.is_some()))
+    };
+    let fits = match versions::newest_kept(store)? {
+        Some(spare) => spare.hash() == other.manifest().hash(),
+        None => is_here(shards.first())? || is_here(shards.last())?,
     };
     if fits && !shows_later_version(store, other)? {
         return Ok(vec![other.manifest().clone()]);
@@ -97,19 +94,18 @@ fn manifest_of(version: &Version, current: &Manifest, store: &dyn Store) -> Resu
     if version.hash == current.hash() { Ok(current.clone()) } else { versions::earlier(store, version) }
 }
 
-fn restore_shard(store: &Arc<dyn Store>, shard: &Shard, other: &Dataset) -> Result<()> {
-    let observer = other.context().observer.as_ref();
+fn restore_shard(store: &dyn Store, shard: &Shard, other: &Dataset) -> Result<()> {
+    let observer = &other.context().observer;
     observer.begin("repairing", Some(shard.size));
-    match damage(Transfer::copy_shards(other.store().as_ref(), store, std::slice::from_ref(shard), observer))?
-    {
+    match damage(copy_shards(other.store().as_ref(), store, std::slice::from_ref(shard), observer))? {
         // The other copy may lay out the same blocks in other shards, or be damaged elsewhere.
-        Err(error) => damage(patch_shard(store.as_ref(), shard, other))?.map_err(|_| error),
+        Err(_) if damage(patch_shard(store, shard, other))?.unwrap_or(false) => Ok(()),
         copied => copied,
     }
 }
 
-/// Writes `shard` again from its own sound blocks, and equal blocks of `other` for the rest.
-fn patch_shard(store: &dyn Store, shard: &Shard, other: &Dataset) -> Result<()> {
+/// Writes `shard` again from its own intact blocks, and equal blocks of `other`. Says whether those were enough.
+fn patch_shard(store: &dyn Store, shard: &Shard, other: &Dataset) -> Result<bool> {
     let file = shard.file();
     let entries =
         shard.index().read(&store.fetch(&file, shard.index().range()).wait()?).at(store.locate(&file))?;
@@ -132,14 +128,6 @@ fn patch_shard(store: &dyn Store, shard: &Shard, other: &Dataset) -> Result<()> 
         }
     });
     let ending = store.fetch(&file, shard.index_offset..shard.size).wait();
-    let (mut patched, mut hasher) = (store.create_as(&file, shard.size)?, blake3::Hasher::new());
-    for bytes in [Ok(Bytes::from_static(HEADER))].into_iter().chain(blocks).chain([ending]) {
-        let bytes = bytes?;
-        hasher.update(&bytes);
-        patched.write(bytes)?;
-    }
-    if Hash::from(hasher.finalize()) != shard.hash {
-        return Err(Error::data("the other copy lacks the damaged part"));
-    }
-    patched.finish(&file)
+    let bytes = [Ok(Bytes::from_static(HEADER))].into_iter().chain(blocks).chain([ending]);
+    store_checked(store, shard, bytes, other.context().observer.clone())
 }

@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use shardctl_format::manifest::CURRENT_FILE;
 use shardctl_format::{Content, Samples};
 
-use super::{Problem, damage};
-use crate::base::error::Result;
+use super::Problem;
+use crate::base::error::{Result, damage};
 use crate::base::panics::catch_bad_data;
 use crate::dataset::Dataset;
 use crate::read::{self, StoredBlock};

@@ -3,101 +3,96 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
+use futures_lite::future::block_on;
 use shardctl_format::Hash;
 use shardctl_format::manifest::{PAGES_FOLDER, Snapshot};
 use shardctl_format::shard::{FOOTER_BYTES, HEADER, Trailer};
 
-use super::{Depth, Problem, Report, damage};
-use crate::base::error::{At, Result};
+use super::{Depth, Problem, Report};
+use crate::base::error::{At, Result, damage};
 use crate::base::parallel::{Job, Pool};
-use crate::dataset::Dataset;
-use crate::dataset::ShardIndex;
+use crate::dataset::{Dataset, ShardIndex};
 use crate::read::{self, Block, StoredBlock};
-use crate::storage::Store;
-use crate::storage::hash_shards;
-use futures_lite::future::block_on;
+use crate::storage::{Store, hash_shards};
 
 /// What is wrong with a shard, and which of its samples that concerns.
 type Finding = (String, Option<Range<u64>>);
 
+/// What is known of one shard.
+#[derive(Default)]
+struct ShardState {
+    /// In the manifest's list.
+    position: usize,
+    has_its_size: bool,
+    has_its_index: bool,
+    findings: Vec<Finding>,
+}
+
 /// Checks those shards of `dataset` that are not `checked` yet.
-pub(super) fn check(
-    dataset: &Dataset,
-    depth: Depth,
-    checked: &mut HashSet<Hash>,
-    report: &mut Report,
-) -> Result<()> {
-    let Ok(snapshot) = damage(dataset.snapshot())?.map_err(|error| {
-        report.problems.push(Problem {
-            version: Some(dataset.version()),
-            ..Problem::new(PAGES_FOLDER, error.to_string())
-        });
-    }) else {
-        return Ok(());
+pub(super) fn check(dataset: &Dataset, checked: &mut HashSet<Hash>, report: &mut Report) -> Result<()> {
+    let (context, version) = (dataset.context(), Some(dataset.version()));
+    let snapshot = match damage(dataset.snapshot())? {
+        Ok(snapshot) => snapshot,
+        Err(error) => {
+            report.problems.push(Problem { version, ..Problem::new(PAGES_FOLDER, error.to_string()) });
+            return Ok(());
+        }
     };
-    let (context, shards) = (dataset.context(), &snapshot.shards);
+    let shards = &snapshot.shards;
     let positions: Vec<usize> =
         (0..shards.len()).filter(|position| checked.insert(shards[*position].hash)).collect();
     let bytes = positions.iter().map(|position| shards[*position].size).fold(0, u64::saturating_add);
     report.shards += positions.len() as u64;
     report.stored_bytes = report.stored_bytes.saturating_add(bytes);
 
-    let jobs = positions.iter().map(|&position| {
-        let dataset = dataset.clone();
-        Ok(Job::new(0, move || check_frame(&dataset, position)))
-    });
     // In a bucket these jobs only wait, so there may be more of them than cores.
-    let waiting =
-        Pool::shared(dataset.store().tuning().look_ahead.items.min(positions.len()).clamp(1, 32)).ok();
-    let waiting = waiting.filter(|pool| pool.threads() > context.pool.threads());
-    let mut frames: Vec<Frame> =
-        waiting.as_ref().unwrap_or(&context.pool).run(jobs).collect::<Result<_>>()?;
-    if depth >= Depth::Full {
+    let waiting = dataset.store().tuning().look_ahead.items.min(positions.len()).min(32);
+    let pool = Pool::shared(waiting.max(context.pool.threads())).unwrap_or_else(|_| context.pool.clone());
+    let jobs = positions.into_iter().map(|position| {
+        let dataset = dataset.clone();
+        Ok(Job::new(0, move || check_all_but_blocks(&dataset, position)))
+    });
+    let mut states: Vec<ShardState> = pool.run(jobs).collect::<Result<_>>()?;
+    if report.depth >= Depth::Full {
         context.observer.begin("verifying", Some(bytes));
-        let whole = positions.iter().zip(&frames).filter(|(_, frame)| frame.has_its_size);
-        let files = whole.map(|(position, _)| (shards[*position].file(), shards[*position].size)).collect();
+        let whole: Vec<_> = states.iter_mut().filter(|state| state.has_its_size).collect();
+        let files =
+            whole.iter().map(|state| (shards[state.position].file(), shards[state.position].size)).collect();
         let hashes = hash_shards(context, dataset.store(), files, |bytes| context.observer.advance(bytes))?;
-        let whole = positions.iter().zip(&mut frames).filter(|(_, frame)| frame.has_its_size);
-        for ((position, frame), _) in
-            whole.zip(hashes).filter(|((position, _), hash)| *hash != shards[**position].hash)
+        for (state, _) in
+            whole.into_iter().zip(hashes).filter(|(state, hash)| *hash != shards[state.position].hash)
         {
-            if frame.has_its_index {
-                frame.findings.extend(damaged_blocks(dataset, *position)?);
+            if state.has_its_index {
+                state.findings.extend(damaged_blocks(dataset, state.position)?);
             }
-            if frame.findings.is_empty() {
-                frame.findings.push(("the shard does not match its hash".to_owned(), None));
+            if state.findings.is_empty() {
+                state.findings.push(("the shard does not match its hash".to_owned(), None));
             }
         }
     }
-    for (position, frame) in positions.into_iter().zip(frames) {
-        frame.findings.into_iter().for_each(|finding| {
-            report_finding((snapshot, dataset.version()), position, finding, &mut report.problems)
-        });
+    for ShardState { position, findings, .. } in states {
+        for (message, samples) in findings {
+            let problem =
+                |samples| Problem { samples, version, ..Problem::new(&shards[position].file(), &message) };
+            match &in_dataset(snapshot, position, samples.unwrap_or_default())[..] {
+                [] => report.problems.push(problem(None)),
+                ranges => report.problems.extend(ranges.iter().cloned().map(Some).map(problem)),
+            }
+        }
     }
     Ok(())
 }
 
-/// The state of everything in a shard but its blocks.
-#[derive(Default)]
-struct Frame {
-    has_its_size: bool,
-    has_its_index: bool,
-    findings: Vec<Finding>,
-}
-
-fn check_frame(dataset: &Dataset, position: usize) -> Result<Frame> {
+/// Checks a shard's size, header, index and trailer.
+fn check_all_but_blocks(dataset: &Dataset, position: usize) -> Result<ShardState> {
     let shard_index = block_on(ShardIndex::open(dataset, position))?;
     let (store, shard) = (dataset.store(), &shard_index.shard);
     let (file, all) = (shard.file(), Some(0..shard.samples));
-    let wrong_size = match store.size(&file)? {
-        None => Some("the file is missing".to_owned()),
-        Some(size) if size != shard.size => {
-            Some(format!("the file has {size} bytes, and should have {}", shard.size))
-        }
-        Some(_) => None,
-    };
-    if let Some(message) = wrong_size {
-        return Ok(Frame { findings: vec![(message, all)], ..Frame::default() });
+    let size = store.size(&file)?;
+    if size != Some(shard.size) {
+        let wrong_size = |size| format!("the file has {size} bytes, and should have {}", shard.size);
+        let message = size.map_or("the file is missing".to_owned(), wrong_size);
+        return Ok(ShardState { position, findings: vec![(message, all)], ..ShardState::default() });
     }
     let mut findings = Vec::new();
     let header = store.fetch(&file, 0..HEADER.len() as u64);
@@ -113,7 +108,7 @@ fn check_frame(dataset: &Dataset, position: usize) -> Result<Frame> {
         Ok(_) => findings.push(("the trailer does not agree with the manifest".to_owned(), None)),
         Err(error) => findings.push((error.cause().to_owned(), None)),
     }
-    Ok(Frame { has_its_size: true, has_its_index: index.is_ok(), findings })
+    Ok(ShardState { position, has_its_size: true, has_its_index: index.is_ok(), findings })
 }
 
 /// The checked trailer of the shard in `file`.
@@ -153,28 +148,17 @@ fn damaged_blocks(dataset: &Dataset, shard: usize) -> Result<Vec<Finding>> {
     Ok(stretches.into_iter().map(finding).collect())
 }
 
-/// One problem for each stretch of the dataset's samples that `finding` concerns.
-fn report_finding(
-    (snapshot, version): (&Snapshot, u64),
-    position: usize,
-    (message, samples): Finding,
-    problems: &mut Vec<Problem>,
-) {
+/// The numbers that `samples` of the shard at `position` have in the dataset.
+fn in_dataset(snapshot: &Snapshot, position: usize, samples: Range<u64>) -> Vec<Range<u64>> {
     let mut ranges: Vec<Range<u64>> = Vec::new();
-    let samples = samples.unwrap_or_default();
     for (placed, span) in snapshot.placed_spans().filter(|(_, span)| span.shard == position) {
-        let in_dataset = |sample: u64| placed.start + sample.saturating_sub(span.first).min(span.count);
-        let range = in_dataset(samples.start)..in_dataset(samples.end);
+        let number = |sample: u64| placed.start + sample.saturating_sub(span.first).min(span.count);
+        let range = number(samples.start)..number(samples.end);
         match ranges.last_mut() {
             _ if range.is_empty() => {}
             Some(last) if last.end == range.start => last.end = range.end,
             _ => ranges.push(range),
         }
     }
-    let file = snapshot.shards[position].file();
-    let problem = |samples| Problem { samples, version: Some(version), ..Problem::new(&file, &message) };
-    if ranges.is_empty() {
-        problems.push(problem(None));
-    }
-    problems.extend(ranges.into_iter().map(Some).map(problem));
+    ranges
 }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
+use serde_json::json;
 use shardctl_format::Hash;
 
 use crate::base::error::{At, Error, Result};
@@ -66,7 +67,7 @@ impl Listing {
                     listing.unlisted.extend(error.path().map(relative));
                     continue;
                 }
-                found => found.map_err(|error| walk_error(&error, folder))?,
+                found => found.map_err(|error| walk_error(error, folder))?,
             };
             let (path, kind) = (found.path(), found.file_type());
             if kind.is_file() {
@@ -101,7 +102,8 @@ impl Listing {
         read_ahead: ReadAhead,
     ) -> Self {
         let entry = |Listed { name, size, tag, .. }| {
-            let stamp = tag.map(|tag| Hash::of(format!("{size} {tag:?} {}", store.locate(&name)).as_bytes()));
+            let stamp =
+                tag.map(|tag| Hash::of(format!("{size} {} {}", json!(tag), store.locate(&name)).as_bytes()));
             Entry { path: name.into(), size, stamp }
         };
         let (name, files) = (store.locate(""), files.into_iter().map(entry).collect());
@@ -173,11 +175,11 @@ impl Listing {
     }
 }
 
-fn walk_error(error: &walkdir::Error, folder: &Path) -> Error {
+fn walk_error(error: walkdir::Error, folder: &Path) -> Error {
     let failure = match error.io_error() {
         None => Error::data("the link leads to a folder that holds it"),
         Some(cause) if cause.kind() == ErrorKind::NotFound => Error::data("the link leads nowhere"),
         Some(cause) => Error::environment(cause),
     };
-    failure.at(error.path().unwrap_or(folder).display())
+    failure.at(error.path().unwrap_or(folder).display()).with_source(error)
 }

@@ -1,9 +1,9 @@
 //! Files, prefixes, patterns and datasets in a bucket or on a web server.
 
-use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::sync::Arc;
 
+use percent_encoding::percent_decode_str;
 use shardctl_format::manifest::CURRENT_FILE;
 
 use super::containers::Container;
@@ -13,7 +13,6 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::parallel::Job;
 use crate::dataset::versions;
 use crate::input::Format;
-use crate::input::partition::unescape;
 use crate::storage::{self, Listed, Store};
 
 /// A URL, split after the last folder that holds no pattern.
@@ -42,7 +41,8 @@ impl<'a> Url<'a> {
     }
 
     fn stat(&self, store: &Arc<dyn Store>, name: &str) -> Job<Option<Listed>> {
-        let (store, name) = (store.clone(), if self.is_web { unescape(name) } else { name.to_owned() });
+        let name = if self.is_web { percent_decode_str(name).decode_utf8_lossy() } else { name.into() };
+        let (store, name) = (store.clone(), name.into_owned());
         Job::new(0, move || if name.is_empty() || name.ends_with('/') { Ok(None) } else { store.stat(&name) })
     }
 }
@@ -108,13 +108,6 @@ impl Finder<'_> {
         files.retain(|file| {
             self.output_url.as_ref().is_none_or(|output| !store.locate(&file.name).starts_with(output))
         });
-        // Consoles mark a folder with an empty file of its name.
-        let folders: HashSet<String> = files
-            .iter()
-            .flat_map(|file| file.name.match_indices('/').map(|(at, _)| &file.name[..at]))
-            .map(str::to_owned)
-            .collect();
-        files.retain(|file| file.size > 0 || !folders.contains(&file.name));
         if files.is_empty() {
             return Err(no_such_file(store.locate("")));
         }
@@ -123,7 +116,8 @@ impl Finder<'_> {
 }
 
 fn matching(files: &[Listed], pattern: &str, place: &str) -> Result<Vec<Listed>> {
-    let pattern = glob::Pattern::new(pattern).map_err(|error| Error::usage(error).at(place))?;
+    let pattern =
+        glob::Pattern::new(pattern).map_err(|error| Error::wrap(ErrorKind::Usage, error).at(place))?;
     let files: Vec<Listed> =
         files.iter().filter(|file| pattern.matches_with(&file.name, MATCHING)).cloned().collect();
     if files.is_empty() { Err(no_match(place)) } else { Ok(files) }

@@ -1,9 +1,9 @@
 //! Keeping the cache within its size.
 //!
-//! Entries lie in 256 buckets by the first byte of their hash, and one small file has the size of
-//! each bucket. A bucket is a fair sample of the whole, so evicting its oldest entries is close to
+//! Entries lie in 256 folders, or bins, by the first byte of their hash, and one small file has the size of
+//! each bin. A bin is a fair sample of the whole, so evicting its oldest entries is close to
 //! evicting the oldest of all, for a 256th of the listing. An entry is counted before it is written
-//! and each eviction counts its bucket afresh, so a killed process leaves no lasting error.
+//! and each eviction counts its bin afresh, so a killed process leaves no lasting error.
 
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -16,7 +16,7 @@ use shardctl_format::Hash;
 use super::claim::pauses;
 
 pub(super) const PARTIAL_PREFIX: &str = "partial-";
-const BUCKETS: usize = 256;
+const BINS: usize = 256;
 const FILE: &str = "ledger";
 
 /// What a file of this length takes on a disk.
@@ -24,8 +24,8 @@ pub(crate) fn disk_bytes(length: u64) -> u64 {
     length.next_multiple_of(4096)
 }
 
-pub(super) fn bucket_folder(root: &Path, bucket: u8) -> PathBuf {
-    root.join(format!("{bucket:02x}"))
+pub(super) fn bin_folder(root: &Path, bin: u8) -> PathBuf {
+    root.join(format!("{bin:02x}"))
 }
 
 #[derive(Default)]
@@ -36,17 +36,17 @@ pub(crate) struct Usage {
 
 pub(super) fn usage(root: &Path) -> io::Result<Usage> {
     let mut usage = Usage::default();
-    for bucket in 0..=u8::MAX {
-        for (_, bytes, _) in list(root, bucket)? {
+    for bin in 0..=u8::MAX {
+        for (_, bytes, _) in list(root, bin)? {
             usage = Usage { files: usage.files + 1, bytes: usage.bytes + bytes };
         }
     }
     Ok(usage)
 }
 
-/// The cache's own files in a bucket, oldest first, with their sizes.
-fn list(root: &Path, bucket: u8) -> io::Result<Vec<(SystemTime, u64, PathBuf)>> {
-    let entries = match fs::read_dir(bucket_folder(root, bucket)) {
+/// The cache's own files in a bin, oldest first, with their sizes.
+fn list(root: &Path, bin: u8) -> io::Result<Vec<(SystemTime, u64, PathBuf)>> {
+    let entries = match fs::read_dir(bin_folder(root, bin)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
         other => other?,
     };
@@ -61,11 +61,11 @@ fn list(root: &Path, bucket: u8) -> io::Result<Vec<(SystemTime, u64, PathBuf)>> 
     Ok(files)
 }
 
-/// The sizes of the buckets, which nobody else changes while this lives.
+/// The sizes of the bins, which nobody else changes while this lives.
 pub(super) struct Ledger<'a> {
     root: &'a Path,
     file: File,
-    sizes: [u64; BUCKETS],
+    sizes: [u64; BINS],
 }
 
 impl<'a> Ledger<'a> {
@@ -73,38 +73,38 @@ impl<'a> Ledger<'a> {
         let file =
             File::options().create(true).truncate(false).read(true).write(true).open(root.join(FILE))?;
         lock_within(&file, patience)?;
-        let mut ledger = Self { root, file, sizes: [0; BUCKETS] };
-        let mut words = [[0; 8]; BUCKETS + 1];
+        let mut ledger = Self { root, file, sizes: [0; BINS] };
+        let mut words = [[0; 8]; BINS + 1];
         let read = ledger.file.read_exact_at(words.as_flattened_mut(), 0);
-        if read.is_ok() && words[BUCKETS] == checksum(&words[..BUCKETS]) {
-            ledger.sizes = std::array::from_fn(|bucket| u64::from_le_bytes(words[bucket]));
+        if read.is_ok() && words[BINS] == checksum(&words[..BINS]) {
+            ledger.sizes = std::array::from_fn(|bin| u64::from_le_bytes(words[bin]));
         } else {
-            (0..=u8::MAX).try_for_each(|bucket| ledger.shrink(bucket, u64::MAX))?;
+            (0..=u8::MAX).try_for_each(|bin| ledger.shrink(bin, u64::MAX))?;
         }
         Ok(ledger)
     }
 
-    /// Counts `bytes` more in `bucket`, after making room for them within `limit`.
-    pub fn add(&mut self, bucket: u8, bytes: u64, limit: u64) -> io::Result<()> {
+    /// Counts `bytes` more in `bin`, after making room for them within `limit`.
+    pub fn add(&mut self, bin: u8, bytes: u64, limit: u64) -> io::Result<()> {
         let room = limit.saturating_sub(bytes);
         // A tenth more than needed goes, so that a listing pays for many entries.
-        let share = room / BUCKETS as u64 / 10 * 9;
+        let share = room / BINS as u64 / 10 * 9;
         while self.sizes.iter().sum::<u64>() > room {
-            let fullest = (0..=u8::MAX).max_by_key(|bucket| self.sizes[usize::from(*bucket)]);
+            let fullest = (0..=u8::MAX).max_by_key(|bin| self.sizes[usize::from(*bin)]);
             self.shrink(fullest.unwrap_or_default(), share)?;
         }
-        self.sizes[usize::from(bucket)] += bytes;
+        self.sizes[usize::from(bin)] += bytes;
         self.save()
     }
 
     pub fn clear(&mut self) -> io::Result<()> {
-        (0..=u8::MAX).try_for_each(|bucket| self.shrink(bucket, 0))?;
+        (0..=u8::MAX).try_for_each(|bin| self.shrink(bin, 0))?;
         self.save()
     }
 
-    /// Counts a bucket afresh, and removes its oldest entries until it is within `most`.
-    fn shrink(&mut self, bucket: u8, most: u64) -> io::Result<()> {
-        let files = list(self.root, bucket)?;
+    /// Counts a bin afresh, and removes its oldest entries until it is within `most`.
+    fn shrink(&mut self, bin: u8, most: u64) -> io::Result<()> {
+        let files = list(self.root, bin)?;
         let mut size: u64 = files.iter().map(|(_, bytes, _)| bytes).sum();
         for (_, bytes, path) in files {
             if size <= most && most > 0 {
@@ -115,7 +115,7 @@ impl<'a> Ledger<'a> {
                 _ => size -= bytes,
             }
         }
-        self.sizes[usize::from(bucket)] = size;
+        self.sizes[usize::from(bin)] = size;
         Ok(())
     }
 

@@ -99,7 +99,7 @@ impl DiskCache {
     }
 
     fn path(&self, key: &Hash) -> PathBuf {
-        ledger::bucket_folder(&self.root, key.0[0]).join(key.to_string())
+        ledger::bin_folder(&self.root, key.0[0]).join(key.to_string())
     }
 
     /// Whether there is such an entry, intact or not. It then counts as just used.
@@ -145,7 +145,7 @@ impl DiskCache {
     }
 
     fn write(&self, key: &Hash, bytes: &[u8]) -> io::Result<()> {
-        let (path, folder) = (self.path(key), ledger::bucket_folder(&self.root, key.0[0]));
+        let (path, folder) = (self.path(key), ledger::bin_folder(&self.root, key.0[0]));
         let mut builder = tempfile::Builder::new();
         builder.prefix(ledger::PARTIAL_PREFIX).permissions(fs::Permissions::from_mode(0o666));
         let mut file = builder.tempfile_in(&folder).or_else(|_| {
@@ -157,7 +157,7 @@ impl DiskCache {
         let patience = if self.is_failing() { Duration::from_millis(5) } else { PATIENCE };
         let mut ledger = Ledger::lock(&self.root, patience)?;
         ledger.add(key.0[0], disk_bytes(bytes.len() as u64), self.limit)?;
-        // With its full length, another process that counts the bucket now counts it too.
+        // With its full length, another process that counts the bin now counts it too.
         file.as_file().set_len(bytes.len() as u64)?;
         drop((ledger, turn));
         match file.write_all(bytes).and_then(|()| file.persist(path).map_err(|failure| failure.error)) {

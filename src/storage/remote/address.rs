@@ -39,7 +39,8 @@ impl Address {
             "gs" => Service::Gcs(bucket.to_owned()),
             "az" => Service::Azure(bucket.to_owned()),
             "http" | "https" => {
-                let url = Url::parse(location).map_err(|error| Error::usage(format!("bad URL: {error}")))?;
+                let url = Url::parse(location)
+                    .map_err(|error| Error::usage(format!("bad URL: {error}")).with_source(error))?;
                 let service = Service::Web(url.origin().ascii_serialization());
                 return Ok(Self { service, root: Root::Url(url) });
             }
@@ -57,8 +58,10 @@ impl Address {
                 error.with_help("keys go in the environment or a profile, and a server in --endpoint")
             );
         }
-        let key = object_store::path::Path::parse(key).map_err(|_| {
-            Error::usage("a key cannot hold `//`, `.`, `..` or a control character").at(location)
+        let key = object_store::path::Path::parse(key).map_err(|error| {
+            Error::usage("a key cannot hold `//`, `.`, `..` or a control character")
+                .at(location)
+                .with_source(error)
         })?;
         Ok(Self { service, root: Root::Key { bucket_url: format!("{scheme}://{bucket}"), key: key.into() } })
     }

@@ -17,7 +17,7 @@ use url::Url;
 
 use super::backend::Bucket;
 use super::clouds::no_retries;
-use super::failure::{Carried, Failure, Tried, innermost};
+use super::failure::{Failure, Tried, failed};
 use super::transport::Transport;
 use crate::base::error::{Error, Result};
 use crate::storage::StoreOptions;
@@ -100,7 +100,7 @@ async fn find_keys(config: &SdkConfig, profile: Option<&str>) -> Tried<Option<Ke
         Err(CredentialsError::CredentialsNotLoaded(_)) if !named => Ok(None),
         Err(error) => {
             let help = "check the profile; one that uses SSO needs `aws sso login`";
-            Err(Error::environment(format!("cannot log in: {}", innermost(&error))).with_help(help).into())
+            Err(failed("cannot log in", error).with_help(help).into())
         }
     }
 }
@@ -108,7 +108,7 @@ async fn find_keys(config: &SdkConfig, profile: Option<&str>) -> Tried<Option<Ke
 #[derive(Debug)]
 struct Keys {
     source: SharedCredentialsProvider,
-    /// With the time when the source was last asked.
+    /// The keys, and when the source was last asked for them.
     current: tokio::sync::Mutex<(Credentials, Instant)>,
 }
 
@@ -125,11 +125,8 @@ impl object_store::CredentialProvider for Keys {
             match self.source.provide_credentials().await {
                 Ok(renewed) => *keys = renewed,
                 Err(error) if expired => {
-                    let failure = Failure::Network(format!("cannot renew the login: {}", innermost(&error)));
-                    return Err(object_store::Error::Generic {
-                        store: "S3",
-                        source: Box::new(Carried(failure)),
-                    });
+                    let source = Box::new(Failure::Network(failed("cannot renew the login", error)));
+                    return Err(object_store::Error::Generic { store: "S3", source });
                 }
                 Err(_) => {}
             }

@@ -9,21 +9,21 @@ use object_store::multipart::MultipartStore;
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, UpdateVersion};
 
-use super::failure::{Failure, Tried, innermost};
+use super::failure::{Failure, Tried, failed};
 use crate::base::error::Error;
 use crate::storage::{Listed, Revision, cut_short, over_limit};
 
-/// A larger length is believed only as its bytes arrive.
+/// A server may state any length, so no more than this is allocated before the bytes arrive.
 const MOST_RESERVED: u64 = 256 << 20;
 
 #[async_trait::async_trait]
 pub(super) trait Backend: Send + Sync {
     async fn read(&self, key: &str, limit: u64) -> Tried<Revision>;
-    /// No more than `range`, which is not empty. Less if the file ends early.
+    /// Exactly `range`, which is not empty.
     async fn fetch(&self, key: &str, range: Range<u64>) -> Tried<Bytes>;
     async fn stat(&self, key: &str) -> Tried<Listed>;
-    /// What can list and write.
-    fn bucket(&self) -> Tried<&dyn Objects>;
+    /// The client for listing and writing. A web server has none.
+    fn bucket(&self) -> Tried<Arc<dyn Objects>>;
 }
 
 pub(super) trait Objects: ObjectStore + MultipartStore {}
@@ -43,11 +43,12 @@ impl Bucket {
 }
 
 pub(super) fn bad_settings(error: object_store::Error) -> Error {
-    Error::environment(format!("the store's settings cannot be used: {}", innermost(&error)))
+    failed("the store's settings cannot be used", error)
 }
 
 pub(super) fn path(key: &str) -> Tried<Path> {
-    Ok(Path::parse(key).map_err(|_| Error::usage("a bucket cannot hold a file of this name"))?)
+    Ok(Path::parse(key)
+        .map_err(|error| Error::usage("a bucket cannot hold a file of this name").with_source(error))?)
 }
 
 pub(super) fn listed(file: ObjectMeta) -> Listed {
@@ -73,7 +74,7 @@ pub(super) async fn collect(body: impl Stream<Item = Tried<Bytes>>, length: u64,
         bytes.extend_from_slice(&chunk);
     }
     if (bytes.len() as u64) < length {
-        return Err(Failure::Network("the answer ended early".to_owned()));
+        return Err(Failure::Network(Error::environment("the answer ended early")));
     }
     Ok(bytes.into())
 }
@@ -116,7 +117,7 @@ impl Backend for Bucket {
         Ok(listed(self.objects.head(&path(key)?).await?))
     }
 
-    fn bucket(&self) -> Tried<&dyn Objects> {
-        Ok(self.objects.as_ref())
+    fn bucket(&self) -> Tried<Arc<dyn Objects>> {
+        Ok(self.objects.clone())
     }
 }

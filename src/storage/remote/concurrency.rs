@@ -18,10 +18,10 @@ const REST: u32 = 8;
 /// The refusals of one burst count once.
 const BURST: Duration = Duration::from_millis(500);
 
-/// Climbs while throughput rises, and backs off when the store says so.
-struct Limit {
+/// How many transfers may run at once. It climbs while throughput rises, and falls when the store is overloaded.
+struct Concurrency {
     value: usize,
-    /// Since when, and how many transfers of how many bytes have ended.
+    /// The measurement under way: when it started, and how many transfers and bytes it has counted.
     round: Option<(Instant, usize, u64)>,
     /// The value and the bytes a second before the raise that is on trial.
     before: Option<(usize, f64)>,
@@ -29,7 +29,7 @@ struct Limit {
     backed_off: Option<Instant>,
 }
 
-impl Limit {
+impl Concurrency {
     fn new() -> Self {
         Self { value: FIRST, round: None, before: None, resting: 0, backed_off: None }
     }
@@ -70,7 +70,7 @@ impl Limit {
 pub(super) struct Gate(Arc<Mutex<State>>);
 
 struct State {
-    limit: Limit,
+    limit: Concurrency,
     running: usize,
     waiting: VecDeque<oneshot::Sender<Turn>>,
 }
@@ -83,7 +83,7 @@ pub(super) struct Turn {
 
 impl Gate {
     pub fn new() -> Self {
-        Self(Arc::new(Mutex::new(State { limit: Limit::new(), running: 0, waiting: VecDeque::new() })))
+        Self(Arc::new(Mutex::new(State { limit: Concurrency::new(), running: 0, waiting: VecDeque::new() })))
     }
 
     /// Takes a place in the queue now, and not when it is first polled.
@@ -137,7 +137,7 @@ mod tests {
     use super::*;
 
     /// The limits seen on a link that is full with `enough` transfers at once.
-    fn limits(limit: &mut Limit, enough: u32) -> Vec<usize> {
+    fn limits(limit: &mut Concurrency, enough: u32) -> Vec<usize> {
         let mut now = Instant::now();
         let step = |_| {
             now += Duration::from_millis(100) / u32::try_from(limit.value).unwrap().min(enough);
@@ -149,15 +149,15 @@ mod tests {
 
     #[test]
     fn the_limit_rises_as_far_as_throughput_does() {
-        let seen = limits(&mut Limit::new(), 64);
+        let seen = limits(&mut Concurrency::new(), 64);
         assert!(seen[200..].iter().all(|limit| (64..=128).contains(limit)));
         assert!(seen.iter().filter(|limit| **limit == 64).count() > 7000);
-        assert!(limits(&mut Limit::new(), 4).iter().all(|limit| *limit <= 2 * FIRST));
+        assert!(limits(&mut Concurrency::new(), 4).iter().all(|limit| *limit <= 2 * FIRST));
     }
 
     #[test]
     fn the_limit_falls_once_a_burst_and_recovers() {
-        let (mut limit, now) = (Limit::new(), Instant::now());
+        let (mut limit, now) = (Concurrency::new(), Instant::now());
         (0..10).for_each(|_| limit.back_off(now));
         assert_eq!(limit.value, 10);
         (1..10).for_each(|burst| limit.back_off(now + BURST * burst));

@@ -13,10 +13,10 @@ pub(super) type Tried<T> = Result<T, Failure>;
 #[derive(Clone, Debug, thiserror::Error)]
 pub(super) enum Failure {
     #[error("the server answered {0}")]
-    Refused(Refusal),
+    Refused(#[source] Refusal),
     /// There was no answer, or only a part of one.
     #[error("{0}")]
-    Network(String),
+    Network(#[source] Error),
     #[error("nothing was heard for {} s", .0.as_secs())]
     Silent(Duration),
     /// Another try would end the same way.
@@ -79,6 +79,8 @@ impl Refusal {
     }
 }
 
+impl StdError for Refusal {}
+
 impl std::fmt::Display for Refusal {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.code.as_str() {
@@ -90,13 +92,11 @@ impl std::fmt::Display for Refusal {
 
 impl Failure {
     pub fn network(error: reqwest::Error) -> Self {
-        let host = error.url().map(|url| url.origin().ascii_serialization());
-        let connecting = error.is_connect();
-        let cause = innermost(&error.without_url());
-        Self::Network(match host {
-            Some(host) if connecting => format!("cannot connect to {host}: {cause}"),
-            _ => format!("the connection broke: {cause}"),
-        })
+        let host = error.url().filter(|_| error.is_connect()).map(|url| url.origin().ascii_serialization());
+        // The URL may be signed.
+        let error = error.without_url();
+        let what = host.map_or("the connection broke".into(), |host| format!("cannot connect to {host}"));
+        Self::Network(failed(&what, error))
     }
 
     pub fn status(&self) -> Option<u16> {
@@ -109,6 +109,11 @@ impl Failure {
     /// Whether the bucket is there and the file is not.
     pub fn is_missing(&self) -> bool {
         matches!(self, Self::Refused(refusal) if refusal.status == 404 && !refusal.lacks_bucket())
+    }
+
+    /// Whether a conditional write was refused because the file is not as it was.
+    pub fn is_unmet_condition(&self) -> bool {
+        !self.is_transient() && (self.is_missing() || matches!(self.status(), Some(304 | 409 | 412)))
     }
 
     /// Whether fewer requests at once may help.
@@ -137,49 +142,49 @@ impl Failure {
 
     pub fn into_error(self) -> Error {
         match self {
-            Self::Final(error) => error,
+            Self::Final(error) | Self::Network(error) => error,
             Self::Refused(refusal) => {
                 let (cause, help) = refusal.explain();
-                help.into_iter().fold(Error::environment(format!("{cause} ({refusal})")), Error::with_help)
+                let error = Error::environment(format!("{cause} ({refusal})")).with_source(refusal);
+                help.into_iter().fold(error, Error::with_help)
             }
             other => Error::environment(other),
         }
     }
 }
 
-pub(super) fn causes<'a>(
-    error: &'a (dyn StdError + 'static),
-) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+fn causes<'a>(error: &'a (dyn StdError + 'static)) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
     std::iter::successors(Some(error), |error| (*error).source())
 }
 
-/// The outer errors of a chain repeat the URL, which may be signed.
-pub(super) fn innermost(error: &(dyn StdError + 'static)) -> String {
+/// The first cause of `error`. The outer errors of a chain repeat the URL, which may be signed.
+fn innermost(error: &(dyn StdError + 'static)) -> String {
     causes(error).last().unwrap_or(error).to_string()
+}
+
+/// An error that says `what` failed, and why.
+pub(super) fn failed(what: &str, source: impl StdError + Send + Sync + 'static) -> Error {
+    Error::environment(format!("{what}: {}", innermost(&source))).with_source(source)
 }
 
 impl From<object_store::Error> for Failure {
     fn from(error: object_store::Error) -> Self {
-        if let Some(ours) = causes(&error).find_map(|cause| cause.downcast_ref::<Carried>()) {
-            return ours.0.clone();
+        // A failure of our transport or login comes back wrapped in the library's errors.
+        if let Some(ours) = causes(&error).find_map(|cause| cause.downcast_ref::<Self>()) {
+            return ours.clone();
         }
         let cause = innermost(&error);
         // S3 can fail after it has sent the status 200, and then says so in the body.
         if ["InternalError", "SlowDown"].iter().any(|code| cause.contains(code)) {
-            return Self::Network("the store had an internal error".to_owned());
+            return Self::Network(Error::environment("the store had an internal error").with_source(error));
         }
-        Self::Final(Error::environment(cause))
+        Self::Final(Error::environment(cause).with_source(error))
     }
 }
 
-/// A failure on its way through `object_store`.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(super) struct Carried(pub Failure);
-
 /// Turns the failure for a missing file into `None`.
-pub(super) fn if_present<T>(tried: Tried<T>) -> Tried<Option<T>> {
-    match tried {
+pub(super) fn if_present<T>(tried: Result<T, impl Into<Failure>>) -> Tried<Option<T>> {
+    match tried.map_err(Into::into) {
         Err(failure) if failure.is_missing() => Ok(None),
         other => other.map(Some),
     }

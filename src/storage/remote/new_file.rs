@@ -12,33 +12,32 @@ use object_store::multipart::PartId;
 use object_store::{ObjectStoreExt, PutPayload};
 
 use super::RemoteStore;
-use super::backend::{Backend, path};
-use super::failure::{Tried, if_present};
-use super::retry::{Request, Try};
+use super::failure::if_present;
+use super::retry::Request;
 use crate::base::error::{At, Error, Result};
+use crate::base::observer::{Observer, Unobserved};
 use crate::base::parallel::Pending;
-use crate::storage::NewFile;
-use crate::storage::runtime;
+use crate::storage::{NewFile, runtime};
 
 const PART_BYTES: u64 = 8 << 20;
 const MOST_PARTS: u64 = 10_000;
 const MOST_PARTS_IN_FLIGHT: usize = 8;
 /// A file that waits for its name moves to a temporary file at this size.
-const MOST_HELD: u64 = 96 << 20;
-/// Whoever gives up should not wait for the store much longer.
+const MOST_IN_MEMORY: u64 = 96 << 20;
+/// A run that has failed should not wait long for the store to abort its upload.
 const ABORT_BUDGET: Duration = Duration::from_secs(3);
 
 /// A file whose name is not known yet, and which so cannot be sent yet.
 pub(super) struct Unnamed {
     store: RemoteStore,
-    held: Vec<Bytes>,
+    in_memory: Vec<Bytes>,
     spilled: Option<File>,
     size: u64,
 }
 
 impl Unnamed {
     pub fn new(store: RemoteStore) -> Self {
-        Self { store, held: Vec::new(), spilled: None, size: 0 }
+        Self { store, in_memory: Vec::new(), spilled: None, size: 0 }
     }
 
     fn spill(&mut self) -> std::io::Result<()> {
@@ -46,19 +45,19 @@ impl Unnamed {
             Some(file) => self.spilled.insert(file),
             None => self.spilled.insert(tempfile::tempfile()?),
         };
-        self.held.drain(..).try_for_each(|bytes| file.write_all(&bytes))
+        self.in_memory.drain(..).try_for_each(|bytes| file.write_all(&bytes))
     }
 }
 
 impl NewFile for Unnamed {
     fn write(&mut self, bytes: Bytes) -> Result<()> {
         self.size += bytes.len() as u64;
-        self.held.push(bytes);
-        if self.size > MOST_HELD { self.spill().at(std::env::temp_dir().display()) } else { Ok(()) }
+        self.in_memory.push(bytes);
+        if self.size > MOST_IN_MEMORY { self.spill().at(std::env::temp_dir().display()) } else { Ok(()) }
     }
 
     fn finish(self: Box<Self>, name: &str) -> Result<()> {
-        let mut named = Box::new(Named::new(self.store, name, self.size));
+        let mut named = Box::new(Named::new(self.store, name, self.size, Arc::new(Unobserved)));
         if let Some(mut file) = self.spilled {
             file.rewind()?;
             for _ in 0..self.size.div_ceil(PART_BYTES) {
@@ -67,7 +66,7 @@ impl NewFile for Unnamed {
                 named.write(bytes.into())?;
             }
         }
-        self.held.into_iter().try_for_each(|bytes| named.write(bytes))?;
+        self.in_memory.into_iter().try_for_each(|bytes| named.write(bytes))?;
         named.finish(name)
     }
 }
@@ -77,8 +76,7 @@ pub(super) struct Named {
     store: RemoteStore,
     name: String,
     size: u64,
-    /// Whether the observer is told of the bytes that have arrived.
-    pub observed: bool,
+    progress: Arc<dyn Observer>,
     /// The same for all parts but the last, as some stores demand.
     part_bytes: usize,
     unsent: Vec<Bytes>,
@@ -90,12 +88,12 @@ pub(super) struct Named {
 }
 
 impl Named {
-    pub fn new(store: RemoteStore, name: &str, size: u64) -> Self {
+    pub fn new(store: RemoteStore, name: &str, size: u64, progress: Arc<dyn Observer>) -> Self {
         Self {
             store,
             name: name.to_owned(),
             size,
-            observed: false,
+            progress,
             part_bytes: usize::try_from(PART_BYTES.max(size.div_ceil(MOST_PARTS))).unwrap_or(usize::MAX),
             unsent: Vec::new(),
             unsent_bytes: 0,
@@ -110,34 +108,26 @@ impl Named {
         self.unsent.drain(..).collect()
     }
 
-    fn transfer<T, F, R>(&self, bytes: u64, once: F) -> Pending<T>
-    where
-        T: Send + 'static,
-        F: Fn(Arc<dyn Backend>, String) -> R + Send + Sync + 'static,
-        R: Future<Output = Tried<T>> + Send + 'static,
-    {
-        let observer = self.observed.then(|| self.store.observer.clone());
-        let sending =
-            self.store.request(&self.name).in_turn(bytes, Try::new(self.store.address.key(&self.name), once));
-        runtime::start(
-            sending.inspect_ok(move |_| observer.iter().for_each(|observer| observer.advance(bytes))),
-        )
+    /// Starts `request`, whose body has `bytes` bytes.
+    fn send<T: Send + 'static>(&self, bytes: u64, request: Request<T>) -> Pending<T> {
+        let (progress, sending) =
+            (self.progress.clone(), Request { sent_bytes: bytes, ..request }.in_turn(bytes));
+        runtime::start(sending.inspect_ok(move |_| progress.advance(bytes)))
     }
 
     fn send_part(&mut self) -> Result<()> {
-        let upload = match self.upload.clone() {
-            Some(upload) => upload,
-            None => self.store.call(&self.name, |backend, key| async move {
-                Ok(backend.bucket()?.create_multipart(&path(&key)?).await?)
-            })?,
-        };
+        let create =
+            |bucket: Arc<dyn super::Objects>, path| async move { Ok(bucket.create_multipart(&path).await?) };
+        let upload =
+            self.upload.take().map_or_else(|| self.store.bucket_request(&self.name, create).wait(), Ok)?;
         self.upload = Some(upload.clone());
         self.wait_for_parts(MOST_PARTS_IN_FLIGHT - 1)?;
         let (number, part) = (self.sent.len() + self.in_flight.len(), self.take_unsent());
-        self.in_flight.push_back(self.transfer(part.content_length() as u64, move |backend, key| {
-            let (upload, part) = (upload.clone(), part.clone());
-            async move { Ok(backend.bucket()?.put_part(&path(&key)?, &upload, number, part).await?) }
-        }));
+        let bytes = part.content_length() as u64;
+        let put = self.store.bucket_request(&self.name, move |bucket, path| async move {
+            Ok(bucket.put_part(&path, &upload, number, part).await?)
+        });
+        self.in_flight.push_back(self.send(bytes, put));
         Ok(())
     }
 
@@ -152,30 +142,16 @@ impl Named {
         self.send_part()?;
         self.wait_for_parts(0)?;
         let (parts, size) = (std::mem::take(&mut self.sent), self.size);
-        self.store.call(&self.name, move |backend, key| {
-            let (upload, parts) = (upload.clone(), parts.clone());
-            async move {
-                let done = backend.bucket()?.complete_multipart(&path(&key)?, &upload, parts).await;
-                // The upload is also gone if an earlier try completed it and the reply was lost.
-                if if_present(done.map_err(Into::into))?.is_none()
-                    && if_present(backend.stat(&key).await)?.is_none_or(|file| file.size != size)
-                {
-                    return Err(Error::environment("the store has dropped the unfinished upload").into());
-                }
-                Ok(())
+        let complete = self.store.bucket_request(&self.name, move |bucket, path| async move {
+            // The upload is also gone if an earlier try completed it and the reply was lost.
+            if if_present(bucket.complete_multipart(&path, &upload, parts).await)?.is_none()
+                && if_present(bucket.head(&path).await)?.is_none_or(|file| file.size != size)
+            {
+                return Err(Error::environment("the store has dropped the unfinished upload").into());
             }
-        })?;
-        self.upload = None;
-        Ok(())
-    }
-
-    fn abort(&self, upload: String) -> Result<()> {
-        let request = Request { budget: Some(ABORT_BUDGET), ..self.store.request(&self.name) };
-        let abort = Try::new(self.store.address.key(&self.name), move |backend, key| {
-            let upload = upload.clone();
-            async move { Ok(backend.bucket()?.abort_multipart(&path(&key)?, &upload).await?) }
+            Ok(())
         });
-        runtime::start(request.run(abort)).wait()
+        complete.wait().map(|()| self.upload = None)
     }
 }
 
@@ -197,11 +173,10 @@ impl NewFile for Named {
             return self.complete(upload);
         }
         let whole = self.take_unsent();
-        let put = self.transfer(self.size, move |backend, key| {
-            let whole = whole.clone();
-            async move { Ok(backend.bucket()?.put(&path(&key)?, whole).await?) }
-        });
-        put.wait().map(drop)
+        let put = self
+            .store
+            .bucket_request(&self.name, |bucket, path| async move { Ok(bucket.put(&path, whole).await?) });
+        self.send(self.size, put).wait().map(drop)
     }
 }
 
@@ -210,8 +185,11 @@ impl Drop for Named {
     fn drop(&mut self) {
         self.in_flight.clear();
         if let Some(upload) = self.upload.take() {
+            let abort = self.store.bucket_request(&self.name, |bucket, path| async move {
+                Ok(bucket.abort_multipart(&path, &upload).await?)
+            });
             // The error that led here is the one to report.
-            let _ = self.abort(upload);
+            let _ = Request { budget: Some(ABORT_BUDGET), ..abort }.wait();
         }
     }
 }

@@ -15,15 +15,15 @@ use super::transport::Pulse;
 use crate::base::error::{Error, Result};
 use crate::base::observer::Observer;
 use crate::base::process::lock;
-use crate::storage::Counters;
+use crate::storage::{Counters, runtime};
 
 const DEFAULT_BUDGET: Duration = Duration::from_secs(600);
-/// The budget of a store that has never answered.
+/// How long to keep trying a store that has never answered.
 const FIRST_CONTACT: Duration = Duration::from_secs(3);
 /// How long a try may be silent. It doubles each time that it runs out.
 const PATIENCE: Duration = Duration::from_secs(20);
 const FIRST_PATIENCE: Duration = Duration::from_secs(8);
-/// Bytes a second. A body can sit in buffers on the way, where nobody sees it move.
+/// A body can sit in buffers where we do not see it move. It is given time to drain at this many bytes a second.
 const SLOWEST_DRAIN: u64 = 100_000;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
@@ -38,53 +38,48 @@ pub(super) struct Outage {
     warned: Option<Instant>,
 }
 
-/// One try of a request. It may be called many times.
-pub(super) struct Try<T>(Box<Start<T>>);
+/// Starts one try of a request. It may be called many times.
+type StartTry<T> = dyn Fn(Arc<dyn Backend>) -> BoxFuture<'static, Tried<T>> + Send + Sync;
 
-type Start<T> = dyn Fn(Arc<dyn Backend>) -> BoxFuture<'static, Tried<T>> + Send + Sync;
-
-impl<T> Try<T> {
-    /// `once` is given `key`.
-    pub fn new<F, R>(key: String, once: F) -> Self
-    where
-        F: Fn(Arc<dyn Backend>, String) -> R + Send + Sync + 'static,
-        R: Future<Output = Tried<T>> + Send + 'static,
-    {
-        Self(Box::new(move |backend| Box::pin(once(backend, key.clone()))))
-    }
-}
-
-pub(super) struct Request {
+pub(super) struct Request<T> {
+    pub start_try: Box<StartTry<T>>,
     pub session: Arc<Session>,
     pub counters: Arc<Counters>,
     pub observer: Arc<dyn Observer>,
     /// The file, as messages name it.
     pub place: String,
+    /// Whether a second try may run beside one that is silent.
     pub hedged: bool,
-    /// The length of its body.
+    /// The length of the request's body.
     pub sent_bytes: u64,
+    /// How long to keep trying, if that was set.
     pub budget: Option<Duration>,
 }
 
-impl Request {
-    /// As [`Self::run`], for a request that moves `bytes`. It takes its place in the queue at once.
-    pub fn in_turn<T>(self, bytes: u64, once: Try<T>) -> impl Future<Output = Result<T>> {
+impl<T: Send + 'static> Request<T> {
+    /// Makes a small request at once, and waits for its answer.
+    pub fn wait(self) -> Result<T> {
+        runtime::start(self.run()).wait()
+    }
+
+    /// Makes a request that moves `bytes` when its turn comes. It takes its place in the queue at once.
+    pub fn in_turn(self, bytes: u64) -> impl Future<Output = Result<T>> {
         let turn = self.session.gate.queue();
         async move {
             let turn = turn.await;
             // Boxed, so that a request takes little memory while it waits.
-            let value = Box::pin(self.run(once)).await?;
+            let value = Box::pin(self.run()).await?;
             turn.into_iter().for_each(|turn| turn.end(bytes));
             Ok(value)
         }
     }
 
-    pub async fn run<T>(self, once: Try<T>) -> Result<T> {
+    async fn run(self) -> Result<T> {
         let (mut pause, mut silences, mut first_failure, mut logged_in_again) =
             (SHORTEST_PAUSE, 0, None, false);
         loop {
             let (pulse, patience) = (Pulse::new(), self.patience(silences));
-            let failure = match self.race(&once, &pulse, patience).await {
+            let failure = match self.race(&pulse, patience).await {
                 Ok(value) => {
                     self.recovered();
                     return Ok(value);
@@ -127,9 +122,9 @@ impl Request {
     }
 
     /// One try, and a second beside it if the first falls silent.
-    async fn race<T>(&self, once: &Try<T>, pulse: &Pulse, patience: Duration) -> Tried<T> {
+    async fn race(&self, pulse: &Pulse, patience: Duration) -> Tried<T> {
         let backend = self.session.backend().await?;
-        let mut first = pin!(self.attempt(once.0(backend.clone()), pulse, patience));
+        let mut first = pin!(self.attempt(backend.clone(), pulse, patience));
         tokio::select! {
             biased;
             tried = &mut first => return tried,
@@ -139,7 +134,7 @@ impl Request {
         tokio::select! {
             biased;
             tried = first => tried,
-            Ok(value) = self.attempt(once.0(backend), &pulse, patience) => Ok(value),
+            Ok(value) = self.attempt(backend, &pulse, patience) => Ok(value),
         }
     }
 
@@ -157,18 +152,13 @@ impl Request {
         }
     }
 
-    async fn attempt<T>(
-        &self,
-        work: impl Future<Output = Tried<T>>,
-        pulse: &Pulse,
-        patience: Duration,
-    ) -> Tried<T> {
+    async fn attempt(&self, backend: Arc<dyn Backend>, pulse: &Pulse, patience: Duration) -> Tried<T> {
         self.counters.requests.fetch_add(1, Relaxed);
         pulse.beat();
         let start = Instant::now();
         let tried = tokio::select! {
             biased;
-            tried = pulse.follow(work) => tried,
+            tried = pulse.follow((self.start_try)(backend)) => tried,
             () = pulse.silence(patience) => Err(Failure::Silent(patience)),
         };
         if let Some(answered) = pulse.answered() {
@@ -202,7 +192,7 @@ impl Request {
                 "check the URL and --endpoint; --retry-for waits for a store that is down"
             };
             let error = Error::environment(format!("{failure}; gave up after {}", whole_seconds(failing)));
-            return Err(error.at(&self.place).with_help(help));
+            return Err(error.at(&self.place).with_help(help).with_source(failure.clone()));
         };
         if failing >= WARN_AFTER
             && budget > FIRST_CONTACT

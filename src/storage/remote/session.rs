@@ -52,7 +52,7 @@ pub(super) struct Session {
     login: tokio::sync::Mutex<Login>,
     pub gate: Gate,
     pub hedging: Mutex<Hedging>,
-    /// Until it has, a failure more likely means a wrong address than an outage.
+    /// Whether the store has ever answered. Until then, a failure more likely means a wrong address than an outage.
     pub answered: AtomicBool,
     pub outage: Mutex<Option<Outage>>,
 }

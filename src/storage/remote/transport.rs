@@ -12,12 +12,12 @@ use object_store::client::{
     HttpService,
 };
 
-use super::failure::{Carried, Failure, Refusal, Tried, innermost};
-use crate::base::error::{At, Error, Result};
+use super::failure::{Failure, Refusal, Tried, failed};
+use crate::base::error::{At, Result};
 use crate::base::process::lock;
 
-/// A body is sent in pieces of this size, and each counts as a sign of life.
-const PIECE: usize = 64 << 10;
+/// A body is sent in slices of this size, and each counts as a sign of life.
+const SLICE_BYTES: usize = 64 << 10;
 const LONGEST_REFUSAL: usize = 16 << 10;
 
 tokio::task_local! {
@@ -38,7 +38,7 @@ impl Pulse {
         Self(Arc::new(Mutex::new(Beats { last: Instant::now(), answered: None })))
     }
 
-    /// That of the running try.
+    /// The pulse of the try that is running on this task.
     pub fn current() -> Self {
         PULSE.try_with(Self::clone).unwrap_or_else(|_| Self::new())
     }
@@ -91,7 +91,7 @@ impl Transport {
             .referer(false)
             .user_agent(concat!("shardctl/", env!("CARGO_PKG_VERSION")))
             .pool_idle_timeout(Duration::from_secs(15));
-        let unusable = |error| Error::environment(format!("cannot set up HTTP: {}", innermost(&error)));
+        let unusable = |error| failed("cannot set up HTTP", error);
         if !tls {
             builder = builder.tls_certs_only([]);
         } else if let Some(path) = std::env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty()) {
@@ -124,12 +124,12 @@ impl Transport {
     }
 }
 
-fn pieces(mut bytes: Bytes) -> impl Iterator<Item = Bytes> {
-    std::iter::from_fn(move || (!bytes.is_empty()).then(|| bytes.split_to(bytes.len().min(PIECE))))
+fn slices(mut bytes: Bytes) -> impl Iterator<Item = Bytes> {
+    std::iter::from_fn(move || (!bytes.is_empty()).then(|| bytes.split_to(bytes.len().min(SLICE_BYTES))))
 }
 
 fn carry(failure: Failure) -> HttpError {
-    HttpError::new(HttpErrorKind::Unknown, Carried(failure))
+    HttpError::new(HttpErrorKind::Unknown, failure)
 }
 
 #[async_trait::async_trait]
@@ -143,7 +143,7 @@ impl HttpService for Transport {
                 let pulse = pulse.clone();
                 let frames = body
                     .into_data_stream()
-                    .map_ok(|frame| stream::iter(pieces(frame).map(Ok::<_, HttpError>)));
+                    .map_ok(|frame| stream::iter(slices(frame).map(Ok::<_, HttpError>)));
                 reqwest::Body::wrap_stream(frames.try_flatten().inspect(move |_| pulse.beat()))
             }
         };

@@ -1,36 +1,32 @@
 //! A plain web server. It cannot list or be written to, and may not know ranges.
 
-use std::collections::VecDeque;
 use std::io::Write;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt};
 use http::header::{CACHE_CONTROL, CONTENT_RANGE, ETAG, HeaderName, LAST_MODIFIED, RANGE};
+use quick_cache::sync::Cache;
 use reqwest::Response;
 use tempfile::NamedTempFile;
-use tokio::sync::OnceCell;
 
 use super::backend::{Backend, Objects, collect};
 use super::failure::{Failure, Tried};
 use super::transport::{Pulse, Transport};
 use crate::base::error::{At, Error, Result};
-use crate::base::process::lock;
 use crate::storage::{Listed, Revision, cut_short, read_range};
 
 /// How many whole files are kept of a server that does not know ranges.
 const MOST_COPIES: usize = 8;
 
-type Copy = Arc<OnceCell<NamedTempFile>>;
-
 pub(super) struct Web {
     transport: Transport,
     ignores_ranges: AtomicBool,
-    /// The most recently used last.
-    copies: Mutex<VecDeque<(String, Copy)>>,
+    /// Whole files, by their URLs.
+    copies: Cache<String, Arc<NamedTempFile>>,
     /// Beats while a copy arrives, for the reads that wait for it.
     copying: Pulse,
 }
@@ -55,7 +51,7 @@ impl Web {
         Ok(Self {
             transport: Transport::new(true)?,
             ignores_ranges: AtomicBool::new(false),
-            copies: Mutex::default(),
+            copies: Cache::new(MOST_COPIES),
             copying: Pulse::new(),
         })
     }
@@ -67,23 +63,13 @@ impl Web {
 
     /// Runs `work` on a temporary copy of the whole file.
     async fn with_copy<T>(&self, url: &str, work: impl FnOnce(&std::path::Path) -> Result<T>) -> Tried<T> {
-        let copy = {
-            let mut copies = lock(&self.copies);
-            let known = copies.iter().position(|(known, _)| known == url).and_then(|at| copies.remove(at));
-            let (url, copy) = known.unwrap_or_else(|| (url.to_owned(), Copy::default()));
-            if copies.len() == MOST_COPIES {
-                copies.pop_front();
-            }
-            copies.push_back((url, copy.clone()));
-            copy
-        };
         tokio::select! {
-            file = copy.get_or_try_init(|| self.download(url)) => Ok(work(file?.path())?),
+            file = self.copies.get_or_insert_async(url, self.download(url)) => Ok(work(file?.path())?),
             never = Pulse::current().echo(&self.copying) => match never {},
         }
     }
 
-    async fn download(&self, url: &str) -> Tried<NamedTempFile> {
+    async fn download(&self, url: &str) -> Tried<Arc<NamedTempFile>> {
         let folder = std::env::temp_dir();
         let mut file = NamedTempFile::new().at(folder.display())?;
         let mut chunks = std::pin::pin!(body(self.transport.send(self.transport.0.get(url)).await?));
@@ -91,7 +77,7 @@ impl Web {
             self.copying.beat();
             file.write_all(&chunk).at(folder.display())?;
         }
-        Ok(file)
+        Ok(Arc::new(file))
     }
 }
 
@@ -144,7 +130,7 @@ impl Backend for Web {
         }
     }
 
-    fn bucket(&self) -> Tried<&dyn Objects> {
+    fn bucket(&self) -> Tried<Arc<dyn Objects>> {
         let error = Error::usage("a web server can only be read: it cannot be listed or written to");
         Err(error.with_help("for a bucket, use s3:// with --endpoint").into())
     }

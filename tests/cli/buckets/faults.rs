@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::steps::{Held, SMALL, convert, convert_large, finish, is_commit};
+use super::steps::{Paused, SMALL, convert, convert_large, finish, is_commit};
 use super::{Bucket, Fault};
 use crate::support::documents;
 
@@ -12,7 +12,7 @@ fn an_upload_completes_through_errors_resets_an_outage_and_lost_replies() {
     convert_large(&bucket.sandbox, "large", 18);
     convert(&bucket.sandbox, "small", &documents(0..3000), "--block-size 4KiB --shard-size 20KiB");
     bucket.run("index large small -o data").ok();
-    let upload = Held::start(&bucket, "upload data s3:data", |request| request.method == "PUT");
+    let upload = Paused::start(&bucket, "upload data s3:data", |request| request.method == "PUT");
     bucket.proxy.outage(Duration::from_secs(20), Fault::Reset);
     bucket.proxy.inject_once(Fault::LoseReply, is_commit);
     bucket.proxy.inject_once(Fault::LoseReply, |request| {
@@ -75,9 +75,9 @@ fn of_eight_racing_writers_each_is_published_or_told() {
     (1..=8).for_each(|writer| drop(convert(&bucket.sandbox, &format!("w{writer}"), &part(writer), "")));
     let (mut waiting, mut expected): (Vec<u64>, _) = ((1..=8).collect(), documents(0..10));
     while !waiting.is_empty() {
-        let start = |writer| Held::start(&bucket, &format!("upload w{writer} s3:data --append"), is_commit);
+        let start = |writer| Paused::start(&bucket, &format!("upload w{writer} s3:data --append"), is_commit);
         let held: Vec<_> = waiting.iter().map(start).collect();
-        let racing: Vec<_> = held.into_iter().map(Held::release).collect();
+        let racing: Vec<_> = held.into_iter().map(Paused::release).collect();
         let (won, lost): (Vec<_>, Vec<_>) =
             waiting.iter().zip(racing.into_iter().map(finish)).partition(|(_, output)| output.code == 0);
         assert_eq!(won.len(), 1);
@@ -97,7 +97,7 @@ fn a_commit_whose_reply_is_lost_counts_although_another_followed() {
     convert(&bucket.sandbox, "first", &documents(0..10), "");
     convert(&bucket.sandbox, "second", &documents(10..20), "");
     bucket.proxy.inject_once(Fault::LoseReply, is_commit);
-    let retrying = Held::start(&bucket, "upload first s3:data", is_commit);
+    let retrying = Paused::start(&bucket, "upload first s3:data", is_commit);
     bucket.run("upload second s3:data --append").ok();
     finish(retrying.release()).exits(0, &["is at version 1"]);
     assert_eq!(bucket.samples("s3:data"), documents(0..20));

@@ -9,7 +9,7 @@ use shardctl::{WriteOptions, Writer};
 
 use super::Bucket;
 use super::http::Request;
-use super::steps::{Held, SMALL, convert, edit, finish, is_commit, number};
+use super::steps::{Paused, SMALL, convert, edit, finish, is_commit, number};
 use crate::support::documents;
 
 /// Publishes each of `versions` at `target`, converted afresh.
@@ -57,7 +57,7 @@ fn old_versions_go_and_kept_ones_keep_their_numbers_and_hashes() {
 fn files_that_no_manifest_names_get_their_grace_and_strangers_stay() {
     let bucket = Bucket::new();
     publish(&bucket, "s3:data", &[documents(0..10)], "");
-    let sound = bucket.list("data").len();
+    let intact = bucket.list("data").len();
     for name in
         ["shards/000000-orphan.shard", ".shardctl-unfinished/old.record", "README", "shards/notes.txt"]
     {
@@ -66,7 +66,7 @@ fn files_that_no_manifest_names_get_their_grace_and_strangers_stay() {
     let report = bucket.json("gc s3:data --keep 1");
     assert_eq!([&report["deleted_files"], &report["spared_bytes"]], [0, 3]);
     assert_eq!(bucket.json("gc s3:data --keep 1 --grace 0s")["deleted_files"], 2);
-    assert_eq!(bucket.list("data").len(), sound + 2);
+    assert_eq!(bucket.list("data").len(), intact + 2);
     bucket.run("gc nothing --keep 1").exits(2, &["there is no dataset here"]);
 }
 
@@ -145,7 +145,7 @@ fn a_writer_whose_shards_are_collected_sends_them_again() {
     let bucket = Bucket::new();
     publish(&bucket, "s3:data", &[documents(0..500), documents(500..1000)], SMALL);
     convert(&bucket.sandbox, "local", &documents(0..500), SMALL);
-    let upload = Held::start(&bucket, "upload local s3:data --overwrite", is_commit);
+    let upload = Paused::start(&bucket, "upload local s3:data --overwrite", is_commit);
     bucket.run("gc s3:data --keep 1 --grace 0s").ok();
     finish(upload.release()).exits(0, &["planned again", "is at version 3"]);
     bucket.run("verify s3:data --deep").ok();
@@ -157,7 +157,7 @@ fn a_writer_outlasts_a_compaction_of_the_shards_that_it_reuses() {
     publish(&bucket, "s3:data", &[documents(0..1200), samples.clone()], SMALL);
     edit(&mut samples, 1);
     convert(&bucket.sandbox, "local", &samples, SMALL);
-    let upload = Held::start(&bucket, "upload local s3:data --overwrite", is_commit);
+    let upload = Paused::start(&bucket, "upload local s3:data --overwrite", is_commit);
     bucket.run("gc s3:data --keep 1 --compact").ok();
     finish(upload.release()).exits(0, &["is at version 4"]);
     assert_eq!(bucket.samples("s3:data"), samples);
@@ -169,9 +169,9 @@ fn a_writer_waits_for_a_running_collection() {
     let bucket = Bucket::new();
     publish(&bucket, "s3:data", &[documents(0..10), documents(10..20)], "");
     bucket.sandbox.write("more.jsonl", crate::support::to_lines(&documents(20..30)));
-    let gc = Held::start(&bucket, "gc s3:data --keep 1", is_deletion);
+    let gc = Paused::start(&bucket, "gc s3:data --keep 1", is_deletion);
     let noted = |request: &Request| request.method == "PUT" && request.path.ends_with("commit.record");
-    let mut writer = Held::start(&bucket, "convert more.jsonl -o s3:data --append", noted).release();
+    let mut writer = Paused::start(&bucket, "convert more.jsonl -o s3:data --append", noted).release();
     std::thread::sleep(Duration::from_secs(1));
     assert!(writer.try_wait().unwrap().is_none());
     finish(gc.release()).ok();
@@ -184,7 +184,7 @@ fn a_writer_waits_for_a_running_collection() {
 fn a_collector_that_loses_to_a_writer_spares_what_it_published() {
     let bucket = Bucket::new();
     publish(&bucket, "s3:data", &[documents(0..10), documents(10..20)], "");
-    let gc = Held::start(&bucket, "gc s3:data --keep 1 --grace 0s", is_commit);
+    let gc = Paused::start(&bucket, "gc s3:data --keep 1 --grace 0s", is_commit);
     publish(&bucket, "s3:data", &[documents(0..10)], "");
     finish(gc.release()).exits(0, &["@2, @3"]);
     bucket.run("verify s3:data --deep").ok();
@@ -195,7 +195,7 @@ fn a_killed_collection_is_finished_by_running_it_again() {
     let bucket = Bucket::new();
     publish(&bucket, "s3:data", &[documents(0..10), documents(10..20)], "");
     let published = bucket.list("data/shards");
-    Held::start(&bucket, "gc s3:data --keep 1", is_deletion).kill();
+    Paused::start(&bucket, "gc s3:data --keep 1", is_deletion).kill();
     bucket.run("verify s3:data").ok();
     bucket.run("upload local s3:data --append").exits(3, &["run `shardctl gc` again"]);
     bucket.run("gc s3:data --keep 1").ok();

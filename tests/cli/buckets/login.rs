@@ -4,7 +4,7 @@ use std::process::Command;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::http::Reply;
-use super::minio::{KEY, REGION, SECRET};
+use super::servers::{KEY, REGION, SECRET};
 use super::steps::{SMALL, convert};
 use super::{Bucket, Proxy};
 use crate::support::{Output, documents};

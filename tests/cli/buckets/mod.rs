@@ -9,8 +9,10 @@ mod minio;
 pub mod proxy;
 mod reading;
 mod repair;
+mod servers;
 mod steps;
 mod upload;
 
-pub use minio::{Bucket, environment};
+pub use minio::Bucket;
 pub use proxy::{Fault, Proxy};
+pub use servers::environment;

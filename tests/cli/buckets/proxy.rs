@@ -77,7 +77,8 @@ impl Proxy {
     /// A plain web server for `folder`, which knows `ranges` or ignores them.
     pub fn web(folder: PathBuf, ranges: bool) -> Self {
         Self::answering(move |request| {
-            let Ok(file) = std::fs::read(folder.join(request.path[1..].split('?').next()?)) else {
+            let name = percent_encoding::percent_decode_str(request.path[1..].split('?').next()?);
+            let Ok(file) = std::fs::read(folder.join(&*name.decode_utf8_lossy())) else {
                 return Some(Reply::new(404, "", "not found"));
             };
             Some(match request.range().filter(|_| ranges) {

@@ -59,12 +59,12 @@ pub fn finish(child: Child) -> Output {
 }
 
 /// A command that is held up at one request.
-pub struct Held {
+pub struct Paused {
     child: Child,
     release: Sender<Option<Fault>>,
 }
 
-impl Held {
+impl Paused {
     /// Starts a command, and waits until it makes a request that `matches`.
     pub fn start(
         bucket: &Bucket,

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Bucket;
-use super::steps::{Held, SMALL, convert, convert_large, edit, is_commit, number, shard_bytes_sent};
+use super::steps::{Paused, SMALL, convert, convert_large, edit, is_commit, number, shard_bytes_sent};
 use crate::support::documents;
 
 #[test]
@@ -133,7 +133,7 @@ fn a_damaged_source_publishes_nothing_and_its_parts_are_aborted() {
 fn after_a_kill_only_what_is_missing_is_sent() {
     let bucket = Bucket::new();
     let local = convert(&bucket.sandbox, "data", &documents(0..3000), SMALL);
-    Held::start(&bucket, "upload data s3:data", is_commit).kill();
+    Paused::start(&bucket, "upload data s3:data", is_commit).kill();
     bucket.run("info s3:data").exits(1, &[]);
     let lost = &bucket.sandbox.shards("data")[1];
     bucket.delete(lost);
@@ -147,7 +147,7 @@ fn an_append_that_is_killed_after_its_commit_is_not_made_twice() {
     let bucket = Bucket::new();
     convert(&bucket.sandbox, "data", &documents(0..100), "");
     bucket.run("upload data s3:data").ok();
-    Held::start(&bucket, "upload data s3:data --append", |request| request.path.ends_with("000002.json"))
+    Paused::start(&bucket, "upload data s3:data --append", |request| request.path.ends_with("000002.json"))
         .kill();
     assert_eq!(bucket.json("upload data s3:data --append")["samples"], 200);
     assert_eq!(bucket.json("upload data s3:data --append")["samples"], 300);
