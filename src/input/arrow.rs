@@ -9,59 +9,59 @@ use arrow_ipc::convert::try_fb_to_schema;
 use arrow_ipc::reader::{FileDecoder, StreamReader, read_footer_length};
 use arrow_schema::ArrowError;
 
-use super::file::{File, Reader, Unit, sequential};
+use super::file::{self, Reader, Splitter};
 use super::source::{Source, cut_short};
 use super::tables::Table;
-use super::{Input, InputOptions, Part, Piece, lazy_part};
+use super::{Contents, Decoded, Input, InputOptions, Part, lazy};
 use crate::base::error::{Error, Result};
 use crate::base::panics::catch_bad_data;
 use crate::base::parallel::Job;
 
 pub(super) const FILE_MARK: &[u8] = b"ARROW1";
 pub(super) const STREAM_MARK: &[u8] = &[0xff; 4];
-const ROW: Unit = Unit::Named("row");
 const UNENDED: &str = "an Arrow stream has no end mark, so it may be cut short";
 
-pub(super) fn open(source: Source, is_file: bool) -> Result<Box<dyn Input>> {
-    Ok(if is_file {
-        File::input(source.seekable()?, ROW, |source, options| catch_bad_data(|| batches(source, options)))
-    } else {
-        File::input(source, ROW, |source, options| Ok(stream(source, options.clone())))
-    })
+pub(super) fn input(source: Source, is_file: bool) -> Result<Input> {
+    if is_file {
+        return Ok(file::input(source.seekable()?, "row", |source, options| batches(source, options)));
+    }
+    let open = |reader| Ok(Streams { unopened: Some(reader), open: None, ready: VecDeque::new() });
+    Ok(file::sequential(source, "row", open))
 }
 
 /// A part for each record batch of a file.
-fn batches(source: &Source, options: &InputOptions) -> Result<Vec<Part>> {
+fn batches(source: &Source, options: &InputOptions) -> Result<Contents> {
     let (size, no_footer) = (source.size().unwrap_or_default(), || cut_short("without Arrow's footer"));
     let footer_end = size.checked_sub(10).ok_or_else(no_footer)?;
     let trailer = source.read_at(footer_end..size)?.first_chunk().copied().unwrap_or_default();
-    let length = read_footer_length(trailer).map_err(|_| no_footer())?;
+    let length = read_footer_length(trailer).map_err(|error| no_footer().with_source(error))?;
     let footer = source.read_at(footer_end.checked_sub(length as u64).ok_or_else(no_footer)?..footer_end)?;
-    let footer = arrow_ipc::root_as_footer(&footer).map_err(|_| Error::data("Arrow's footer is damaged"))?;
+    let footer = arrow_ipc::root_as_footer(&footer)
+        .map_err(|error| Error::data("Arrow's footer is damaged").with_source(error.to_string()))?;
     let schema = footer.schema().ok_or_else(|| Error::data("Arrow's footer has no schema"))?;
     if !schema.endianness().equals_to_target_endianness() {
         return Err(Error::data("the file is big-endian, which is not supported"));
     }
-    let schema = Arc::new(try_fb_to_schema(schema)?);
+    let schema = Arc::new(catch_bad_data(|| Ok(try_fb_to_schema(schema)?))?);
     let table = Arc::new(Table::new(&schema, options));
     let mut decoder = FileDecoder::new(schema, footer.version());
     for block in footer.dictionaries().iter().flatten() {
-        decoder.read_dictionary(block, &read_block(source, block)?)?;
+        let bytes = read_block(source, block)?;
+        catch_bad_data(|| Ok(decoder.read_dictionary(block, &bytes)?))?;
     }
-    let blocks: Vec<Block> = footer.recordBatches().iter().flatten().copied().collect();
-    let (decoder, in_blocks) =
-        (Arc::new(decoder), blocks.iter().map(block_bytes).fold(0, u64::saturating_add));
-    let mut parts: Vec<Part> =
-        vec![Box::new([Ok(table.opening(size.saturating_sub(in_blocks)))].into_iter())];
-    parts.extend(blocks.into_iter().map(|block| {
-        let (source, decoder, table) = (source.clone(), decoder.clone(), table.clone());
-        lazy_part(move || {
-            let records = decoder.read_record_batch(&block, &read_block(&source, &block)?)?;
+    let decoder = Arc::new(decoder);
+    let part = |block: Block| {
+        let (source, decoder, table, size) =
+            (source.clone(), decoder.clone(), table.clone(), block_bytes(&block));
+        let jobs = lazy(move || {
+            let bytes = read_block(&source, &block)?;
+            let records = catch_bad_data(|| Ok(decoder.read_record_batch(&block, &bytes)?))?;
             let records = records.ok_or_else(|| Error::data("Arrow's footer points at no record batch"))?;
-            Ok(table.jobs(&records.project(&table.positions)?, block_bytes(&block)).into_iter().map(Ok))
-        })
-    }));
-    Ok(parts)
+            Ok(table.jobs(&records.project(&table.positions)?, size).into_iter().map(Ok))
+        });
+        Part { size, jobs }
+    };
+    Ok(table.contents(size, footer.recordBatches().iter().flatten().copied().map(part)))
 }
 
 fn block_bytes(block: &Block) -> u64 {
@@ -73,47 +73,41 @@ fn read_block(source: &Source, block: &Block) -> Result<Buffer> {
     Ok(source.read_at(start..start.saturating_add(block_bytes(block)))?.into())
 }
 
-fn stream(source: &Source, options: Arc<InputOptions>) -> Vec<Part> {
-    sequential(source, move |reader| {
-        let mut streams = Streams { options, unopened: Some(reader), open: None, ready: VecDeque::new() };
-        Ok(move || streams.next())
-    })
-}
-
 /// One stream, or several that were concatenated.
 struct Streams {
-    options: Arc<InputOptions>,
     unopened: Option<Reader>,
     open: Option<(StreamReader<Reader>, Table)>,
-    ready: VecDeque<Job<Piece>>,
+    ready: VecDeque<Job<Decoded>>,
 }
 
-impl Streams {
-    fn next(&mut self) -> Result<Option<Job<Piece>>> {
+impl Splitter for Streams {
+    fn next_job(&mut self) -> Result<Option<Job<Decoded>>> {
         if let Some(job) = self.ready.pop_front() {
             return Ok(Some(job));
         }
         if let Some(reader) = self.unopened.take() {
-            let batches = StreamReader::try_new(reader, None).map_err(damaged)?;
-            let table = Table::new(&batches.schema(), &self.options);
+            let batches = catch_bad_data(|| StreamReader::try_new(reader, None).map_err(damaged))?;
+            let table = Table::new(&batches.schema(), &batches.get_ref().options);
             return Ok(Some(self.open.insert((batches, table)).1.opening(0)));
         }
         let Some((batches, table)) = &mut self.open else { return Ok(None) };
         let before = batches.get_ref().position;
-        if let Some(records) = batches.next().transpose().map_err(damaged)? {
+        if let Some(records) = catch_bad_data(|| batches.next().transpose().map_err(damaged))? {
             self.ready.extend(table.jobs(&records.project(&table.positions)?, 0));
-            return self.next();
+            return self.next_job();
         }
-        let mut reader = std::mem::replace(batches.get_mut(), Reader::new(Box::new(std::io::empty())));
+        // The library does not give its reader back, so an empty one takes its place.
+        let empty = Reader::new(Box::new(std::io::empty()), Arc::default(), Arc::default());
+        let mut reader = std::mem::replace(batches.get_mut(), empty);
         self.open = None;
         match reader.position - before {
             0 => Ok(Some(Job::new(0, || {
-                Ok(Piece { remarks: [(UNENDED.into(), 1)].into(), ..Piece::default() })
+                Ok(Decoded { warnings: [(UNENDED.into(), 1)].into(), ..Decoded::default() })
             }))),
             1..4 => Err(cut_short("inside an Arrow message")),
             _ => {
                 self.unopened = (!reader.at_end()?).then_some(reader);
-                self.next()
+                self.next_job()
             }
         }
     }

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::source::{Source, Stream, cut_short};
 use super::tfrecord;
 use crate::base::error::{Error, Result};
+use crate::base::panics::catch_bad_data;
 
 const BUFFER_BYTES: usize = 128 << 10;
 /// Corpora are often made with `zstd --long=31`.
@@ -71,7 +72,9 @@ impl Codec {
     }
 
     pub fn around(self, source: Source) -> Result<Source> {
-        source.filtered(move |stream| Ok(Box::new(Decoder(self, self.decoder(stream)?))))
+        source.transformed(move |stored| {
+            Ok(Box::new(Decompressed { codec: self, stream: self.decoder(stored)? }))
+        })
     }
 
     fn decoder(self, stream: Stream) -> io::Result<Stream> {
@@ -117,20 +120,25 @@ pub(super) fn unpack(source: Source) -> Result<(Source, Bytes)> {
     Ok((source, head))
 }
 
-/// Words a decoder's errors.
-struct Decoder(Codec, Stream);
+/// A decompressor whose errors say that the file is cut short or damaged.
+struct Decompressed {
+    codec: Codec,
+    stream: Stream,
+}
 
-impl Read for Decoder {
+impl Read for Decompressed {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.1.read(buffer).map_err(|error| {
+        catch_bad_data(|| Ok(self.stream.read(buffer)))?.map_err(|error| {
             let from_below =
                 error.raw_os_error().is_some() || error.get_ref().is_some_and(|inner| inner.is::<Error>());
             match error.kind() {
                 _ if from_below => error,
                 io::ErrorKind::UnexpectedEof => {
-                    cut_short(format!("inside its {} data", self.0.name())).into()
+                    cut_short(format!("inside its {} data", self.codec.name())).into()
                 }
-                _ => Error::data(format!("the {} data is damaged: {error}", self.0.name())).into(),
+                _ => Error::data(format!("the {} data is damaged: {error}", self.codec.name()))
+                    .with_source(error)
+                    .into(),
             }
         })
     }

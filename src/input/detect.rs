@@ -7,10 +7,10 @@ use shardctl_format::Hash;
 
 use super::compression::unpack;
 use super::encoding::{self, BYTE_ORDER_MARK};
-use super::file::{File, Unit};
-use super::parquet::Parquet;
 use super::source::Source;
-use super::{Format, Input, InputOptions, arrow, csv, json, jsonl, text, tfrecord, webdataset};
+use super::{
+    Format, Input, InputOptions, arrow, csv, json, jsonl, lines, parquet, text, tfrecord, webdataset,
+};
 use crate::base::error::{Error, Result};
 use crate::storage::Context;
 
@@ -20,13 +20,13 @@ pub(super) struct Detected {
     format: Format,
     is_arrow_file: bool,
     /// The hash of its first bytes.
-    pub glimpse: Hash,
+    pub preview: Hash,
     warnings: Vec<String>,
 }
 
 pub(super) fn detect(source: Source, given: Option<Format>, options: &InputOptions) -> Result<Detected> {
     let (source, head) = unpack(source)?;
-    let glimpse = Hash::of(&head);
+    let preview = Hash::of(&head);
     let (named, mut warnings) = (Format::from_name(&source.name), Vec::new());
     let known = given.or_else(|| Format::from_mark(&head)).or(named);
     if given.is_none() && Format::from_mark(&head).is_none() {
@@ -34,7 +34,7 @@ pub(super) fn detect(source: Source, given: Option<Format>, options: &InputOptio
     }
     if let Some(format) = known.filter(|format| !format.is_text()) {
         let is_arrow_file = head.starts_with(arrow::FILE_MARK);
-        return Ok(Detected { source, format, is_arrow_file, glimpse, warnings });
+        return Ok(Detected { source, format, is_arrow_file, preview, warnings });
     }
     let (source, head) = encoding::to_utf8(source, head, known, options, &mut warnings)?;
     let start = head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&head).trim_ascii_start();
@@ -46,7 +46,7 @@ pub(super) fn detect(source: Source, given: Option<Format>, options: &InputOptio
         Format::Csv | Format::Tsv => source,
         _ => encoding::with_line_feeds(source, &head)?,
     };
-    Ok(Detected { source, format, is_arrow_file: false, glimpse, warnings })
+    Ok(Detected { source, format, is_arrow_file: false, preview, warnings })
 }
 
 fn refuse_archives(head: &[u8]) -> Result<()> {
@@ -149,11 +149,7 @@ fn csv_types(files: &mut [Detected], options: &Arc<InputOptions>, context: &Cont
         }
         delimited.push((file.source.clone(), usual_delimiter(file.format)));
     }
-    if delimited.is_empty() {
-        Ok(csv::Types::default())
-    } else {
-        csv::Types::find(delimited, options, context)
-    }
+    csv::Types::find(delimited, options, context)
 }
 
 /// An input for each of `files`.
@@ -161,22 +157,22 @@ pub(super) fn open_all(
     mut files: Vec<Detected>,
     options: &Arc<InputOptions>,
     context: &Context,
-) -> Result<Vec<Box<dyn Input>>> {
+) -> Result<Vec<Input>> {
     let warnings = files
         .iter()
         .flat_map(|file| file.warnings.iter().map(|warning| format!("{}: {warning}", file.source.name)));
     super::warn_of_each(warnings, context);
     let types = Arc::new(csv_types(&mut files, options, context)?);
-    let open = |Detected { source, format, is_arrow_file, .. }| -> Result<Box<dyn Input>> {
+    let open = |Detected { source, format, is_arrow_file, .. }| -> Result<Input> {
         Ok(match format {
-            Format::Jsonl => File::input(source, Unit::Line, jsonl::parts),
-            Format::Json => File::input(source, Unit::Line, json::parts),
-            Format::Text => File::input(source, Unit::Line, text::parts),
+            Format::Jsonl => lines::input(source, jsonl::decode),
+            Format::Json => json::input(source),
+            Format::Text => lines::input(source, text::decode),
             Format::Csv | Format::Tsv => types.input((source, usual_delimiter(format))),
-            Format::Parquet => Box::new(Parquet(source.seekable()?)),
-            Format::Arrow => arrow::open(source, is_arrow_file)?,
-            Format::Webdataset => File::input(source, Unit::Named("sample"), webdataset::parts),
-            Format::Tfrecord => File::input(source, Unit::Named("record"), tfrecord::parts),
+            Format::Parquet => parquet::input(source)?,
+            Format::Arrow => arrow::input(source, is_arrow_file)?,
+            Format::Webdataset => webdataset::input(source),
+            Format::Tfrecord => tfrecord::input(source),
             Format::Mds => {
                 let error = Error::usage("MDS is read as a folder").at(&source.name);
                 return Err(error.with_help("name the folder that holds index.json"));

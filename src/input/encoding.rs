@@ -1,20 +1,22 @@
 //! Text in other encodings than UTF-8, and with other line ends than LF.
 
-use std::io::{self, Cursor, Read};
+use std::io::{self, BufReader, Read};
 
 use bytes::Bytes;
-use encoding_rs::{DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs_rw::{DecodingReader, MalformedError};
 
 use super::source::{HEAD_BYTES, Source, Stream};
 use super::{Format, InputOptions};
 use crate::base::error::{Error, Result};
 
 pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-pub(super) const NOT_UTF8: &str = "the text is not UTF-8";
-pub(super) const NAME_THE_ENCODING: &str = "--encoding names the file's encoding, such as windows-1252";
 
-/// Signs of Windows-1252. The letters are missing whose bytes are common ones in other code pages.
-const WESTERN: &str = "àáâãäåçèéêëíîïñòóôöùúüßÀÁÂÃÄÅÇÈÉÊÍÑÓÔÖÚÜ€‚„…‘’“”•–—™\u{a0}¡§©«®°±²µ·»×";
+pub(super) fn not_utf8() -> Error {
+    Error::data("the text is not UTF-8")
+        .with_help("--encoding names the file's encoding, such as windows-1252")
+}
 
 /// `source` as UTF-8, and its head.
 pub(super) fn to_utf8(
@@ -27,23 +29,21 @@ pub(super) fn to_utf8(
     if matches!(head[..], [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..]) {
         return Err(Error::data("the text is UTF-32").at(&source.name).with_help("save it as UTF-8"));
     }
-    let known =
-        Encoding::for_bom(&head).map(|(encoding, _)| encoding).or(options.encoding).or_else(|| utf16(&head));
+    let marked = Encoding::for_bom(&head).map(|(encoding, _)| encoding);
+    let mut encoding = marked.or(options.encoding).or_else(|| utf16(&head));
     // JSON is Unicode by definition, so there a stray byte is more likely damage.
-    let may_guess = matches!(format, Some(Format::Csv | Format::Tsv | Format::Text));
-    let is_utf8 = || str::from_utf8(&head).err().is_none_or(|error| error.error_len().is_none());
-    let guessed = known.is_none() && may_guess && !is_utf8() && looks_western(&head);
-    let Some(encoding) = known.or(guessed.then_some(WINDOWS_1252)).filter(|encoding| *encoding != UTF_8)
-    else {
-        return Ok((source, head));
-    };
-    if guessed {
+    if encoding.is_none()
+        && matches!(format, Some(Format::Csv | Format::Tsv | Format::Text))
+        && is_western(&head)
+    {
         warnings
             .push("it is not UTF-8, and was read as Windows-1252; --encoding names another encoding".into());
+        encoding = Some(WINDOWS_1252);
     }
-    let source = source.filtered(move |stored| {
-        let decoder = Some(encoding.new_decoder_with_bom_removal());
-        Ok(Box::new(Transcoder { stored, decoder, guessed, ready: Cursor::default() }))
+    let Some(encoding) = encoding.filter(|encoding| *encoding != UTF_8) else { return Ok((source, head)) };
+    let source = source.transformed(move |stored| {
+        let text = DecodingReader::new(BufReader::new(stored), encoding.new_decoder_with_bom_removal());
+        Ok(Box::new(MarksMalformed(text)))
     })?;
     let head = source.head()?;
     Ok((source, head))
@@ -60,55 +60,27 @@ fn utf16(head: &[u8]) -> Option<&'static Encoding> {
     [(0, UTF_16LE), (1, UTF_16BE)].into_iter().find(|(low, _)| mostly(*low)).map(|(_, encoding)| encoding)
 }
 
-/// Whether what is not ASCII is a Western letter or sign here and there, and never UTF-8.
-fn looks_western(bytes: &[u8]) -> bool {
-    let is_western = |run: &[u8]| {
-        let signs = WINDOWS_1252.decode_without_bom_handling(run).0;
-        run.len() <= 3 && str::from_utf8(run).is_err() && signs.chars().all(|sign| WESTERN.contains(sign))
-    };
-    bytes.split(u8::is_ascii).filter(|run| !run.is_empty()).all(is_western)
+/// Whether `head` is Windows-1252. Text with any UTF-8 in it is damaged UTF-8 instead.
+fn is_western(head: &[u8]) -> bool {
+    let is_utf8 = |run: &[u8]| !run.is_empty() && str::from_utf8(run).is_ok();
+    if head.is_ascii() || head.split(u8::is_ascii).any(is_utf8) {
+        return false;
+    }
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(head, (head.len() as u64) < HEAD_BYTES);
+    // A Western domain tips the balance where a few accents would fit several code pages.
+    detector.guess(Some(b"fr"), Utf8Detection::Allow) == WINDOWS_1252
 }
 
-struct Transcoder {
-    stored: Stream,
-    /// Until the end.
-    decoder: Option<encoding_rs::Decoder>,
-    guessed: bool,
-    ready: Cursor<Vec<u8>>,
-}
+/// Gives a byte that no UTF-8 has for what cannot be decoded, so that only that record is refused.
+struct MarksMalformed(DecodingReader<BufReader<Stream>>);
 
-impl Read for Transcoder {
+impl Read for MarksMalformed {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.ready.position() == self.ready.get_ref().len() as u64
-            && let Some(decoder) = &mut self.decoder
-        {
-            let mut stored = Vec::new();
-            let last = self.stored.by_ref().take(HEAD_BYTES).read_to_end(&mut stored)? == 0;
-            if self.guessed && !looks_western(&stored) {
-                let error = Error::data("the text is not UTF-8, and only its start looks like Windows-1252");
-                return Err(error.with_help(NAME_THE_ENCODING).into());
-            }
-            // No byte becomes more than three, and the decoder may hold a few from before.
-            let (mut text, mut rest, mut length) = (vec![0; 3 * stored.len() + 32], &stored[..], 0);
-            loop {
-                let (result, read, written) =
-                    decoder.decode_to_utf8_without_replacement(rest, &mut text[length..], last);
-                (rest, length) = (&rest[read..], length + written);
-                match result {
-                    DecoderResult::InputEmpty => break,
-                    DecoderResult::OutputFull => text.resize(2 * text.len(), 0),
-                    // No UTF-8 has this byte, so the record is refused with its place.
-                    DecoderResult::Malformed(..) => {
-                        text.insert(length, 0xff);
-                        length += 1;
-                    }
-                }
-            }
-            text.truncate(length);
-            self.ready = Cursor::new(text);
-            self.decoder.take_if(|_| last);
+        match self.0.read(buffer) {
+            Err(error) if MalformedError::wrapped_in(&error).is_some() => [0xff].as_slice().read(buffer),
+            read => read,
         }
-        self.ready.read(buffer)
     }
 }
 
@@ -119,7 +91,7 @@ pub(super) fn with_line_feeds(source: Source, head: &[u8]) -> Result<Source> {
     if head.contains(&b'\n') || !before_last.contains(&b'\r') {
         return Ok(source);
     }
-    source.filtered(|stored| Ok(Box::new(LineFeeds(stored))))
+    source.transformed(|stored| Ok(Box::new(LineFeeds(stored))))
 }
 
 struct LineFeeds(Stream);

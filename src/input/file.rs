@@ -1,119 +1,90 @@
 //! What the formats share that are one file, read from front to back.
 
 use std::io::{self, BufRead, BufReader, Read};
+use std::ops::Range;
 use std::sync::Arc;
-
-use shardctl_format::Hash;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::source::{Source, Stream, cut_short};
-use super::{Input, InputOptions, OnError, Part, Piece, lazy_part};
-use crate::base::error::Result;
+use super::{Contents, Decoded, Input, InputOptions, OnError, lazy};
+use crate::base::error::{Error, Result};
 use crate::base::parallel::Job;
 
 const BUFFER_BYTES: usize = 64 << 10;
 /// A declared length is trusted this far. Beyond it, memory grows as the bytes arrive.
 const MOST_RESERVED: u64 = 4 << 20;
 
-/// What a message counts the records of a file in.
-#[derive(Clone, Copy)]
-pub(super) enum Unit {
-    Line,
-    Named(&'static str),
-}
+/// The records of a text file are named as `file:12`, and others as `file: row 12`.
+pub(super) const LINE: &str = "line";
 
-type Parts = dyn Fn(&Source, &Arc<InputOptions>) -> Result<Vec<Part>> + Send + Sync;
-
-/// An input that is one file.
-pub(super) struct File {
+/// The input of one file. `record` is what a message calls its records.
+pub(super) fn input(
     source: Source,
-    unit: Unit,
-    parts: Box<Parts>,
-    /// Stands for what another file says about its records.
-    description: Option<Hash>,
-}
-
-impl File {
-    pub fn input(
-        source: Source,
-        unit: Unit,
-        parts: impl Fn(&Source, &Arc<InputOptions>) -> Result<Vec<Part>> + Send + Sync + 'static,
-    ) -> Box<dyn Input> {
-        Self::described(source, unit, None, parts)
-    }
-
-    pub fn described(
-        source: Source,
-        unit: Unit,
-        description: Option<Hash>,
-        parts: impl Fn(&Source, &Arc<InputOptions>) -> Result<Vec<Part>> + Send + Sync + 'static,
-    ) -> Box<dyn Input> {
-        Box::new(Self { source, unit, parts: Box::new(parts), description })
+    record: &'static str,
+    open: impl Fn(&Source, &Arc<InputOptions>) -> Result<Contents> + Send + Sync + 'static,
+) -> Input {
+    let name = source.name.clone();
+    Input {
+        name: name.clone(),
+        size: source.stored_size,
+        fingerprint: source.fingerprint,
+        place: Arc::new(move |number| match record {
+            LINE => format!("{name}:{}", number + 1),
+            _ => format!("{name}: {record} {}", number + 1),
+        }),
+        open: Arc::new(move |options| open(&source, options)),
     }
 }
 
-impl Input for File {
-    fn name(&self) -> &str {
-        &self.source.name
-    }
-
-    fn size(&self) -> Option<u64> {
-        self.source.stored_size()
-    }
-
-    fn stamp(&self) -> Option<Hash> {
-        let stamp = self.source.stamp()?;
-        Some(self.description.map_or(stamp, |description| Hash::of([stamp.0, description.0].as_flattened())))
-    }
-
-    fn place(&self, record: u64) -> String {
-        match self.unit {
-            Unit::Line => format!("{}:{}", self.source.name, record + 1),
-            Unit::Named(unit) => format!("{}: {unit} {}", self.source.name, record + 1),
-        }
-    }
-
-    fn parts(&self, options: &Arc<InputOptions>) -> Result<Vec<Part>> {
-        (self.parts)(&self.source, options)
-    }
+/// Cuts a file into chunks on one thread, so that many can decode them.
+pub(super) trait Splitter: Send + 'static {
+    /// The job that decodes the next chunk. `None` at the end of the file.
+    fn next_job(&mut self) -> Result<Option<Job<Decoded>>>;
 }
 
-/// The one part of a file that one thread splits into jobs. `open` gives what makes each next job.
-pub(super) fn sequential<N>(
-    source: &Source,
-    open: impl FnOnce(Reader) -> Result<N> + Send + 'static,
-) -> Vec<Part>
-where
-    N: FnMut() -> Result<Option<Job<Piece>>> + Send + 'static,
-{
-    let source = source.clone();
-    vec![lazy_part(move || {
-        let (stream, meter) = source.metered()?;
-        let (mut next, mut ended) = (open(Reader::new(stream))?, false);
-        Ok(std::iter::from_fn(move || {
-            let job = match (!ended).then(&mut next)? {
-                Ok(Some(job)) => job,
-                Ok(None) => {
-                    ended = true;
-                    // It accounts for the bytes after the last record.
-                    Job::new(0, || Ok(Piece::default()))
-                }
-                Err(error) => return Some(Err(error)),
-            };
-            let input_bytes = meter.take();
-            Some(Ok(Job::new(job.weight, move || Ok(Piece { input_bytes, ..(job.run)()? }))))
-        }))
-    })]
+/// The input of a file that is read by the splitter that `open` makes.
+pub(super) fn sequential<S: Splitter>(
+    source: Source,
+    record: &'static str,
+    open: impl Fn(Reader) -> Result<S> + Clone + Send + Sync + 'static,
+) -> Input {
+    input(source, record, move |source, options| {
+        let (source, options, open) = (source.clone(), options.clone(), open.clone());
+        Ok(Contents::of(lazy(move || {
+            let unreported = Arc::new(AtomicU64::new(0));
+            let mut splitter =
+                open(Reader::new(source.counted_stream(unreported.clone())?, source.name, options))?;
+            let jobs = std::iter::from_fn(move || splitter.next_job().transpose());
+            // The last job accounts for the bytes after the last record.
+            Ok(jobs.chain([Ok(Job::new(0, || Ok(Decoded::default())))]).map(move |job| {
+                let input_bytes = unreported.swap(0, Ordering::Relaxed);
+                Ok(job?.and_then(move |decoded| Ok(Decoded { input_bytes, ..decoded })))
+            }))
+        })))
+    })
 }
 
 /// A stream that knows its position, and allocates no more than it holds.
 pub(super) struct Reader {
     stream: BufReader<Stream>,
     pub position: u64,
+    pub name: Arc<str>,
+    pub options: Arc<InputOptions>,
 }
 
 impl Reader {
-    pub fn new(stream: Stream) -> Self {
-        Self { stream: BufReader::with_capacity(BUFFER_BYTES, stream), position: 0 }
+    pub fn new(stream: Stream, name: Arc<str>, options: Arc<InputOptions>) -> Self {
+        Self { stream: BufReader::with_capacity(BUFFER_BYTES, stream), position: 0, name, options }
+    }
+
+    /// The job that decodes a chunk of `bytes` bytes with this reader's options.
+    pub fn job(
+        &self,
+        bytes: usize,
+        decode: impl FnOnce(&InputOptions) -> Result<Decoded> + Send + 'static,
+    ) -> Job<Decoded> {
+        let options = self.options.clone();
+        Job::new(bytes as u64, move || decode(&options))
     }
 
     pub fn at_end(&mut self) -> Result<bool> {
@@ -133,6 +104,19 @@ impl Reader {
         if self.append_some(length, out)? { Ok(()) } else { Err(self.ended_inside(what)) }
     }
 
+    /// As [`Self::append`], for a whole record. Gives where it lies, or `None` if it is too long to read.
+    pub fn record(&mut self, length: u64, out: &mut Vec<u8>, what: &str) -> Result<Option<Range<usize>>> {
+        let start = out.len();
+        if length <= self.options.longest_record() {
+            self.append(length, out, what)?;
+            return Ok(Some(start..out.len()));
+        }
+        if !self.give_up() {
+            self.skip(length, what)?;
+        }
+        Ok(None)
+    }
+
     pub fn array<const N: usize>(&mut self, what: &str) -> Result<[u8; N]> {
         let mut bytes = [0; N];
         match self.read_exact(&mut bytes) {
@@ -146,21 +130,21 @@ impl Reader {
         if skipped == length { Ok(()) } else { Err(self.ended_inside(what)) }
     }
 
-    /// After a record that is too long: reads no more if that ends the command anyway, and says whether.
-    pub fn give_up(&mut self, options: &InputOptions) -> bool {
-        let gives_up = options.on_error == OnError::Fail;
+    /// Stops reading at a record that is too long, if that will end the command anyway. Says whether it did.
+    pub fn give_up(&mut self) -> bool {
+        let gives_up = self.options.on_error == OnError::Fail;
         if gives_up {
             self.stream = BufReader::new(Box::new(GivenUp));
         }
         gives_up
     }
 
-    fn ended_inside(&self, what: &str) -> crate::Error {
+    fn ended_inside(&self, what: &str) -> Error {
         cut_short(format!("inside {what}, after {} bytes", self.position))
     }
 }
 
-/// It fails, so that the rest of a record can never pass for the next.
+/// Every read of it fails, so that the rest of a record can never pass for the next.
 struct GivenUp;
 
 impl Read for GivenUp {

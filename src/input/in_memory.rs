@@ -21,9 +21,9 @@ pub(crate) fn batches(lines: &Bytes, typed: &RecordBatch) -> Result<Vec<Batch>> 
     if count != typed.num_rows() as u64 {
         return Err(Error::usage(format!("there are {count} lines for {} rows", typed.num_rows())));
     }
-    let piece = records.finish(count)?;
-    if let Some(reject) = piece.rejects.first() {
-        return Err(Error::data(&reject.cause));
+    let decoded = records.finish(count)?;
+    if let Some(reject) = decoded.rejects.first() {
+        return Err(Error::data(reject.error.cause()));
     }
     let mut first = 0;
     let complete = |(mut batch, _): (Batch, _)| {
@@ -37,5 +37,5 @@ pub(crate) fn batches(lines: &Bytes, typed: &RecordBatch) -> Result<Vec<Batch>> 
         batch.records = Batch::from_columns(columns.collect(), batch.rows())?.records;
         Ok(batch)
     };
-    piece.batches.into_iter().map(complete).collect()
+    decoded.batches.into_iter().map(complete).collect()
 }

@@ -1,15 +1,14 @@
-//! Splitting a file into pieces at line ends.
+//! Splitting a file into chunks at line ends.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use bytes::Bytes;
 use memchr::{memchr, memrchr};
 
 use super::encoding::BYTE_ORDER_MARK;
-use super::file::{Reader, sequential};
+use super::file::{self, LINE, Reader, Splitter};
 use super::source::Source;
-use super::{InputOptions, Part, Piece, Reject};
+use super::{Contents, Decoded, Input, InputOptions};
 use crate::base::batch::PIECE_BYTES;
 use crate::base::error::Result;
 use crate::base::parallel::Job;
@@ -18,48 +17,51 @@ use crate::base::parallel::Job;
 const OVERHANG: u64 = 32 << 10;
 
 /// Decodes whole lines.
-pub(super) type Decode = fn(&Bytes, &InputOptions) -> Result<Piece>;
+pub(super) type Decode = fn(&Bytes, &InputOptions) -> Result<Decoded>;
 
 /// Whole lines, and perhaps after them one that was too long to read.
-struct Lines {
+struct Chunk {
     text: Bytes,
     then_too_long: bool,
-    input_bytes: u64,
 }
 
-impl Lines {
-    fn decode(self, decode: Decode, options: &InputOptions) -> Result<Piece> {
-        let mut piece = Piece { input_bytes: self.input_bytes, ..decode(&self.text, options)? };
+impl Chunk {
+    fn decode(self, decode: Decode, options: &InputOptions) -> Result<Decoded> {
+        let mut decoded = decode(&self.text, options)?;
         if self.then_too_long {
-            piece.rejects.push(Reject::too_large(piece.records, options, Bytes::new()));
-            piece.records += 1;
+            decoded.reject(decoded.records, options.too_large(), Bytes::new());
+            decoded.records += 1;
         }
-        Ok(piece)
+        Ok(decoded)
     }
 }
 
-/// The lines of `source` as one part.
-pub(super) fn parts(source: &Source, options: &Arc<InputOptions>, decode: Decode) -> Vec<Part> {
-    let (source, options) = (source.clone(), options.clone());
+/// The input whose records are the lines of `source`.
+pub(super) fn input(source: Source, decode: Decode) -> Input {
     let Some(size) = source.size() else {
-        return streamed(&source, options, decode);
+        let open = move |reader| Ok(LineSplitter { reader, decode, rest: Vec::new(), discarding: false });
+        return file::sequential(source, LINE, open);
     };
-    // Each job reads its own range, so even reading is parallel.
-    vec![Box::new((0..size.div_ceil(PIECE_BYTES)).map(move |piece| {
+    file::input(source, LINE, move |source, options| {
         let (source, options) = (source.clone(), options.clone());
-        let range = piece * PIECE_BYTES..size.min((piece + 1) * PIECE_BYTES);
-        Ok(Job::new(PIECE_BYTES, move || {
-            starting_in(&source, range, size, options.longest_record())?.decode(decode, &options)
-        }))
-    }))]
+        // Each job reads its own range, so even reading is parallel.
+        Ok(Contents::of((0..size.div_ceil(PIECE_BYTES)).map(move |number| {
+            let (source, options) = (source.clone(), options.clone());
+            let (start, end) = (number * PIECE_BYTES, size.min((number + 1) * PIECE_BYTES));
+            Ok(Job::new(PIECE_BYTES, move || {
+                let chunk = starting_in(&source, start..end, size, options.longest_record())?;
+                Ok(Decoded { input_bytes: end - start, ..chunk.decode(decode, &options)? })
+            }))
+        })))
+    })
 }
 
 /// The lines that start within `range`.
-fn starting_in(source: &Source, range: Range<u64>, size: u64, longest: u64) -> Result<Lines> {
+fn starting_in(source: &Source, range: Range<u64>, size: u64, longest: u64) -> Result<Chunk> {
     // The byte before the range tells whether a line starts with it.
     let from = range.start.saturating_sub(1);
     let read = source.read_at(from..size.min(range.end + OVERHANG))?;
-    let lines = |text| Lines { text, then_too_long: false, input_bytes: range.end - range.start };
+    let lines = |text| Chunk { text, then_too_long: false };
     let last_byte = usize::try_from(range.end - 1 - from).unwrap_or(usize::MAX);
     let first = match memchr(b'\n', &read[..last_byte]) {
         _ if range.start == 0 => 0,
@@ -77,7 +79,7 @@ fn starting_in(source: &Source, range: Range<u64>, size: u64, longest: u64) -> R
     let limit = size.min((from + last_line as u64).saturating_add(longest).saturating_add(2));
     Ok(match line_end(source, read_end..limit)?.or((limit == size).then_some(size)) {
         Some(end) => lines(source.read_at(from + first as u64..end)?),
-        None => Lines { then_too_long: true, ..lines(read.slice(first..last_line)) },
+        None => Chunk { then_too_long: true, ..lines(read.slice(first..last_line)) },
     })
 }
 
@@ -92,19 +94,6 @@ fn line_end(source: &Source, range: Range<u64>) -> Result<Option<u64>> {
         (start, step) = (end, PIECE_BYTES.min(2 * step));
     }
     Ok(None)
-}
-
-/// The lines of a stream, which one thread reads and many decode.
-fn streamed(source: &Source, options: Arc<InputOptions>, decode: Decode) -> Vec<Part> {
-    sequential(source, move |stream| {
-        let mut reader = LineReader { stream, rest: Vec::new(), discarding: false };
-        Ok(move || {
-            let (lines, options) = (reader.next(&options)?, options.clone());
-            let job =
-                |lines: Lines| Job::new(lines.text.len() as u64, move || lines.decode(decode, &options));
-            Ok(lines.map(job))
-        })
-    })
 }
 
 /// Where the lines of `text` lie, without their LF or CRLF.
@@ -122,37 +111,41 @@ pub(super) fn ranges(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
-struct LineReader {
-    stream: Reader,
+/// For a stream, whose chunks cannot be read side by side.
+struct LineSplitter {
+    reader: Reader,
+    decode: Decode,
     /// The start of a line that has not ended yet.
     rest: Vec<u8>,
     /// Whether that line was too long, and has been reported.
     discarding: bool,
 }
 
-impl LineReader {
-    fn next(&mut self, options: &InputOptions) -> Result<Option<Lines>> {
+impl Splitter for LineSplitter {
+    fn next_job(&mut self) -> Result<Option<Job<Decoded>>> {
         let mut text = std::mem::take(&mut self.rest);
-        loop {
+        let then_too_long = loop {
             let mut searched = text.len();
-            self.stream.append_some(PIECE_BYTES, &mut text)?;
+            self.reader.append_some(PIECE_BYTES, &mut text)?;
             let read = text.len() - searched;
             if self.discarding {
                 let end = memchr(b'\n', &text);
                 text.drain(..end.map_or(text.len(), |at| at + 1));
                 (self.discarding, searched) = (end.is_none(), 0);
             }
-            let lines =
-                |text: Vec<u8>, then_too_long| Lines { text: text.into(), then_too_long, input_bytes: 0 };
-            if read == 0 {
-                return Ok((!text.is_empty()).then(|| lines(text, false)));
+            if read == 0 && text.is_empty() {
+                return Ok(None);
+            } else if read == 0 {
+                break false;
             } else if let Some(at) = memrchr(b'\n', &text[searched..]) {
                 self.rest = text.split_off(searched + at + 1);
-                return Ok(Some(lines(text, false)));
-            } else if text.len() as u64 > options.longest_record().saturating_add(1) {
-                self.discarding = !self.stream.give_up(options);
-                return Ok(Some(lines(Vec::new(), true)));
+                break false;
+            } else if text.len() as u64 > self.reader.options.longest_record().saturating_add(1) {
+                (self.discarding, text) = (!self.reader.give_up(), Vec::new());
+                break true;
             }
-        }
+        };
+        let (chunk, decode) = (Chunk { text: text.into(), then_too_long }, self.decode);
+        Ok(Some(self.reader.job(chunk.text.len(), move |options| chunk.decode(decode, options))))
     }
 }

@@ -1,8 +1,8 @@
 //! Reading other formats, one file a format, each yielding Arrow batches.
 //!
 //! An [`Input`] has [`Part`]s that can be read side by side, such as row groups. A part yields
-//! jobs, each of which decodes one [`Piece`] of about a megabyte. [`Inputs::read`] runs them all
-//! and keeps the order.
+//! jobs, each of which turns a chunk of about a megabyte into [`Decoded`] records.
+//! [`Inputs::read`] runs them all and keeps the order.
 
 mod arrow;
 mod cast;
@@ -16,6 +16,7 @@ mod file;
 mod files;
 mod format;
 pub(crate) mod in_memory;
+mod jobs;
 mod json;
 mod jsonl;
 mod lines;
@@ -24,7 +25,6 @@ mod numbers;
 mod options;
 mod parquet;
 mod partition;
-mod prefetch;
 mod rejects;
 mod remote;
 mod rows;
@@ -44,50 +44,73 @@ use bytes::Bytes;
 pub(crate) use discover::local_paths;
 pub(crate) use format::Format;
 pub(crate) use options::{CsvOptions, InputOptions, OnError};
+use serde_json::json;
 use shardctl_format::Hash;
+use shardctl_format::limits::MAX_COLUMNS;
 pub(crate) use stream::Position;
 
 use crate::base::batch::Batch;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::parallel::Job;
+use crate::base::text::counted;
 
 /// One file, or one folder, of samples in some format.
-trait Input: Send + Sync {
+#[derive(Clone)]
+struct Input {
     /// How a message names it.
-    fn name(&self) -> &str;
-
-    /// The bytes that its pieces add up to, if that is known.
-    fn size(&self) -> Option<u64>;
-
+    name: Arc<str>,
+    /// The bytes that its chunks add up to, if that is known.
+    size: Option<u64>,
     /// Changes whenever its samples may have. `None` if it cannot be read twice.
-    fn stamp(&self) -> Option<Hash>;
-
+    fingerprint: Option<Hash>,
     /// How a message names one of its records, which count from 0.
-    fn place(&self, record: u64) -> String;
-
-    /// Its columns, if they are known without reading its records.
-    fn columns(&self) -> Result<Option<Vec<String>>> {
-        Ok(None)
-    }
-
-    /// About how large each of its parts is, so that tasks get even shares. Without it they count alike.
-    fn part_sizes(&self) -> Result<Option<Vec<u64>>> {
-        Ok(None)
-    }
-
-    /// Its parts. The same input always gives the same parts and pieces.
-    fn parts(&self, options: &Arc<InputOptions>) -> Result<Vec<Part>>;
+    place: Arc<dyn Fn(u64) -> String + Send + Sync>,
+    /// Reads metadata at most. The same input always gives the same parts and chunks.
+    open: Arc<Open>,
 }
 
-/// Opens nothing before it is first asked for a job, which happens on the pool.
-type Part = Box<dyn Iterator<Item = Result<Job<Piece>>> + Send>;
+type Open = dyn Fn(&Arc<InputOptions>) -> Result<Contents> + Send + Sync;
 
-/// A part that is opened when it is first asked for a job.
-fn lazy_part<I>(open: impl FnOnce() -> Result<I> + Send + 'static) -> Part
+/// What an input holds.
+struct Contents {
+    /// The names of all its columns, if they are known without reading its records.
+    columns: Option<Vec<String>>,
+    parts: Vec<Part>,
+}
+
+/// Consecutive records of an input that can be read without those before them.
+struct Part {
+    /// About how many bytes it has, so that tasks get even shares.
+    size: u64,
+    jobs: Jobs,
+}
+
+/// A job for each chunk. Making them may be work too, so they are taken on the pool.
+type Jobs = Box<dyn Iterator<Item = Result<Job<Decoded>>> + Send>;
+
+impl Contents {
+    /// An input that is one part.
+    fn of(jobs: impl Iterator<Item = Result<Job<Decoded>>> + Send + 'static) -> Self {
+        Self { columns: None, parts: vec![Part { size: 1, jobs: Box::new(jobs) }] }
+    }
+
+    /// The same, with `change` applied to the records of each chunk.
+    fn and_then(self, change: impl Fn(&mut Decoded) -> Result<()> + Clone + Send + 'static) -> Self {
+        let then = move |mut decoded| change(&mut decoded).map(|()| decoded);
+        let part = |Part { size, jobs }| {
+            let then = then.clone();
+            Part { size, jobs: Box::new(jobs.map(move |job| Ok(job?.and_then(then.clone())))) }
+        };
+        Self { parts: self.parts.into_iter().map(part).collect(), ..self }
+    }
+}
+
+/// The jobs that `open` gives. It is called when the first is asked for.
+fn lazy<I>(open: impl FnOnce() -> Result<I> + Send + 'static) -> Jobs
 where
-    I: Iterator<Item = Result<Job<Piece>>> + Send + 'static,
+    I: Iterator<Item = Result<Job<Decoded>>> + Send + 'static,
 {
-    Box::new(std::iter::once_with(open).flat_map(|opened| -> Part {
+    Box::new(std::iter::once_with(open).flat_map(|opened| -> Jobs {
         match opened {
             Ok(jobs) => Box::new(jobs),
             Err(error) => Box::new(std::iter::once(Err(error))),
@@ -95,9 +118,9 @@ where
     }))
 }
 
-/// Consecutive records of an input, decoded. They count from 0 within the piece.
+/// The records of one chunk. They count from 0 within it.
 #[derive(Default)]
-struct Piece {
+struct Decoded {
     /// The good records, and for each row the record that it came from.
     batches: Vec<(Batch, Vec<u64>)>,
     rejects: Vec<Reject>,
@@ -105,36 +128,43 @@ struct Piece {
     records: u64,
     /// Its share of [`Input::size`].
     input_bytes: u64,
-    /// Things to warn of at the end, each with how often it happened.
-    remarks: BTreeMap<String, u64>,
+    /// What to warn of at the end, and how often it happened.
+    warnings: BTreeMap<String, u64>,
     /// The columns that `--columns` left out.
     other_columns: Vec<String>,
     /// How a message names one of its records, if it knows better than [`Input::place`].
     place: Option<Box<dyn Fn(usize) -> String + Send>>,
 }
 
+impl Decoded {
+    fn warn(&mut self, warning: &str, times: u64) {
+        if times > 0 {
+            *self.warnings.entry(warning.to_owned()).or_default() += times;
+        }
+    }
+
+    fn reject(&mut self, record: u64, error: Error, raw: Bytes) {
+        self.rejects.push(Reject { record, error, raw });
+    }
+}
+
 /// A record that cannot be a sample.
 struct Reject {
     record: u64,
-    cause: String,
-    /// What may get past it, besides leaving it out.
-    help: Option<&'static str>,
+    error: Error,
     /// The record as it was, for `--rejects`.
     raw: Bytes,
 }
 
-impl Reject {
-    fn too_large(record: u64, options: &InputOptions, raw: Bytes) -> Self {
-        let cause = format!("the sample is over the size limit of {} bytes", options.max_sample_size);
-        Self { record, cause, help: Some("--max-sample-size raises the limit"), raw }
-    }
+fn too_many_columns() -> Error {
+    Error::data(format!("the record has more than the limit of {MAX_COLUMNS} columns"))
+        .with_help("--columns chooses some")
 }
 
 /// Skipping is for a few bad records, and must not put an empty version in place of a good one.
-pub(crate) fn all_records_bad(skipped: u64) -> crate::Error {
-    let cause =
-        format!("no record could be read: {} skipped", crate::base::text::counted(skipped, "bad record"));
-    crate::Error::data(cause).with_help("check --format, --encoding and --schema")
+pub(crate) fn all_records_bad(skipped: u64) -> Error {
+    Error::data(format!("no record could be read: {} skipped", counted(skipped, "bad record")))
+        .with_help("check --format, --encoding and --schema")
 }
 
 /// Shows the first few of `warnings`, and counts the rest.
@@ -145,23 +175,28 @@ fn warn_of_each(mut warnings: impl Iterator<Item = String>, context: &crate::sto
     }
 }
 
+/// The hash of some `fields`, for a fingerprint.
+pub(crate) fn hash_of(fields: serde_json::Value) -> Hash {
+    Hash::of(fields.to_string().as_bytes())
+}
+
 /// All the inputs of a command, in order.
 #[derive(Clone)]
 pub(crate) struct Inputs {
-    inputs: Arc<[Box<dyn Input>]>,
+    inputs: Arc<[Input]>,
     options: Arc<InputOptions>,
-    /// Of the ids of the datasets and the first bytes of the files, which are alike on every machine.
-    glimpse: Option<Hash>,
+    /// The ids of the datasets and the hashes of the files' first bytes, which all machines agree on.
+    previews: Arc<[Hash]>,
 }
 
 impl Inputs {
     /// The bytes that reading them reports as progress, if that is known.
     pub fn size(&self) -> Option<u64> {
-        self.inputs.iter().map(|input| input.size()).sum()
+        self.inputs.iter().map(|input| input.size).sum()
     }
 
     /// The same inputs with all their columns, for a reading that keeps nothing and stops at no record.
-    pub fn for_a_look(&self) -> Self {
+    pub fn for_preview(&self) -> Self {
         let options = InputOptions {
             columns: None,
             on_error: OnError::Skip,
@@ -171,13 +206,10 @@ impl Inputs {
         Self { options: Arc::new(options), ..self.clone() }
     }
 
-    /// Changes whenever the samples may have. `None` if an input cannot be read twice.
-    pub fn stamp(&self) -> Option<Hash> {
-        let mut hasher = blake3::Hasher::new();
-        hasher.update(format!("{:?}", self.options).as_bytes());
-        for input in self.inputs.iter() {
-            hasher.update(&input.stamp()?.0);
-        }
-        Some(hasher.finalize().into())
+    /// Changes whenever the samples or the rejects may have. `None` if an input cannot be read twice.
+    pub fn fingerprint(&self) -> Option<Hash> {
+        let inputs: Vec<Hash> = self.inputs.iter().map(|input| input.fingerprint).collect::<Option<_>>()?;
+        let rejects = self.options.rejects.as_ref().map(|path| path.as_os_str());
+        Some(hash_of(json!([inputs, self.options.fingerprint(), rejects])))
     }
 }

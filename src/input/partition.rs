@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use arrow_array::{ArrayRef, Int64Array, StringArray};
 use arrow_schema::Field;
-use shardctl_format::Hash;
+use serde::Serialize;
+use serde_json::json;
 
-use super::{Input, InputOptions, Part, Piece};
+use super::{Decoded, Input, InputOptions, hash_of};
 use crate::base::error::Result;
-use crate::base::parallel::Job;
 use crate::base::text::listed;
 use crate::storage::Context;
 
@@ -29,8 +29,7 @@ pub(super) fn of_path(path: &Path) -> Partition {
 
 /// Undoes percent-encoding, in which `+` stands for itself.
 pub(super) fn unescape(text: &str) -> String {
-    let escaped = text.replace('+', "%2B").replace('&', "%26").replace('=', "%3D");
-    url::form_urlencoded::parse(escaped.as_bytes()).map(|(text, _)| text).collect()
+    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
 fn integer(text: &str) -> Option<i64> {
@@ -38,10 +37,7 @@ fn integer(text: &str) -> Option<i64> {
 }
 
 /// The inputs, each with the columns of its partition. A key holds integers if all its values are.
-pub(super) fn add_columns(
-    inputs: Vec<(Box<dyn Input>, Partition)>,
-    context: &Context,
-) -> Vec<Box<dyn Input>> {
+pub(super) fn add_columns(inputs: Vec<(Input, Partition)>, context: &Context) -> Vec<Input> {
     let mut numeric = BTreeMap::new();
     for (key, value) in inputs.iter().flat_map(|(_, partition)| partition) {
         *numeric.entry(key.clone()).or_insert(true) &=
@@ -50,17 +46,18 @@ pub(super) fn add_columns(
     if !numeric.is_empty() {
         context.observer.note(&format!("columns from the names of folders: {}", listed(numeric.keys())));
     }
-    let partitioned = |(input, partition): (Box<dyn Input>, Partition)| -> Box<dyn Input> {
+    let partitioned = |(input, partition): (Input, Partition)| {
         if partition.is_empty() {
             return input;
         }
         let constant = |(name, value)| Constant { numeric: numeric[&name], name, value };
-        Box::new(Partitioned { input, constants: partition.into_iter().map(constant).collect() })
+        with_constants(input, partition.into_iter().map(constant).collect())
     };
     inputs.into_iter().map(partitioned).collect()
 }
 
-#[derive(Debug)]
+/// A column that has one value in a whole file.
+#[derive(Serialize)]
 struct Constant {
     name: String,
     value: Option<String>,
@@ -68,14 +65,14 @@ struct Constant {
 }
 
 impl Constant {
-    fn add_to(&self, piece: &mut Piece, options: &InputOptions) -> Result<()> {
+    fn add_to(&self, decoded: &mut Decoded, options: &InputOptions) -> Result<()> {
         if !options.wants(&self.name) {
-            piece.other_columns.push(self.name.clone());
+            decoded.other_columns.push(self.name.clone());
             return Ok(());
         }
         // A file's own column has the type that its writer meant.
         for (batch, _) in
-            piece.batches.iter_mut().filter(|(batch, _)| batch.records.column_by_name(&self.name).is_none())
+            decoded.batches.iter_mut().filter(|(batch, _)| batch.records.column_by_name(&self.name).is_none())
         {
             let value = self.value.as_deref();
             let array: ArrayRef = if self.numeric {
@@ -89,48 +86,17 @@ impl Constant {
     }
 }
 
-struct Partitioned {
-    input: Box<dyn Input>,
-    constants: Arc<[Constant]>,
-}
-
-impl Input for Partitioned {
-    fn name(&self) -> &str {
-        self.input.name()
-    }
-
-    fn size(&self) -> Option<u64> {
-        self.input.size()
-    }
-
-    fn stamp(&self) -> Option<Hash> {
-        Some(Hash::of(format!("{} {:?}", self.input.stamp()?, self.constants).as_bytes()))
-    }
-
-    fn place(&self, record: u64) -> String {
-        self.input.place(record)
-    }
-
-    fn columns(&self) -> Result<Option<Vec<String>>> {
-        let added = self.constants.iter().map(|constant| constant.name.clone());
-        Ok(self.input.columns()?.map(|own| own.into_iter().chain(added).collect()))
-    }
-
-    fn parts(&self, options: &Arc<InputOptions>) -> Result<Vec<Part>> {
-        let shared = (self.constants.clone(), options.clone());
-        let extended = move |job: Result<Job<Piece>>| {
-            let (job, (constants, options)) = (job?, shared.clone());
-            Ok(Job::new(job.weight, move || {
-                let mut piece = (job.run)()?;
-                constants.iter().try_for_each(|constant| constant.add_to(&mut piece, &options))?;
-                Ok(piece)
-            }))
-        };
-        Ok(self
-            .input
-            .parts(options)?
-            .into_iter()
-            .map(|part| Box::new(part.map(extended.clone())) as Part)
-            .collect())
-    }
+fn with_constants(input: Input, constants: Arc<[Constant]>) -> Input {
+    let fingerprint = input.fingerprint.map(|file| hash_of(json!([file, constants])));
+    let open = move |options: &Arc<InputOptions>| {
+        let mut contents = (input.open)(options)?;
+        if let Some(columns) = &mut contents.columns {
+            columns.extend(constants.iter().map(|constant| constant.name.clone()));
+        }
+        let (constants, options) = (constants.clone(), options.clone());
+        Ok(contents.and_then(move |decoded| {
+            constants.iter().try_for_each(|constant| constant.add_to(decoded, &options))
+        }))
+    };
+    Input { fingerprint, open: Arc::new(open), ..input }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::base::error::{At, Error, Result};
 
-/// Records as they were, one a line, so that they can be mended and converted.
+/// Records as they were, one a line, so that they can be fixed and converted.
 pub(super) struct RejectsFile {
     path: PathBuf,
     file: File,

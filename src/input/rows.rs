@@ -13,9 +13,9 @@ use bytes::Bytes;
 use shardctl_format::limits::MAX_COLUMNS;
 use shardctl_format::{Column, Kind};
 
-use super::{InputOptions, Piece, Reject};
+use super::{Decoded, InputOptions, too_many_columns};
 use crate::base::batch::Batch;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 
 pub(super) enum Value<'a> {
     Text(&'a str),
@@ -158,10 +158,10 @@ fn numbers(
     }
 }
 
-/// Collects the records of one piece. A batch ends where a column changes its type.
+/// Collects the records of one chunk. A batch ends where a column changes its type.
 pub(super) struct Rows<'a> {
     options: &'a InputOptions,
-    pub piece: Piece,
+    decoded: Decoded,
     /// The name of each column, and the rows that have a value in it.
     columns: Vec<(&'a str, Vec<(usize, Value<'a>)>)>,
     positions: HashMap<&'a str, usize>,
@@ -172,21 +172,20 @@ pub(super) struct Rows<'a> {
 impl<'a> Rows<'a> {
     pub fn new(options: &'a InputOptions) -> Self {
         let (columns, positions, records) = Default::default();
-        Self { options, piece: Piece::default(), columns, positions, records, values: 0 }
+        Self { options, decoded: Decoded::default(), columns, positions, records, values: 0 }
     }
 
     /// Adds the next record, whose columns have distinct names.
     pub fn push(&mut self, mut row: Vec<(&'a str, Value<'a>)>) -> Result<()> {
         row.retain(|(name, _)| {
-            let (wanted, others) = (self.options.wants(name), &mut self.piece.other_columns);
-            if !wanted && self.piece.records == 0 {
+            let (wanted, others) = (self.options.wants(name), &mut self.decoded.other_columns);
+            if !wanted && self.decoded.records == 0 {
                 others.push((*name).to_owned());
             }
             wanted
         });
         if row.len() > MAX_COLUMNS {
-            let cause = format!("the record has more than the limit of {MAX_COLUMNS} columns");
-            self.reject(cause, Some("--columns chooses some"), Bytes::new());
+            self.reject(too_many_columns(), Bytes::new());
             return Ok(());
         }
         let changes_type = |(name, value): &(&str, Value)| {
@@ -207,25 +206,20 @@ impl<'a> Rows<'a> {
             });
             self.columns[position].1.push((self.records.len(), value));
         }
-        self.records.push(self.piece.records);
-        self.piece.records += 1;
+        self.records.push(self.decoded.records);
+        self.decoded.records += 1;
         Ok(())
     }
 
     /// Counts the next record as a bad one.
-    pub fn reject(&mut self, cause: String, help: Option<&'static str>, raw: Bytes) {
-        self.piece.rejects.push(Reject { record: self.piece.records, cause, help, raw });
-        self.piece.records += 1;
+    pub fn reject(&mut self, error: Error, raw: Bytes) {
+        self.decoded.reject(self.decoded.records, error, raw);
+        self.decoded.records += 1;
     }
 
-    pub fn reject_too_large(&mut self, raw: Bytes) {
-        self.piece.rejects.push(Reject::too_large(self.piece.records, self.options, raw));
-        self.piece.records += 1;
-    }
-
-    pub fn finish(mut self) -> Result<Piece> {
+    pub fn finish(mut self) -> Result<Decoded> {
         self.end_batch()?;
-        Ok(self.piece)
+        Ok(self.decoded)
     }
 
     fn end_batch(&mut self) -> Result<()> {
@@ -240,7 +234,7 @@ impl<'a> Rows<'a> {
         if !records.is_empty() {
             let batch =
                 Batch::from_columns(columns.iter().map(column).collect::<Result<_>>()?, records.len())?;
-            self.piece.batches.push((batch, records));
+            self.decoded.batches.push((batch, records));
         }
         Ok(())
     }

@@ -27,8 +27,8 @@ pub(crate) fn read(path: &Path) -> Result<Schema> {
         read => read.at(path.display())?,
     };
     let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    let value: Value =
-        serde_json::from_slice(json).map_err(|error| invalid(format!("this is not JSON: {error}")))?;
+    let value: Value = serde_json::from_slice(json)
+        .map_err(|error| invalid(format!("this is not JSON: {error}")).with_source(error))?;
     let pairs: Vec<(Option<&str>, &Value)> = match (value.get("columns").unwrap_or(&value), &value) {
         (Value::Array(columns), _) => {
             columns.iter().map(|column| (column["name"].as_str(), &column["type"])).collect()
@@ -37,11 +37,10 @@ pub(crate) fn read(path: &Path) -> Result<Schema> {
         _ => return Err(invalid("this is not a schema".into())),
     };
     let column = |(name, text): (Option<&str>, &Value)| match (name, text.as_str()) {
-        (Some(name), Some(text)) => {
-            Column::parse(name, text).map_err(|error| invalid(format!("column `{name}`: {error}")))
-        }
+        (Some(name), Some(text)) => Column::parse(name, text)
+            .map_err(|error| invalid(format!("column `{name}`: {error}")).with_source(error)),
         _ => Err(invalid("each column needs a name and a type, both as text".into())),
     };
     Schema::new(pairs.into_iter().map(column).collect::<Result<_>>()?)
-        .map_err(|error| invalid(error.to_string()))
+        .map_err(|error| invalid(error.to_string()).with_source(error))
 }

@@ -1,20 +1,22 @@
-//! All pieces of all inputs, decoded side by side and delivered in order.
+//! Reading all inputs: their chunks are decoded side by side, and delivered in order.
+//!
+//! On the pool, each chunk is decoded, cast, and handed to the caller's work. On the caller's
+//! thread, [`Reading`] then takes the results in order, and reports bad records and warnings.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::ops::Range;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use shardctl_format::{JsonWriter, Schema};
 
-use super::cast::cast;
-use super::prefetch::Prefetch;
+use super::cast::{Misfits, cast};
+use super::jobs::Address;
 use super::rejects::RejectsFile;
-use super::{InputOptions, Inputs, OnError, Piece, Reject};
+use super::{Decoded, Input, InputOptions, Inputs, OnError};
 use crate::base::batch::{Batch, size_of_rows};
-use crate::base::error::{Error, Result};
-use crate::base::parallel::Job;
+use crate::base::error::{At, Error, Result};
+use crate::base::panics::catch_bugs;
+use crate::base::parallel::{Job, until_error};
 use crate::base::text::counted;
 use crate::read::{choose_columns, unknown_column};
 use crate::storage::Context;
@@ -24,15 +26,7 @@ const SHOWN_REJECTS: u64 = 10;
 /// Enough of the columns that were left out to help with a misspelt name.
 const REMEMBERED_COLUMNS: usize = 100;
 
-/// Which piece, of which part, of which input.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Address {
-    input: usize,
-    part: usize,
-    piece: usize,
-}
-
-/// A place between two pieces, with the tallies up to it. Reading can start again from there.
+/// A place between two chunks, with the counts up to it. Reading can start again from there.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Position {
     next: Address,
@@ -41,18 +35,23 @@ pub(crate) struct Position {
     pub input_bytes: u64,
     /// The bad records that were left out.
     pub skipped: u64,
+    /// The length of the `--rejects` file.
     rejects_bytes: u64,
-    remarks: BTreeMap<String, u64>,
+    warnings: BTreeMap<String, u64>,
 }
 
-/// A piece whose batches have been worked on.
-type Worked<T> = (Address, Vec<T>, Piece);
+/// A chunk whose batches the caller's work has turned into `outputs`.
+struct Finished<T> {
+    address: Address,
+    outputs: Vec<T>,
+    decoded: Decoded,
+}
 
-/// What the work made of each batch of each piece. It ends with the first error.
+/// A pass over the inputs. It ends with the first error.
 pub(crate) struct Reading<T> {
     inputs: Inputs,
     context: Context,
-    pieces: Box<dyn Iterator<Item = Result<Worked<T>>> + Send>,
+    chunks: Box<dyn Iterator<Item = Result<Finished<T>>> + Send>,
     position: Position,
     rejects: Option<RejectsFile>,
     other_columns: Vec<String>,
@@ -61,230 +60,176 @@ pub(crate) struct Reading<T> {
 impl Inputs {
     /// Reads on from `position`, and hands each batch to `work` on the thread that decoded it.
     ///
-    /// If `work` blames one row, that row is a bad record, and it gets the others again.
+    /// If `work` blames one row, that row is a bad record, and `work` gets the others again.
     pub fn read<T, F>(&self, position: Position, context: &Context, work: F) -> Result<Reading<T>>
     where
         T: Send + 'static,
         F: Fn(&Batch) -> Result<T> + Send + Sync + 'static,
     {
-        let rejects = self
-            .options
-            .rejects
-            .as_ref()
-            .map(|path| RejectsFile::open(path, position.rejects_bytes))
-            .transpose()?;
-        let shared = Arc::new((self.clone(), work));
-        let jobs = self.jobs(position.next, context).map(move |job| {
-            let ((address, job), shared) = (job?, shared.clone());
-            Ok(Job::new(job.weight, move || {
-                let (inputs, work) = &*shared;
-                let worked = crate::base::panics::catch_bugs(|| work_on((job.run)()?, &inputs.options, work));
-                let (outputs, piece) =
-                    worked.map_err(|error| error.at(inputs.inputs[address.input].name()))?;
-                Ok((address, outputs, piece))
-            }))
+        let open_rejects = |path| RejectsFile::open(path, position.rejects_bytes);
+        let rejects = self.options.rejects.as_deref().map(open_rejects).transpose()?;
+        let (inputs, work) = (self.clone(), Arc::new(work));
+        let jobs = self.jobs(position.next, &context.pool).map(move |job| {
+            let ((address, job), inputs, work) = (job?, inputs.clone(), work.clone());
+            let name = inputs.inputs[address.input].name.clone();
+            let finish = move || {
+                let mut decoded = (job.run)()?;
+                let outputs = work_on(&mut decoded, &inputs.options, &*work)?;
+                Ok(Finished { address, outputs, decoded })
+            };
+            Ok(Job::new(job.weight, move || catch_bugs(finish).at(name)))
         });
-        let pieces = Box::new(crate::base::parallel::until_error(context.pool.run(jobs)));
-        Ok(Reading {
-            inputs: self.clone(),
-            context: context.clone(),
-            pieces,
-            position,
-            rejects,
-            other_columns: Vec::new(),
-        })
-    }
-
-    /// Decodes every piece, for what its job does on the side.
-    pub(super) fn decode_all(&self, context: &Context) -> Result<()> {
-        let jobs = self.jobs(Address::default(), context).map(|job| job.map(|(_, job)| job));
-        context
-            .pool
-            .run(jobs)
-            .try_for_each(|piece| piece.map(|piece| context.observer.advance(piece.input_bytes)))
-    }
-
-    /// The jobs from `start` on. The parts after the current one are already being read.
-    fn jobs(
-        &self,
-        start: Address,
-        context: &Context,
-    ) -> impl Iterator<Item = Result<(Address, Job<Piece>)>> + Send + use<> {
-        let (inputs, pool) = (self.clone(), context.pool.clone());
-        let mut parts = (start.input..self.inputs.len()).flat_map(move |input| {
-            let parts = inputs.inputs[input].parts(&inputs.options);
-            let parts = parts.unwrap_or_else(|error| vec![Box::new(std::iter::once(Err(error)))]);
-            let first = if input == start.input { start.part } else { 0 };
-            parts.into_iter().enumerate().skip(first).map(move |(part, jobs)| {
-                let piece = if (input, part) == (start.input, start.part) { start.piece } else { 0 };
-                // Not `skip`, which would drop an error too.
-                let jobs = jobs.enumerate().filter(move |(number, job)| *number >= piece || job.is_err());
-                (Address { input, part, piece }, jobs.map(|(_, job)| job))
-            })
-        });
-        let (mut open, inputs) = (VecDeque::new(), self.inputs.clone());
-        std::iter::from_fn(move || {
-            loop {
-                let room = (pool.threads() + 1).saturating_sub(open.len());
-                open.extend(
-                    parts
-                        .by_ref()
-                        .take(room)
-                        .map(|(address, jobs)| (address, Prefetch::new(&pool, Box::new(jobs)))),
-                );
-                let (next, jobs) = open.front_mut()?;
-                if let Some(job) = jobs.next() {
-                    let address = *next;
-                    next.piece += 1;
-                    return Some(
-                        job.map(|job| (address, job)).map_err(|error| error.at(inputs[address.input].name())),
-                    );
-                }
-                open.pop_front();
-            }
-        })
+        let chunks = Box::new(until_error(context.pool.run(jobs)));
+        let (inputs, context) = (self.clone(), context.clone());
+        Ok(Reading { inputs, context, chunks, position, rejects, other_columns: Vec::new() })
     }
 }
 
+/// Casts the batches of `decoded` and hands them to `work`. Rows that fail either become its rejects.
 fn work_on<T>(
-    mut piece: Piece,
+    decoded: &mut Decoded,
     options: &InputOptions,
     work: &impl Fn(&Batch) -> Result<T>,
-) -> Result<(Vec<T>, Piece)> {
+) -> Result<Vec<T>> {
     let mut outputs = Vec::new();
-    for (uncast, records) in std::mem::take(&mut piece.batches) {
-        let raw = |row| -> Result<Bytes> {
+    for (original, records) in std::mem::take(&mut decoded.batches) {
+        let mut batch = original.clone();
+        let misfits = options.schema.as_ref().map(|schema| cast(&mut batch, schema)).transpose()?;
+        let mut bad_rows = too_large(&batch, options);
+        bad_rows.extend(misfits.into_iter().flatten());
+        outputs.extend(work_around(&batch, &mut bad_rows, work)?);
+        for (row, error) in bad_rows {
             let mut raw = Vec::new();
             if options.rejects.is_some() {
-                JsonWriter::samples(&uncast.records.slice(row, 1))?.write(0, &mut raw);
+                JsonWriter::samples(&original.records.slice(row, 1))?.write(0, &mut raw);
             }
-            Ok(raw.into())
-        };
-        let mut batch = uncast.clone();
-        let misfits = options.schema.as_ref().map(|schema| cast(&mut batch, schema)).transpose()?;
-        // The rows between the misfits, last first.
-        let (mut stretches, mut end): (Vec<Range<usize>>, _) = (Vec::new(), batch.rows());
-        for (row, cause) in misfits.into_iter().flatten().rev() {
-            piece.rejects.push(Reject { record: records[row], cause, help: None, raw: raw(row)? });
-            stretches.push(row + 1..std::mem::replace(&mut end, row));
-        }
-        stretches.push(0..end);
-        stretches.retain(|rows| !rows.is_empty() || batch.rows() == 0);
-        while let Some(rows) = stretches.pop() {
-            let stretch =
-                if rows.len() == batch.rows() { batch.clone() } else { batch.slice(rows.clone())? };
-            let (row, cause) = match first_too_large(&stretch, options).ok_or_else(|| work(&stretch)) {
-                Ok(row) => (rows.start + row, None),
-                Err(Ok(output)) => {
-                    outputs.push(output);
-                    continue;
-                }
-                Err(Err(error)) => {
-                    (rows.start + error.row().ok_or_else(|| error.clone())?, Some(error.cause().to_owned()))
-                }
-            };
-            piece.rejects.push(match cause {
-                Some(cause) => Reject { record: records[row], cause, help: None, raw: raw(row)? },
-                None => Reject::too_large(records[row], options, raw(row)?),
-            });
-            stretches
-                .extend([row + 1..rows.end, rows.start..row].into_iter().filter(|rows| !rows.is_empty()));
+            decoded.reject(records[row], error, raw.into());
         }
     }
-    piece.rejects.sort_by_key(|reject| reject.record);
-    Ok((outputs, piece))
+    decoded.rejects.sort_by_key(|reject| reject.record);
+    Ok(outputs)
 }
 
-fn first_too_large(batch: &Batch, options: &InputOptions) -> Option<usize> {
-    let over = |records: &_| size_of_rows(records) > options.max_sample_size;
-    over(&batch.records).then(|| (0..batch.rows()).find(|row| over(&batch.records.slice(*row, 1))))?
+fn too_large(batch: &Batch, options: &InputOptions) -> Misfits {
+    let is_over = |records: &_| size_of_rows(records) > options.max_sample_size;
+    let suspects = if is_over(&batch.records) { 0..batch.rows() } else { 0..0 };
+    suspects
+        .filter(|row| is_over(&batch.records.slice(*row, 1)))
+        .map(|row| (row, options.too_large()))
+        .collect()
+}
+
+/// Hands `work` each run of rows between the `bad_rows`, and adds to those the rows that it blames.
+fn work_around<T>(
+    batch: &Batch,
+    bad_rows: &mut Misfits,
+    work: &impl Fn(&Batch) -> Result<T>,
+) -> Result<Vec<T>> {
+    let (mut outputs, mut start) = (Vec::new(), 0);
+    // A batch without rows gets one turn too, since it has columns.
+    while start < batch.rows().max(1) {
+        let end = bad_rows.range(start..).next().map_or(batch.rows(), |(row, _)| *row);
+        let result = match end - start {
+            rows if rows == batch.rows() => work(batch).map(Some),
+            0 => Ok(None),
+            _ => work(&batch.slice(start..end)?).map(Some),
+        };
+        match result {
+            Ok(output) => {
+                outputs.extend(output);
+                start = end + 1;
+            }
+            Err(error) => {
+                let Some(row) = error.row() else { return Err(error) };
+                bad_rows.insert(start + row, error);
+            }
+        }
+    }
+    Ok(outputs)
 }
 
 impl<T> Reading<T> {
-    /// The position before the next piece, and what the work made of its batches.
+    /// The position before the next chunk, and what the work made of its batches.
     pub fn next(&mut self) -> Result<Option<(Position, Vec<T>)>> {
-        let Some((address, outputs, piece)) = self.pieces.next().transpose()? else { return Ok(None) };
+        let Some(Finished { address, outputs, decoded }) = self.chunks.next().transpose()? else {
+            return Ok(None);
+        };
         if address.input != self.position.next.input {
             self.position.records = 0;
         }
         self.position.next = address;
         let before = self.position.clone();
-        self.reject(&piece)?;
-        let position = &mut self.position;
-        position.records += piece.records;
-        position.input_bytes += piece.input_bytes;
-        piece
-            .remarks
-            .into_iter()
-            .for_each(|(remark, count)| *position.remarks.entry(remark).or_default() += count);
-        for name in piece.other_columns {
+        self.report_rejects(&decoded)?;
+        self.position.records += decoded.records;
+        self.position.input_bytes += decoded.input_bytes;
+        for (warning, times) in decoded.warnings {
+            *self.position.warnings.entry(warning).or_default() += times;
+        }
+        for name in decoded.other_columns {
             if self.other_columns.len() < REMEMBERED_COLUMNS && !self.other_columns.contains(&name) {
                 self.other_columns.push(name);
             }
         }
-        self.context.observer.advance(piece.input_bytes);
+        self.context.observer.advance(decoded.input_bytes);
         Ok(Some((before, outputs)))
     }
 
-    /// How a message names the input of the latest piece.
-    pub fn input_name(&self) -> &str {
-        self.inputs.inputs[self.position.next.input].name()
+    fn input(&self) -> &Input {
+        &self.inputs.inputs[self.position.next.input]
     }
 
-    fn reject(&mut self, piece: &Piece) -> Result<()> {
-        let rejects = &piece.rejects;
-        for reject in rejects {
-            let place = match (&piece.place, usize::try_from(reject.record)) {
+    /// How a message names the input of the latest chunk.
+    pub fn input_name(&self) -> &str {
+        &self.input().name
+    }
+
+    /// Fails at the first bad record, or with `--on-error skip` counts and keeps them all.
+    fn report_rejects(&mut self, decoded: &Decoded) -> Result<()> {
+        for reject in &decoded.rejects {
+            let place = match (&decoded.place, usize::try_from(reject.record)) {
                 (Some(place), Ok(record)) => place(record),
-                _ => {
-                    self.inputs.inputs[self.position.next.input].place(self.position.records + reject.record)
-                }
+                _ => (self.input().place)(self.position.records + reject.record),
             };
+            let cause = reject.error.cause();
             if self.inputs.options.on_error == OnError::Fail {
                 let skip = "--on-error skip leaves such records out and counts them";
-                let help = reject.help.map_or(skip.to_owned(), |help| format!("{help}; {skip}"));
-                return Err(Error::data(&reject.cause).at(place).with_help(help));
+                let help = reject.error.help().map_or(skip.to_owned(), |help| format!("{help}; {skip}"));
+                return Err(Error::data(cause).at(place).with_help(help).with_source(reject.error.clone()));
             }
             if self.position.skipped < SHOWN_REJECTS {
-                self.context.observer.warn(&format!("skipped {place}: {}", reject.cause));
+                self.context.observer.warn(&format!("skipped {place}: {cause}"));
             }
             self.position.skipped += 1;
         }
-        if let Some(file) = self.rejects.as_mut().filter(|_| !rejects.is_empty()) {
-            self.position.rejects_bytes += file.write(rejects.iter().map(|reject| &reject.raw[..]))?;
+        if let Some(file) = &mut self.rejects {
+            self.position.rejects_bytes +=
+                file.write(decoded.rejects.iter().map(|reject| &reject.raw[..]))?;
         }
         Ok(())
     }
 
-    /// Ends the reading with its warnings. Gives the tallies, and `schema` in the order of `--columns`.
+    /// Ends the reading with its warnings. Gives the counts, and `schema` in the order of `--columns`.
     pub fn finish(self, mut schema: Schema) -> Result<(Position, Schema)> {
-        for (remark, count) in &self.position.remarks {
-            let often = if *count > 1 { format!(" ({})", counted(*count, "time")) } else { String::new() };
-            self.context.observer.warn(&format!("{remark}{often}"));
+        let (options, observer) = (&self.inputs.options, &self.context.observer);
+        for (warning, times) in &self.position.warnings {
+            let often = if *times > 1 { format!(" ({})", counted(*times, "time")) } else { String::new() };
+            observer.warn(&format!("{warning}{often}"));
         }
-        let options = &self.inputs.options;
         for column in options.schema.iter().flat_map(|declared| &declared.columns) {
             if options.wants(&column.name) && schema.column(&column.name).is_none() {
-                let name = &column.name;
-                self.context
-                    .observer
-                    .warn(&format!("--schema names the column `{name}`, which no sample has"));
+                observer.warn(&format!("--schema names the column `{}`, which no sample has", column.name));
                 schema.columns.push(column.clone());
             }
         }
-        let known = || {
-            schema.columns.iter().map(|column| &column.name).chain(&self.other_columns).map(String::as_str)
-        };
-        let schema = match &self.inputs.options.columns {
-            // Input without a single column shows no name to be wrong.
-            Some(names) if known().next().is_some() => {
-                match names.iter().find(|name| schema.column(name).is_none()) {
-                    Some(name) => return Err(unknown_column(name, known())),
-                    None => choose_columns(&schema, names)?,
-                }
+        // Input without a single column shows no name to be wrong.
+        let has_columns = !schema.columns.is_empty() || !self.other_columns.is_empty();
+        if let Some(names) = options.columns.as_ref().filter(|_| has_columns) {
+            if let Some(name) = names.iter().find(|name| schema.column(name).is_none()) {
+                let known = schema.columns.iter().map(|column| &column.name).chain(&self.other_columns);
+                return Err(unknown_column(name, known.map(String::as_str)));
             }
-            _ => schema,
-        };
+            schema = choose_columns(&schema, names)?;
+        }
         Ok((self.position, schema))
     }
 }

@@ -1,4 +1,4 @@
-//! Pieces from formats that are Arrow tables already.
+//! Records from formats that are Arrow tables already.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -6,9 +6,9 @@ use std::sync::Arc;
 use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_schema::{Schema, SchemaRef};
 
-use super::{InputOptions, Piece};
+use super::{Contents, Decoded, InputOptions, Part};
 use crate::base::batch::split_by_size;
-use crate::base::error::Result;
+use crate::base::panics::catch_bad_data;
 use crate::base::parallel::Job;
 
 /// The columns of a table, as its samples will have them.
@@ -18,8 +18,9 @@ pub(super) struct Table {
     pub schema: SchemaRef,
     /// Their positions in the file.
     pub positions: Vec<usize>,
-    remarks: Vec<String>,
-    other_columns: Vec<String>,
+    /// The names of all columns, wanted or not.
+    names: Vec<String>,
+    warnings: Vec<String>,
 }
 
 /// `names`, with a number after each that repeats an earlier one.
@@ -42,61 +43,57 @@ pub(super) fn renaming(repeated: &str, distinct: &str) -> String {
     format!("two columns are named `{repeated}`, so the later one became `{distinct}`")
 }
 
-pub(super) fn column_names(schema: &Schema) -> Vec<String> {
-    distinct_names(schema.fields().iter().map(|field| field.name().as_str()))
-}
-
 impl Table {
     pub fn new(file: &Schema, options: &InputOptions) -> Self {
-        let (mut fields, mut positions, mut remarks, mut other_columns) =
-            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for (position, (field, name)) in file.fields().iter().zip(column_names(file)).enumerate() {
-            if !options.wants(&name) {
-                other_columns.push(name);
-                continue;
-            }
-            if name != *field.name() {
-                remarks.push(renaming(field.name(), &name));
-            }
-            fields.push(field.as_ref().clone().with_name(name));
-            positions.push(position);
-        }
+        let names = distinct_names(file.fields().iter().map(|field| field.name().as_str()));
+        let positions: Vec<usize> = (0..names.len()).filter(|at| options.wants(&names[*at])).collect();
+        let wanted = || positions.iter().map(|at| (file.field(*at), &names[*at]));
+        let renamed = wanted().filter(|(field, name)| field.name() != *name);
+        let warnings = renamed.map(|(field, name)| renaming(field.name(), name)).collect();
+        let fields: Vec<_> = wanted().map(|(field, name)| field.clone().with_name(name)).collect();
         let schema = Arc::new(Schema::new(fields).with_metadata(file.metadata().clone()));
-        Self { schema, positions, remarks, other_columns }
+        Self { schema, positions, names, warnings }
     }
 
-    /// A piece without rows, so that even an empty table has its columns.
-    pub fn opening(&self, input_bytes: u64) -> Job<Piece> {
-        let table = self.clone();
-        Job::new(0, move || {
-            Ok(Piece {
-                batches: vec![(RecordBatch::new_empty(table.schema).into(), Vec::new())],
-                input_bytes,
-                remarks: table.remarks.into_iter().map(|remark| (remark, 1)).collect(),
-                other_columns: table.other_columns,
-                ..Piece::default()
-            })
-        })
+    /// A job without rows, so that even an empty table has its columns.
+    pub fn opening(&self, input_bytes: u64) -> Job<Decoded> {
+        let Self { schema, mut names, warnings, .. } = self.clone();
+        names.retain(|name| schema.column_with_name(name).is_none());
+        let decoded = Decoded {
+            batches: vec![(RecordBatch::new_empty(schema).into(), Vec::new())],
+            input_bytes,
+            warnings: warnings.into_iter().map(|warning| (warning, 1)).collect(),
+            other_columns: names,
+            ..Decoded::default()
+        };
+        Job::new(0, || Ok(decoded))
+    }
+
+    /// The contents of an input of `size` bytes whose rows lie in `parts`.
+    pub fn contents(&self, size: u64, parts: impl Iterator<Item = Part>) -> Contents {
+        let mut parts: Vec<Part> = parts.collect();
+        let outside_parts = parts.iter().fold(size, |rest, part| rest.saturating_sub(part.size));
+        parts.insert(0, Part { size: 0, jobs: Box::new([Ok(self.opening(outside_parts))].into_iter()) });
+        Contents { columns: Some(self.names.clone()), parts }
     }
 
     /// Jobs for `records`, which has the wanted columns, perhaps in another form of their types.
-    pub fn jobs(&self, records: &RecordBatch, input_bytes: u64) -> Vec<Job<Piece>> {
+    pub fn jobs(&self, records: &RecordBatch, input_bytes: u64) -> Vec<Job<Decoded>> {
         let mut input_bytes = Some(input_bytes);
         let job = |(size, records): (u64, RecordBatch)| {
             let (schema, input_bytes) = (self.schema.clone(), input_bytes.take().unwrap_or(0));
             Job::new(size, move || {
                 let pairs = records.columns().iter().zip(schema.fields());
-                let arrays = pairs
-                    .map(|(array, field)| arrow_cast::cast(array, field.data_type()))
-                    .collect::<Result<_, _>>()?;
+                let cast = pairs.map(|(array, field)| Ok(arrow_cast::cast(array, field.data_type())?));
+                let arrays = catch_bad_data(|| cast.collect())?;
                 let options = RecordBatchOptions::new().with_row_count(Some(records.num_rows()));
                 let count = records.num_rows() as u64;
                 let batch = RecordBatch::try_new_with_options(schema, arrays, &options)?.into();
-                Ok(Piece {
+                Ok(Decoded {
                     batches: vec![(batch, (0..count).collect())],
                     records: count,
                     input_bytes,
-                    ..Piece::default()
+                    ..Decoded::default()
                 })
             })
         };

@@ -2,16 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
 
 use arrow_schema::DataType;
 use bytes::Bytes;
 use prost::Message;
 
-use super::file::{Reader, sequential};
+use super::file::{self, Reader, Splitter};
 use super::rows::{Rows, Value, as_line};
 use super::source::Source;
-use super::{InputOptions, Part, Piece};
+use super::{Decoded, Input, InputOptions};
 use crate::base::batch::PIECE_BYTES;
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Job;
@@ -47,12 +46,12 @@ struct FeatureList {
 
 #[derive(PartialEq, Message)]
 struct Feature {
-    #[prost(oneof = "Values", tags = "1, 2, 3")]
-    values: Option<Values>,
+    #[prost(oneof = "TypedList", tags = "1, 2, 3")]
+    values: Option<TypedList>,
 }
 
 #[derive(PartialEq, prost::Oneof)]
-enum Values {
+enum TypedList {
     #[prost(message, tag = "1")]
     Bytes(BytesList),
     #[prost(message, tag = "2")]
@@ -88,64 +87,65 @@ pub(super) fn starts(head: &[u8]) -> bool {
     head.len() >= 12 && checksum(&head[..8]) == head[8..12]
 }
 
-pub(super) fn parts(source: &Source, options: &Arc<InputOptions>) -> Result<Vec<Part>> {
-    let options = options.clone();
-    Ok(sequential(source, move |mut reader| Ok(move || next_job(&mut reader, options.clone()))))
+pub(super) fn input(source: Source) -> Input {
+    file::sequential(source, "record", |reader| Ok(RecordSplitter(reader)))
 }
 
-/// Where a record's payload lies, unless it was too long to read, and its checksum.
-type Frame = (Option<Range<usize>>, [u8; 4]);
+/// Where a record's payload lies, and its checksum.
+type Frame = (Range<usize>, [u8; 4]);
 
-fn next_job(reader: &mut Reader, options: Arc<InputOptions>) -> Result<Option<Job<Piece>>> {
-    let (mut payloads, mut frames, start) = (Vec::new(), Vec::<Frame>::new(), reader.position);
-    while reader.position - start < PIECE_BYTES && !reader.at_end()? {
-        let (position, length) = (reader.position, reader.array::<8>(RECORD)?);
-        if reader.array(RECORD)? != checksum(&length) {
-            return Err(Error::data(format!(
-                "the length of the record at byte {position} fails its CRC check"
-            )));
+struct RecordSplitter(Reader);
+
+impl Splitter for RecordSplitter {
+    fn next_job(&mut self) -> Result<Option<Job<Decoded>>> {
+        let Self(reader) = self;
+        let (mut payloads, mut frames, start) = (Vec::new(), Vec::new(), reader.position);
+        while reader.position - start < PIECE_BYTES && !reader.at_end()? {
+            let (position, length) = (reader.position, reader.array::<8>(RECORD)?);
+            if reader.array(RECORD)? != checksum(&length) {
+                return Err(Error::data(format!(
+                    "the length of the record at byte {position} fails its CRC check"
+                )));
+            }
+            let payload = reader.record(u64::from_le_bytes(length), &mut payloads, RECORD)?;
+            if payload.is_none() && reader.give_up() {
+                frames.push(None);
+                break;
+            }
+            frames.push(payload.zip(Some(reader.array(RECORD)?)));
         }
-        let (length, from) = (u64::from_le_bytes(length), payloads.len());
-        let fits = length <= options.longest_record();
-        if fits {
-            reader.append(length, &mut payloads, RECORD)?;
-        } else if reader.give_up(&options) {
-            frames.push((None, [0; 4]));
-            break;
-        } else {
-            reader.skip(length, RECORD)?;
-        }
-        frames.push((fits.then_some(from..payloads.len()), reader.array(RECORD)?));
+        let is_end = frames.is_empty();
+        Ok((!is_end)
+            .then(|| reader.job(payloads.len(), move |options| decode(&payloads.into(), frames, options))))
     }
-    let weight = payloads.len() as u64;
-    Ok((!frames.is_empty()).then(|| Job::new(weight, move || decode(&payloads.into(), &frames, &options))))
 }
 
-fn decode(payloads: &Bytes, frames: &[Frame], options: &InputOptions) -> Result<Piece> {
-    let parse = |(range, sum): &Frame| {
-        let payload = payloads.slice(range.clone()?);
-        Some((example(&payload, *sum), payload))
+/// A frame is `None` if its record was too long to read.
+fn decode(payloads: &Bytes, frames: Vec<Option<Frame>>, options: &InputOptions) -> Result<Decoded> {
+    let parse = |frame: Option<Frame>| match frame {
+        Some((range, sum)) => (example(payloads.slice(range.clone()), sum), &payloads[range]),
+        None => (Err(options.too_large()), &[][..]),
     };
-    let examples: Vec<_> = frames.iter().map(parse).collect();
+    let examples: Vec<_> = frames.into_iter().map(parse).collect();
     let mut rows = Rows::new(options);
-    for parsed in &examples {
-        match parsed {
-            None => rows.reject_too_large(Bytes::new()),
-            Some((example, payload)) => match example.as_ref().map_err(String::clone).and_then(row) {
-                Ok(row) => rows.push(row)?,
-                Err(cause) => rows.reject(cause, None, as_line(payload, options)),
-            },
+    for (example, payload) in &examples {
+        match example.as_ref().map_err(Error::clone).and_then(row) {
+            Ok(row) => rows.push(row)?,
+            Err(error) => rows.reject(error, as_line(payload, options)),
         }
     }
     rows.finish()
 }
 
-fn example(payload: &Bytes, sum: [u8; 4]) -> Result<SequenceExample, String> {
-    if checksum(payload) != sum {
-        return Err("the record is damaged: it fails its CRC check".into());
+fn example(payload: Bytes, sum: [u8; 4]) -> Result<SequenceExample> {
+    if checksum(&payload) != sum {
+        return Err(Error::data("the record is damaged: it fails its CRC check"));
     }
-    let example = has_only_known_fields(payload).then(|| SequenceExample::decode(payload.clone()).ok());
-    example.flatten().ok_or_else(|| "the record is neither an Example nor a SequenceExample".into())
+    let other_message = || Error::data("the record is neither an Example nor a SequenceExample");
+    if !has_only_known_fields(&payload) {
+        return Err(other_message());
+    }
+    SequenceExample::decode(payload).map_err(|error| other_message().with_source(error))
 }
 
 /// A decoder passes over unknown fields, and would make an empty sample of any other message.
@@ -160,19 +160,19 @@ fn has_only_known_fields(mut payload: &[u8]) -> bool {
     payload.is_empty()
 }
 
-fn row(example: &SequenceExample) -> Result<Vec<(&str, Value<'_>)>, String> {
+fn row(example: &SequenceExample) -> Result<Vec<(&str, Value<'_>)>> {
     let context = example.context.iter().flat_map(|features| &features.named);
     let mut row: Vec<_> =
         context.filter_map(|(name, feature)| Some((name.as_str(), value(feature)?))).collect();
     for (name, list) in example.lists.iter().flat_map(|lists| &lists.named) {
         if example.context.as_ref().is_some_and(|features| features.named.contains_key(name)) {
-            return Err(format!("`{name}` names both a context feature and a feature list"));
+            return Err(Error::data(format!("`{name}` names both a context feature and a feature list")));
         }
         let items: Vec<_> = list.steps.iter().map(value).collect();
         let mut types = items.iter().flatten().map(Value::data_type);
         let item = types.next().unwrap_or(DataType::Null);
         if types.any(|other| other != item) {
-            return Err(format!("the steps of `{name}` differ in type"));
+            return Err(Error::data(format!("the steps of `{name}` differ in type")));
         }
         row.push((name, Value::List { item, items }));
     }
@@ -181,11 +181,11 @@ fn row(example: &SequenceExample) -> Result<Vec<(&str, Value<'_>)>, String> {
 
 fn value(feature: &Feature) -> Option<Value<'_>> {
     let (item, length, bytes): (_, _, Vec<u8>) = match feature.values.as_ref()? {
-        Values::Bytes(list) => return Some(Value::blobs(list.items.iter().map(Bytes::as_ref))),
-        Values::Floats(FloatList { items }) => {
+        TypedList::Bytes(list) => return Some(Value::blobs(list.items.iter().map(Bytes::as_ref))),
+        TypedList::Floats(FloatList { items }) => {
             (DataType::Float32, items.len(), items.iter().flat_map(|item| item.to_le_bytes()).collect())
         }
-        Values::Integers(IntegerList { items }) => {
+        TypedList::Integers(IntegerList { items }) => {
             (DataType::Int64, items.len(), items.iter().flat_map(|item| item.to_le_bytes()).collect())
         }
     };

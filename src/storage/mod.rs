@@ -107,6 +107,8 @@ pub(crate) trait Store: Send + Sync {
     }
 
     /// As [`Self::put`], but only if the file is still `expected`. Says whether it was.
+    ///
+    /// Stores differ on a file that has been deleted since: MinIO writes it, and S3 does not.
     fn swap(&self, name: &str, expected: Option<&Revision>, bytes: Bytes) -> Result<bool>;
 
     /// Moves a file in one step. Only a store whose tuning says [`Tuning::renames`] can.

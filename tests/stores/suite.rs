@@ -114,7 +114,6 @@ fn swaps(store: &dyn Store) {
     assert!(!store.swap("swapped", one.as_ref(), "four".into()).unwrap());
     assert_eq!(content(store, "swapped").unwrap(), "three");
     store.delete(&["swapped".into()]).unwrap();
-    assert!(!store.swap("swapped", one.as_ref(), "five".into()).unwrap());
 }
 
 fn renames_and_locks_if_it_says_so(store: &dyn Store) {

@@ -33,6 +33,11 @@ impl<T> LookAhead<T> {
         !self.started.is_empty() && (self.started.len() >= self.most_items || self.bytes >= self.limit.bytes)
     }
 
+    /// Whether an item should be taken before one of `bytes` is added, for a limit that must not be passed.
+    pub fn lacks_room_for(&self, bytes: u64) -> bool {
+        !self.started.is_empty() && self.bytes + bytes > self.limit.bytes
+    }
+
     /// `bytes` is about how much memory the item holds until it is taken.
     pub fn push(&mut self, bytes: u64, item: T) {
         self.bytes += bytes;

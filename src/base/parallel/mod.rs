@@ -32,6 +32,14 @@ impl<T> Job<T> {
     pub fn new(weight: u64, run: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
         Self { weight, run: Box::new(run) }
     }
+
+    /// The same job, followed by `then` on the same thread.
+    pub fn and_then<U>(self, then: impl FnOnce(T) -> Result<U> + Send + 'static) -> Job<U>
+    where
+        T: 'static,
+    {
+        Job::new(self.weight, move || then((self.run)()?))
+    }
 }
 
 /// The threads that do all heavy work. Nothing on them may block for other work on them.

@@ -8,14 +8,15 @@ use std::sync::Arc;
 
 use arrow_schema::DataType;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use shardctl_format::manifest::Snapshot;
 use shardctl_format::{Column, Hash, Kind, Schema};
 
 use crate::base::error::{At, Result};
 use crate::base::task::Task;
-use crate::commands::convert::prepare::{Preparation, State, Tally, Wanted};
+use crate::commands::convert::prepare::{Carried, Preparation, RequiredPaths, Tally};
 use crate::dataset::Dataset;
-use crate::input::{InputOptions, Inputs, Position, all_records_bad};
+use crate::input::{InputOptions, Inputs, Position, all_records_bad, hash_of};
 use crate::storage::Context;
 use crate::write::{Assignment, Destination, LeftOut, Mode, Run, ShardOptions, Start};
 
@@ -32,7 +33,7 @@ pub(crate) struct Conversion {
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Bookmark {
     pub position: Position,
-    pub state: State,
+    pub state: Carried,
 }
 
 impl Bookmark {
@@ -45,13 +46,13 @@ impl Conversion {
     /// Publishes the samples of all inputs. Gives the new version, and the bookmark of the end.
     pub fn run(&self, context: &Context) -> Result<(Dataset, Bookmark)> {
         let destination = Destination::open(&self.output, self.mode, context)?;
-        let (inputs, wanted) = self.discover(false, context)?;
-        let (mut run, start) = match Run::start(destination, self.layout, self.stamp(&inputs))? {
+        let (inputs, required) = self.discover(false, context)?;
+        let (mut run, start) = match Run::start(destination, self.layout, self.fingerprint(&inputs))? {
             Start::Writing(run, start) => (run, start.unwrap_or_default()),
             Start::Published(dataset, end) => return Ok((dataset, end)),
         };
         self.options.schema.iter().for_each(|declared| run.declare(declared));
-        match self.write_all(&inputs, wanted, start, &mut run, Run::schema, context) {
+        match self.write_all(&inputs, required, start, &mut run, Run::schema, context) {
             Ok((end, _)) if end.left_out().is_all_bad(run.samples()) => {
                 Err(run.abandon(all_records_bad(end.position.skipped)))
             }
@@ -68,12 +69,12 @@ impl Conversion {
 
     /// Writes the shards of `task`, which `index` publishes together with those of the others.
     pub fn run_task(&self, task: Task, context: &Context) -> Result<(Snapshot, Bookmark)> {
-        let (all, wanted) = self.discover(true, context)?;
+        let (all, required) = self.discover(true, context)?;
         let (inputs, mut settings) = (all.share(task)?, self.preparation.settings());
         settings.extend(all.settings());
-        let (assignment, stamp) = (Assignment { task, settings }, self.stamp(&inputs));
+        let (assignment, fingerprint) = (Assignment { task, settings }, self.fingerprint(&inputs));
         let (mut run, start) =
-            Run::start_task(&self.output, (self.mode, self.layout), stamp, assignment, context)?;
+            Run::start_task(&self.output, (self.mode, self.layout), fingerprint, assignment, context)?;
         // Another task may be the only one to see a column.
         let with_all_columns = |run: &Run| {
             let mut schema = run.schema();
@@ -84,13 +85,19 @@ impl Conversion {
             );
             schema
         };
-        let (end, schema) =
-            self.write_all(&inputs, wanted, start.unwrap_or_default(), &mut run, with_all_columns, context)?;
+        let (end, schema) = self.write_all(
+            &inputs,
+            required,
+            start.unwrap_or_default(),
+            &mut run,
+            with_all_columns,
+            context,
+        )?;
         Ok((run.finish_task(schema, end.left_out())?, end))
     }
 
-    /// The inputs, and the columns that are still to be met in them.
-    fn discover(&self, is_task: bool, context: &Context) -> Result<(Inputs, Arc<Wanted>)> {
+    /// The inputs, and the columns that are still to be found in them.
+    fn discover(&self, is_task: bool, context: &Context) -> Result<(Inputs, Arc<RequiredPaths>)> {
         let options = InputOptions { columns: self.preparation.columns_to_read(), ..self.options.clone() };
         let mut paths = self.preparation.paths();
         // One whole pass over the inputs finds a misspelt `--columns` by itself.
@@ -98,18 +105,18 @@ impl Conversion {
             paths.extend(self.preparation.columns_kept().cloned());
         }
         let inputs = Inputs::discover(&self.inputs, options, Some(Path::new(&self.output)), context)?;
-        let wanted = Wanted::look_in(&inputs, paths, context)?;
-        Ok((inputs, wanted))
+        let required = RequiredPaths::look_in(&inputs, paths, context)?;
+        Ok((inputs, required))
     }
 
-    fn stamp(&self, inputs: &Inputs) -> Option<Hash> {
-        Some(Hash::of(format!("{} {:?}", inputs.stamp()?, self.preparation.settings()).as_bytes()))
+    fn fingerprint(&self, inputs: &Inputs) -> Option<Hash> {
+        Some(hash_of(json!([inputs.fingerprint()?, self.preparation.settings()])))
     }
 
     fn write_all(
         &self,
         inputs: &Inputs,
-        wanted: Arc<Wanted>,
+        required: Arc<RequiredPaths>,
         Bookmark { position, mut state }: Bookmark,
         run: &mut Run,
         schema: impl Fn(&Run) -> Schema,
@@ -118,7 +125,7 @@ impl Conversion {
         context
             .observer
             .begin("converting", inputs.size().map(|size| size.saturating_sub(position.input_bytes)));
-        let (preparation, watching) = (self.preparation.clone(), wanted.clone());
+        let (preparation, watching) = (self.preparation.clone(), required.clone());
         let mut reading = inputs.read(position, context, move |batch| {
             watching.watch(batch).and_then(|()| preparation.work(batch))
         })?;
@@ -127,7 +134,7 @@ impl Conversion {
             let mut write = |worked| run.write(self.preparation.in_order(worked, &mut state)?);
             batches.into_iter().try_for_each(&mut write).at(reading.input_name())?;
         }
-        wanted.check()?;
+        required.check()?;
         let (position, schema) = reading.finish(schema(run))?;
         Ok((Bookmark { position, state }, self.preparation.ordered(schema)))
     }

@@ -105,7 +105,7 @@ impl Request {
     /// Everything that decides which samples stay. The tasks of a job must agree on it.
     fn settings(&self, sources: &Sources) -> Settings {
         let Rules { on, against_on, threshold, containment, only_against } = &self.rules;
-        let stamp = |inputs: &Inputs| inputs.stamp().map(|stamp| stamp.short());
+        let stamp = |inputs: &Inputs| inputs.fingerprint().map(|stamp| stamp.short());
         let settings = [
             ("shardctl", json!(env!("CARGO_PKG_VERSION"))),
             ("inputs and input options", json!(stamp(&sources.again))),

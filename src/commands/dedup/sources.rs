@@ -49,12 +49,12 @@ impl Sources {
     /// Whether their stamps change whenever their samples do.
     pub fn have_fingerprints(&self) -> bool {
         self.spooled.is_empty()
-            && self.references.iter().chain([&self.again]).all(|inputs| inputs.stamp().is_some())
+            && self.references.iter().chain([&self.again]).all(|inputs| inputs.fingerprint().is_some())
     }
 
     /// Samples are removed by their numbers, so each pass must have read the same ones.
     pub fn check_unchanged(&self, request: &Request, work: &Work) -> Result<()> {
-        if discover_again(&self.names, request, work)?.stamp() == self.again.stamp() {
+        if discover_again(&self.names, request, work)?.fingerprint() == self.again.fingerprint() {
             Ok(())
         } else {
             Err(changed())

@@ -16,10 +16,10 @@ use jiter::{Jiter, Peek};
 use shardctl_format::{Column, JsonWriter, Kind, Samples, Schema};
 
 use crate::base::batch::Batch;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 
-/// Why each row that does not fit does not.
-pub(super) type Misfits = BTreeMap<usize, String>;
+/// The rows that do not fit their types, each with the reason.
+pub(super) type Misfits = BTreeMap<usize, Error>;
 
 /// Casts the columns of `batch` that `schema` names. What the misfits then hold means nothing.
 pub(super) fn cast(batch: &mut Batch, schema: &Schema) -> Result<Misfits> {
@@ -118,9 +118,9 @@ impl Caster<'_> {
         let json = value.json.as_deref().unwrap_or("null");
         let shown = json.char_indices().nth(60).map_or(json.into(), |(end, _)| format!("{}…", &json[..end]));
         let column = self.column;
-        self.misfits
-            .entry(value.row)
-            .or_insert_with(|| format!("column `{}`: {shown} does not fit {column}", column.name));
+        self.misfits.entry(value.row).or_insert_with(|| {
+            Error::data(format!("column `{}`: {shown} does not fit {column}", column.name))
+        });
     }
 
     /// What `read` makes of each value. One that it makes nothing of is a misfit.

@@ -48,7 +48,7 @@ pub(super) struct Survey {
     pub seen: Seen,
     numbers: u64,
     words: u64,
-    /// The least of the cells that are not numbers, so that the order of the pieces does not matter.
+    /// The least of the cells that are not numbers, so that the order of the chunks does not matter.
     example: Option<Vec<u8>>,
     is_mostly_words: bool,
 }
@@ -83,7 +83,7 @@ impl Survey {
     }
 
     /// A cell that keeps the column from being numeric, if most of its cells are numbers.
-    pub fn spoiler(&self) -> Option<&[u8]> {
+    pub fn stray_word(&self) -> Option<&[u8]> {
         self.example.as_deref().filter(|_| !self.is_mostly_words && self.numbers > self.words)
     }
 }

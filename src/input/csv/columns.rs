@@ -12,7 +12,7 @@ use super::cells::{Type, boolean};
 use super::syntax::Cell;
 use crate::base::error::{Error, Result};
 
-/// The cells of one column in one piece.
+/// The cells of one column in one chunk.
 pub(super) struct Cells<'a, I> {
     pub name: &'a str,
     pub text: &'a [u8],

@@ -1,7 +1,7 @@
 //! Cells and records in delimited text.
 //!
 //! A quote that is not closed as it should be spoils only the line that it opens on. [`Syntax::cut`]
-//! and [`Scanner`] agree on that, so pieces can be parsed on their own.
+//! and [`Scanner`] agree on that, so chunks can be parsed on their own.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -135,7 +135,7 @@ pub(super) struct Scanner<'a> {
     /// Where the next record starts, in bytes and in lines.
     pub at: usize,
     pub line: u64,
-    /// Those of the latest record.
+    /// The cells of the latest record.
     pub cells: Vec<Cell>,
 }
 

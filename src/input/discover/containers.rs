@@ -25,7 +25,7 @@ pub(super) enum Container {
 }
 
 #[derive(Deserialize)]
-struct State {
+struct SavedState {
     #[serde(rename = "_data_files")]
     files: Vec<DataFile>,
 }
@@ -102,13 +102,13 @@ impl Finder<'_> {
         match kind {
             Container::Dataset => self.add_dataset(&listing.location(folder))?,
             Container::Mds => {
-                let index: mds::Index = listing.parse(marker)?;
+                let index: mds::MdsIndex = listing.parse(marker)?;
                 let shards =
                     index.inputs(|name| Ok(find(name).map(|file| listing.source(file)))).at(&place)?;
                 self.found.extend(shards.into_iter().map(Found::Input));
             }
             Container::Saved => {
-                for file in listing.parse::<State>(marker)?.files {
+                for file in listing.parse::<SavedState>(marker)?.files {
                     let source = listing.source(named(&file.filename)?);
                     self.found.push(Found::File {
                         source,

@@ -10,7 +10,7 @@ use crate::base::error::{Error, Result};
 use crate::base::text::{counted, listed};
 use crate::input::Format;
 use crate::input::compression::unpack;
-use crate::input::files::Files;
+use crate::input::files;
 
 const SPLITS: [&str; 6] = ["train", "test", "validation", "valid", "val", "dev"];
 
@@ -87,7 +87,7 @@ impl Finder<'_> {
             return Err(error.at(listing.locate(&file.path)));
         }
         if as_samples {
-            self.found.push(Found::Input(Files::input(listing)));
+            self.found.push(Found::Input(files::input(listing)));
             return Ok(());
         }
         self.found.extend(listing.files.iter().map(|file| Found::File {

@@ -13,7 +13,7 @@ use shardctl_format::Hash;
 use crate::base::error::{At, Error, Result};
 use crate::base::parallel::Pending;
 use crate::input::remote::ReadAhead;
-use crate::input::source::{Source, stamp_of};
+use crate::input::source::{Source, fingerprint_of};
 use crate::storage::{Listed, Store, read_range};
 
 #[derive(Clone)]
@@ -21,7 +21,7 @@ pub(in crate::input) struct Entry {
     /// From the root.
     pub path: PathBuf,
     pub size: u64,
-    pub stamp: Option<Hash>,
+    pub fingerprint: Option<Hash>,
 }
 
 enum Root {
@@ -39,8 +39,8 @@ pub(in crate::input) struct Listing {
 }
 
 fn entry(root: &Path, path: &Path, file: &fs::Metadata) -> Result<Entry> {
-    let stamp = Some(stamp_of(path, file)?);
-    Ok(Entry { path: path.strip_prefix(root).unwrap_or(path).into(), size: file.len(), stamp })
+    let fingerprint = Some(fingerprint_of(path, file)?);
+    Ok(Entry { path: path.strip_prefix(root).unwrap_or(path).into(), size: file.len(), fingerprint })
 }
 
 fn order(path: &Path) -> &[u8] {
@@ -102,9 +102,9 @@ impl Listing {
         read_ahead: ReadAhead,
     ) -> Self {
         let entry = |Listed { name, size, tag, .. }| {
-            let stamp =
+            let fingerprint =
                 tag.map(|tag| Hash::of(format!("{size} {} {}", json!(tag), store.locate(&name)).as_bytes()));
-            Entry { path: name.into(), size, stamp }
+            Entry { path: name.into(), size, fingerprint }
         };
         let (name, files) = (store.locate(""), files.into_iter().map(entry).collect());
         Self { name, root: Root::Remote { url: url.into(), store, read_ahead }, files, unlisted: Vec::new() }
@@ -154,10 +154,10 @@ impl Listing {
 
     pub fn source(&self, file: &Entry) -> Source {
         match &self.root {
-            Root::Local(root) => Source::file(root.join(&file.path), file.size, file.stamp),
+            Root::Local(root) => Source::file(root.join(&file.path), file.size, file.fingerprint),
             Root::Remote { store, read_ahead, .. } => {
                 let remote = read_ahead.add(store.clone(), file.path.to_string_lossy().into(), file.size);
-                Source::remote(self.locate(&file.path), remote, file.stamp)
+                Source::remote(self.locate(&file.path), remote, file.fingerprint)
             }
         }
     }

@@ -14,9 +14,9 @@ use containers::Container;
 pub(super) use listing::{Entry, Listing};
 pub(crate) use patterns::local_paths;
 use patterns::{WILDCARDS, expand_braces, expand_glob, no_such_file};
+use shardctl_format::Hash;
 use shardctl_format::manifest::CURRENT_FILE;
 
-use super::dataset::DatasetInput;
 use super::detect::{Detected, detect};
 use super::partition::{self, Partition};
 use super::remote::ReadAhead;
@@ -47,14 +47,14 @@ impl Inputs {
             rejects: options.rejects.as_ref().and_then(|path| path.canonicalize().ok()),
             context,
             found: Vec::new(),
-            glimpses: blake3::Hasher::new(),
+            previews: Vec::new(),
             loose_files: Vec::new(),
         };
         names.iter().try_for_each(|name| finder.add(name))?;
         finder.end_loose_files()?;
-        let Finder { found, mut glimpses, .. } = finder;
-        let inputs = open(found, &mut glimpses, &options, context)?.into();
-        let inputs = Self { inputs, options, glimpse: Some(glimpses.finalize().into()) };
+        let Finder { found, mut previews, .. } = finder;
+        let inputs = open(found, &mut previews, &options, context)?.into();
+        let inputs = Self { inputs, options, previews: previews.into() };
         inputs.check_columns()?;
         Ok(inputs)
     }
@@ -67,7 +67,7 @@ impl Inputs {
             if missing.is_empty() {
                 break;
             }
-            let Some(columns) = input.columns()? else { return Ok(()) };
+            let Some(columns) = (input.open)(&self.options).at(&input.name)?.columns else { return Ok(()) };
             missing.retain(|name| !columns.contains(name));
             known.extend(columns.into_iter().filter(|name| !known.contains(name)).collect::<Vec<_>>());
         }
@@ -76,7 +76,7 @@ impl Inputs {
 }
 
 enum Found {
-    Input(Box<dyn Input>),
+    Input(Input),
     /// A file that has not been looked into yet.
     File {
         source: Source,
@@ -92,10 +92,10 @@ fn waiting_pool() -> Result<Pool> {
 
 fn open(
     found: Vec<Found>,
-    glimpses: &mut blake3::Hasher,
+    previews: &mut Vec<Hash>,
     options: &Arc<InputOptions>,
     context: &Context,
-) -> Result<Vec<Box<dyn Input>>> {
+) -> Result<Vec<Input>> {
     let jobs = found.iter().filter_map(|found| {
         let Found::File { source, format, .. } = found else { return None };
         let (source, format, options) = (source.clone(), *format, options.clone());
@@ -105,9 +105,7 @@ fn open(
         found.iter().filter(|found| matches!(found, Found::File { source, .. } if source.is_remote()));
     let pool = if remote.count() > 1 { waiting_pool()? } else { context.pool.clone() };
     let detected: Vec<Detected> = pool.run(jobs).collect::<Result<_>>()?;
-    for file in &detected {
-        glimpses.update(&file.glimpse.0);
-    }
+    previews.extend(detected.iter().map(|file| file.preview));
     let mut files = super::detect::open_all(detected, options, context)?.into_iter();
     let inputs = found.into_iter().filter_map(|found| match found {
         Found::Input(input) => Some((input, Partition::new())),
@@ -124,7 +122,7 @@ struct Finder<'a> {
     rejects: Option<PathBuf>,
     context: &'a Context,
     found: Vec<Found>,
-    glimpses: blake3::Hasher,
+    previews: Vec<Hash>,
     /// Files that were named one after the other. They share a root, whoever expanded the glob.
     loose_files: Vec<PathBuf>,
 }
@@ -199,8 +197,8 @@ impl Finder<'_> {
     fn add_dataset(&mut self, location: &OsStr) -> Result<()> {
         self.end_loose_files()?;
         let dataset = Dataset::open_in(location, self.context)?;
-        self.glimpses.update(&dataset.manifest().id().0);
-        self.found.push(Found::Input(DatasetInput::input(dataset)));
+        self.previews.push(dataset.manifest().id());
+        self.found.push(Found::Input(super::dataset::input(dataset)));
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::path::PathBuf;
 
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::dataset::versions;
 
 const MOST_NAMES: usize = 1_000_000;
@@ -53,9 +53,11 @@ fn choices(inner: &str) -> Box<dyn Iterator<Item = String> + '_> {
 
 /// The paths that the glob `pattern` matches, sorted.
 pub(super) fn expand_glob(pattern: &str) -> Result<Vec<PathBuf>> {
-    let matches = glob::glob_with(pattern, MATCHING).map_err(|error| Error::usage(error).at(pattern))?;
-    let paths =
-        matches.collect::<Result<Vec<_>, _>>().map_err(|error| Error::environment(error).at(pattern))?;
+    let matches = glob::glob_with(pattern, MATCHING)
+        .map_err(|error| Error::wrap(ErrorKind::Usage, error).at(pattern))?;
+    let paths = matches
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(|error| Error::wrap(ErrorKind::Environment, error).at(pattern))?;
     if paths.is_empty() { Err(no_match(pattern)) } else { Ok(paths) }
 }
 

@@ -24,7 +24,7 @@ enum Type {
 }
 
 impl Type {
-    /// This is the format's join, for the types that JSON gives.
+    /// The type that holds all that was seen. It follows the format's rules for joining types.
     fn of(seen: Seen) -> Self {
         const NUMBER: u8 = Seen::INTEGER | Seen::FLOAT;
         let scalar = match seen.among(Seen::BOOL | NUMBER | Seen::STRING | Seen::JSON) {
@@ -205,8 +205,7 @@ impl Stretch<'_> {
         let (mut text, mut ends) = (Vec::new(), Vec::with_capacity(self.rows.len()));
         for cell in self.by_row() {
             if let Some(cell) = cell {
-                minify(&self.column.input[cell.raw.clone()], &mut text)
-                    .map_err(|failure| Error::data(failure.describe().0))?;
+                minify(&self.column.input[cell.raw.clone()], &mut text)?;
             }
             ends.push(Some(text.len()));
         }

@@ -72,9 +72,15 @@ pub(super) struct Cells {
     pub text: Vec<u8>,
     /// The row that last had this key, if only as a null.
     last_row: Option<usize>,
+    /// Whether every value stays JSON text, so that a cast by `--schema` sees all its digits.
+    is_verbatim: bool,
 }
 
 impl Cells {
+    pub fn new(is_verbatim: bool) -> Self {
+        Self { is_verbatim, ..Self::default() }
+    }
+
     /// Parses the next value as that of `row`. Says whether the row had one already.
     pub fn parse(&mut self, tokens: &mut Tokens<'_>, row: usize) -> Result<bool, Failure> {
         let repeated = self.last_row == Some(row);
@@ -84,11 +90,12 @@ impl Cells {
         self.last_row = Some(row);
         let peek = tokens.jiter.peek()?;
         let (offset, start) = (tokens.offset(), tokens.jiter.current_index());
-        let is_parsed = peek == Peek::String && tokens.long_string(&mut self.text);
+        let is_parsed = !self.is_verbatim && peek == Peek::String && tokens.long_string(&mut self.text);
         let jiter = &mut tokens.jiter;
         let mut seen = match peek {
             _ if is_parsed => self.push(Tag::Text, self.text.len() as u64, Seen::STRING | Seen::SCALAR),
             Peek::Null => return Ok(jiter.known_null().map(|()| repeated)?),
+            _ if self.is_verbatim => jiter.known_skip(peek).map(|()| Seen::of(Seen::JSON))?,
             Peek::Array => self.list(jiter)?,
             _ => self.scalar(jiter, peek)?.with(Seen::of(Seen::SCALAR)),
         };

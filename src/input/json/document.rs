@@ -3,7 +3,6 @@
 //! One thread finds where the records start and end, and many parse them.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -12,24 +11,22 @@ use crate::base::batch::PIECE_BYTES;
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Job;
 use crate::input::encoding::BYTE_ORDER_MARK;
-use crate::input::file::{Reader, sequential};
+use crate::input::file::{self, LINE, Reader, Splitter};
 use crate::input::source::{Source, cut_short};
-use crate::input::{InputOptions, Part, Piece, Reject};
+use crate::input::{Decoded, Input, InputOptions};
 
 const ONE_OBJECT: &str = "a JSON file holds one object and not an array, so it gave one sample";
 
-pub(in crate::input) fn parts(source: &Source, options: &Arc<InputOptions>) -> Result<Vec<Part>> {
-    let (name, options) = (source.name.clone(), options.clone());
-    Ok(sequential(source, move |reader| {
-        let (text, expected) = (Vec::new(), Expected::Document);
-        let mut splitter = Splitter { reader, name, options, text, at: 0, line: 1, records: 0, expected };
-        Ok(move || splitter.next_job())
-    }))
+pub(in crate::input) fn input(source: Source) -> Input {
+    file::sequential(source, LINE, |reader| {
+        Ok(Document { reader, text: Vec::new(), at: 0, line: 1, records: 0, expected: Expected::Start })
+    })
 }
 
+/// What may come next.
 #[derive(Clone, Copy, PartialEq)]
 enum Expected {
-    Document,
+    Start,
     NextValue,
     FirstElement,
     Element,
@@ -41,10 +38,9 @@ enum Expected {
 /// Where a record lies, unless it was too long to keep, and the line that it starts on.
 type Record = (Option<Range<usize>>, u64);
 
-struct Splitter {
+struct Document {
     reader: Reader,
-    name: Arc<str>,
-    options: Arc<InputOptions>,
+    /// What has been read and is in no job yet. The next sign is at `at`, on `line`.
     text: Vec<u8>,
     at: usize,
     line: u64,
@@ -52,8 +48,8 @@ struct Splitter {
     expected: Expected,
 }
 
-impl Splitter {
-    fn next_job(&mut self) -> Result<Option<Job<Piece>>> {
+impl Splitter for Document {
+    fn next_job(&mut self) -> Result<Option<Job<Decoded>>> {
         if self.expected == Expected::Nothing {
             return Ok(None);
         }
@@ -65,28 +61,30 @@ impl Splitter {
         }
         let rest = self.text.split_off(std::mem::take(&mut self.at));
         let text = Bytes::from(std::mem::replace(&mut self.text, rest));
-        let (name, options) = (self.name.clone(), self.options.clone());
-        Ok(Some(Job::new(text.len() as u64, move || {
-            let mut piece = decode(&text, &records, &options)?;
-            piece.remarks.extend(is_one_object.then(|| (ONE_OBJECT.into(), 1)));
+        let name = self.reader.name.clone();
+        Ok(Some(self.reader.job(text.len(), move |options| {
+            let mut decoded = decode(&text, &records, options)?;
+            decoded.warn(ONE_OBJECT, is_one_object.into());
             let place = move |record: usize| {
                 format!("{name}:{} (record {})", records[record].1, first + record as u64 + 1)
             };
-            Ok(Piece { place: Some(Box::new(place)), ..piece })
+            Ok(Decoded { place: Some(Box::new(place)), ..decoded })
         })))
     }
+}
 
+impl Document {
     /// Takes the sign or the record that starts with `byte`.
     fn step(&mut self, byte: Option<u8>, records: &mut Vec<Record>) -> Result<()> {
         use Expected::*;
         let (length, expected) = match (self.expected, byte) {
-            (Document | NextValue | End, None) => (0, Nothing),
+            (Start | NextValue | End, None) => (0, Nothing),
             (_, None) => return Err(cut_short("inside the JSON array").at(self.place(self.line))),
             (same, Some(b' ' | b'\t' | b'\r' | b'\n')) => (1, same),
-            (same @ (Document | NextValue), _) if self.text[self.at..].starts_with(BYTE_ORDER_MARK) => {
+            (same @ (Start | NextValue), _) if self.text[self.at..].starts_with(BYTE_ORDER_MARK) => {
                 (BYTE_ORDER_MARK.len(), same)
             }
-            (Document, Some(b'[')) => (1, FirstElement),
+            (Start, Some(b'[')) => (1, FirstElement),
             (FirstElement | Comma, Some(b']')) => (1, End),
             (Comma, Some(b',')) => (1, Element),
             (Comma, _) => return Err(self.broken("a comma or the end of the array should come here")),
@@ -97,7 +95,7 @@ impl Splitter {
                 );
             }
             (before, Some(_)) => {
-                self.expected = if matches!(before, Document | NextValue) { NextValue } else { Comma };
+                self.expected = if matches!(before, Start | NextValue) { NextValue } else { Comma };
                 records.push(self.record()?);
                 self.records += 1;
                 return Ok(());
@@ -113,12 +111,13 @@ impl Splitter {
         let (start, line) = (self.at, self.line);
         let (mut depth, mut in_string, mut kept) = (0_u64, false, true);
         loop {
-            if self.at >= self.text.len() && (self.text.len() - start) as u64 > self.options.longest_record()
+            if self.at >= self.text.len()
+                && (self.text.len() - start) as u64 > self.reader.options.longest_record()
             {
                 self.at -= self.text.len() - start;
                 self.text.truncate(start);
                 kept = false;
-                if self.reader.give_up(&self.options) {
+                if self.reader.give_up() {
                     (self.at, self.expected) = (start, Expected::Nothing);
                     break;
                 }
@@ -162,14 +161,14 @@ impl Splitter {
     }
 
     fn place(&self, line: u64) -> String {
-        format!("{}:{line}", self.name)
+        format!("{}:{line}", self.reader.name)
     }
 
     /// Nobody can tell where the next record starts after this, so it cannot be skipped.
     fn broken(&self, cause: &str) -> Error {
         let error = Error::data(format!("this is not JSON: {cause}")).at(self.place(self.line));
         match self.expected {
-            Expected::Document | Expected::NextValue => {
+            Expected::Start | Expected::NextValue => {
                 error.with_help("if each line is a record, --format jsonl can skip the bad ones")
             }
             _ => error,
@@ -177,19 +176,20 @@ impl Splitter {
     }
 }
 
-fn decode(text: &Bytes, records: &[Record], options: &InputOptions) -> Result<Piece> {
+fn decode(text: &Bytes, records: &[Record], options: &InputOptions) -> Result<Decoded> {
     let (mut parsed, mut too_large) = (Records::new(text, options), Vec::new());
     for (number, (range, _)) in (0..).zip(records) {
         match range {
             Some(range) => parsed.push(number, range.clone())?,
-            None => too_large.push(Reject::too_large(number, options, Bytes::new())),
+            None => too_large.push(number),
         }
     }
-    let mut piece = parsed.finish(records.len() as u64)?;
-    for reject in &mut piece.rejects {
+    let mut decoded = parsed.finish(records.len() as u64)?;
+    // The rejects file has one record a line.
+    for reject in &mut decoded.rejects {
         reject.raw =
             reject.raw.iter().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { *byte }).collect();
     }
-    piece.rejects.extend(too_large);
-    Ok(piece)
+    too_large.into_iter().for_each(|number| decoded.reject(number, options.too_large(), Bytes::new()));
+    Ok(decoded)
 }

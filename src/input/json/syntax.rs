@@ -1,9 +1,11 @@
 //! What can be wrong with JSON text, and its compact form.
 
 use jiter::{JiterError, JiterErrorType, JsonErrorType};
-use shardctl_format::limits::{MAX_COLUMNS, MAX_JSON_DEPTH};
+use shardctl_format::limits::MAX_JSON_DEPTH;
 
-use crate::input::encoding::{NAME_THE_ENCODING, NOT_UTF8};
+use crate::base::error::Error;
+use crate::input::encoding::not_utf8;
+use crate::input::too_many_columns;
 
 pub(super) enum Failure {
     Syntax(JiterError),
@@ -19,49 +21,38 @@ impl From<JiterError> for Failure {
     }
 }
 
-const CUT_SHORT: Option<&str> = Some("if the file is cut short, fetch it again");
-
-impl Failure {
-    /// The cause, and what may get past it.
-    pub fn describe(&self) -> (String, Option<&'static str>) {
-        use JsonErrorType::*;
-        let (error, byte) = match self {
-            Self::Syntax(error) => (&error.error_type, error.index + 1),
-            Self::NotAnObject => {
-                return ("the record is not a JSON object, so it has no columns".into(), None);
-            }
-            Self::NotUtf8 => return (NOT_UTF8.into(), Some(NAME_THE_ENCODING)),
-            Self::TooDeep => {
-                return (
-                    format!("a value is nested deeper than the depth limit of {MAX_JSON_DEPTH} levels"),
-                    None,
-                );
-            }
-            Self::TooManyColumns => {
-                let cause = format!("the record has more than the limit of {MAX_COLUMNS} columns");
-                return (cause, Some("--columns chooses some"));
-            }
-        };
-        match error {
-            JiterErrorType::JsonError(EofWhileParsingString) => {
-                ("the line ends inside a string".into(), CUT_SHORT)
-            }
-            JiterErrorType::JsonError(EofWhileParsingList | EofWhileParsingObject | EofWhileParsingValue) => {
-                ("the line ends inside a JSON value".into(), CUT_SHORT)
-            }
-            JiterErrorType::JsonError(RecursionLimitExceeded) => Self::TooDeep.describe(),
-            JiterErrorType::JsonError(InvalidUnicodeCodePoint) => {
-                (format!("the text is not valid Unicode at byte {byte}"), None)
-            }
-            JiterErrorType::JsonError(LoneLeadingSurrogateInHexEscape | UnexpectedEndOfHexEscape) => (
-                format!("the escape before byte {byte} is half of a surrogate pair, which is no character"),
-                None,
-            ),
-            JiterErrorType::JsonError(other) => (format!("this is not JSON: {other} at byte {byte}"), None),
-            JiterErrorType::WrongType { .. } => {
-                (format!("this is not JSON: expected a value at byte {byte}"), None)
-            }
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Syntax(error) => syntax_error(&error).with_source(error),
+            Failure::NotAnObject => Self::data("the record is not a JSON object, so it has no columns"),
+            Failure::NotUtf8 => not_utf8(),
+            Failure::TooDeep => Self::data(format!(
+                "a value is nested deeper than the depth limit of {MAX_JSON_DEPTH} levels"
+            )),
+            Failure::TooManyColumns => too_many_columns(),
         }
+    }
+}
+
+fn syntax_error(error: &JiterError) -> Error {
+    use JsonErrorType::*;
+    let byte = error.index + 1;
+    let JiterErrorType::JsonError(kind) = &error.error_type else {
+        return Error::data(format!("this is not JSON: expected a value at byte {byte}"));
+    };
+    let cut_short = |cause| Error::data(cause).with_help("if the file is cut short, fetch it again");
+    match kind {
+        EofWhileParsingString => cut_short("the line ends inside a string"),
+        EofWhileParsingList | EofWhileParsingObject | EofWhileParsingValue => {
+            cut_short("the line ends inside a JSON value")
+        }
+        RecursionLimitExceeded => Failure::TooDeep.into(),
+        InvalidUnicodeCodePoint => Error::data(format!("the text is not valid Unicode at byte {byte}")),
+        LoneLeadingSurrogateInHexEscape | UnexpectedEndOfHexEscape => Error::data(format!(
+            "the escape before byte {byte} is half of a surrogate pair, which is no character"
+        )),
+        other => Error::data(format!("this is not JSON: {other} at byte {byte}")),
     }
 }
 

@@ -1,11 +1,11 @@
-//! The tokenizer of one record, with a fast lane for long strings.
+//! The tokenizer of one record, with a fast path for long strings.
 
 use jiter::Jiter;
 
 use super::strings;
 use super::syntax::Failure;
 
-/// What the one column of long texts in a piece comes to.
+/// About how large a column of long texts gets in one chunk.
 const EXPECTED_TEXT: usize = 1100 << 10;
 
 pub(super) struct Tokens<'a> {
@@ -28,7 +28,7 @@ impl<'a> Tokens<'a> {
         self.start + self.passed + self.jiter.current_index()
     }
 
-    /// Appends to `out` the string that was just peeked at, if it is long and sound. Says whether.
+    /// Appends to `out` the string that was just peeked at, if it is long and valid. Says whether it did.
     pub fn long_string(&mut self, out: &mut Vec<u8>) -> bool {
         let inside = self.passed + self.jiter.current_index() + 1;
         let text = &self.record[inside..];

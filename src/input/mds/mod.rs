@@ -5,16 +5,15 @@ mod encodings;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use encodings::{Encoding, take_length};
-use serde::Deserialize;
-use shardctl_format::Hash;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::compression::Codec;
-use super::file::{File, Reader, Unit, sequential};
+use super::file::{self, Reader, Splitter};
 use super::rows::{Rows, Value, as_line};
 use super::source::Source;
-use super::{Input, InputOptions, Piece};
+use super::{Decoded, Input, InputOptions, hash_of};
 use crate::base::batch::PIECE_BYTES;
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Job;
@@ -23,13 +22,13 @@ const HEADER: &str = "the header of the shard";
 const SAMPLE: &str = "a sample";
 
 #[derive(Deserialize)]
-pub(super) struct Index {
+pub(super) struct MdsIndex {
     version: u64,
-    shards: Vec<Shard>,
+    shards: Vec<MdsShard>,
 }
 
-#[derive(Debug, Deserialize)]
-struct Shard {
+#[derive(Serialize, Deserialize)]
+struct MdsShard {
     format: String,
     column_names: Vec<String>,
     column_encodings: Vec<String>,
@@ -41,49 +40,40 @@ struct Shard {
     zip_data: Option<ShardFile>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct ShardFile {
     basename: String,
 }
 
-struct Column {
+struct MdsColumn {
     name: String,
     encoding: Encoding,
     /// The size of every value, unless each sample says it.
     size: Option<usize>,
 }
 
-impl Index {
+impl MdsIndex {
     /// The shards. `find` gives the file of a name, if the index's own folder has one.
-    pub fn inputs(self, find: impl Fn(&str) -> Result<Option<Source>>) -> Result<Vec<Box<dyn Input>>> {
+    pub fn inputs(self, find: impl Fn(&str) -> Result<Option<Source>>) -> Result<Vec<Input>> {
         if self.version != 2 {
             return Err(Error::data(format!(
                 "this is version {} of MDS, and only 2 is supported",
                 self.version
             )));
         }
-        let input = |shard: Shard| {
+        let input = |shard: MdsShard| {
             let (columns, samples) = (shard.columns()?, shard.samples);
-            let description = Some(Hash::of(format!("{shard:?}").as_bytes()));
-            Ok(File::described(
-                shard.source(&find)?,
-                Unit::Named("sample"),
-                description,
-                move |source, options| {
-                    let (columns, options) = (columns.clone(), options.clone());
-                    Ok(sequential(source, move |reader| {
-                        let mut shard = OpenShard::new(reader, samples)?;
-                        Ok(move || shard.next_job(columns.clone(), options.clone()))
-                    }))
-                },
-            ))
+            let open = move |reader| ShardSplitter::new(reader, samples, columns.clone());
+            let input = file::sequential(shard.source(&find)?, "sample", open);
+            // The index says how the shard's bytes are read.
+            Ok(Input { fingerprint: input.fingerprint.map(|file| hash_of(json!([file, shard]))), ..input })
         };
         self.shards.into_iter().map(input).collect()
     }
 }
 
-impl Shard {
-    fn columns(&self) -> Result<Arc<[Column]>> {
+impl MdsShard {
+    fn columns(&self) -> Result<Arc<[MdsColumn]>> {
         if self.format != "mds" {
             return Err(Error::data(format!(
                 "a shard has the format `{}`, and only `mds` is read",
@@ -96,7 +86,7 @@ impl Shard {
         }
         let column = |((name, encoding), size): ((&String, &String), &Option<usize>)| {
             let unknown = || Error::data(format!("column `{name}` has the unknown encoding `{encoding}`"));
-            Ok(Column {
+            Ok(MdsColumn {
                 name: name.clone(),
                 encoding: Encoding::named(encoding).ok_or_else(unknown)?,
                 size: *size,
@@ -121,14 +111,15 @@ impl Shard {
     }
 }
 
-struct OpenShard {
+struct ShardSplitter {
     reader: Reader,
+    columns: Arc<[MdsColumn]>,
     /// Where each sample that is still to come ends.
     ends: std::vec::IntoIter<u64>,
 }
 
-impl OpenShard {
-    fn new(mut reader: Reader, samples: u64) -> Result<Self> {
+impl ShardSplitter {
+    fn new(mut reader: Reader, samples: u64, columns: Arc<[MdsColumn]>) -> Result<Self> {
         let count = u64::from(u32::from_le_bytes(reader.array(HEADER)?));
         if count != samples {
             return Err(Error::data(format!("the shard has {count} samples, and index.json says {samples}")));
@@ -143,38 +134,36 @@ impl OpenShard {
         }
         let mut ends = offsets.into_iter();
         reader.skip(ends.next().unwrap_or_default() - reader.position, HEADER)?;
-        Ok(Self { reader, ends })
+        Ok(Self { reader, columns, ends })
     }
+}
 
-    fn next_job(&mut self, columns: Arc<[Column]>, options: Arc<InputOptions>) -> Result<Option<Job<Piece>>> {
+impl Splitter for ShardSplitter {
+    fn next_job(&mut self) -> Result<Option<Job<Decoded>>> {
         let (mut bytes, mut samples, start) = (Vec::new(), Vec::new(), self.reader.position);
         // Each sample weighs a little for itself, since it may be only a few bytes long.
         while self.reader.position - start + 64 * (samples.len() as u64) < PIECE_BYTES
             && let Some(end) = self.ends.next()
         {
-            let (length, from) = (end - self.reader.position, bytes.len());
-            if length <= options.longest_record() {
-                self.reader.append(length, &mut bytes, SAMPLE)?;
-                samples.push(Some(from..bytes.len()));
-                continue;
-            }
-            samples.push(None);
-            if self.reader.give_up(&options) {
+            samples.push(self.reader.record(end - self.reader.position, &mut bytes, SAMPLE)?);
+            if samples.last() == Some(&None) && self.reader.give_up() {
                 break;
             }
-            self.reader.skip(length, SAMPLE)?;
         }
         if samples.is_empty() {
             let surplus = || Error::data("the shard is damaged: it goes on after its last sample");
             return if self.reader.at_end()? { Ok(None) } else { Err(surplus()) };
         }
-        Ok(Some(Job::new(PIECE_BYTES.max(bytes.len() as u64), move || {
-            let mut rows = Rows::new(&options);
+        let columns = self.columns.clone();
+        Ok(Some(self.reader.job(bytes.len() + 64 * samples.len(), move |options| {
+            let mut rows = Rows::new(options);
             for sample in samples.into_iter().map(|range| range.map(|range| &bytes[range])) {
-                match sample.map(|sample| (sample, row(sample, &columns, &options))) {
-                    None => rows.reject_too_large(Bytes::new()),
-                    Some((_, Ok(row))) => rows.push(row)?,
-                    Some((sample, Err(cause))) => rows.reject(cause, None, as_line(sample, &options)),
+                match sample
+                    .ok_or_else(|| options.too_large())
+                    .and_then(|sample| row(sample, &columns, options))
+                {
+                    Ok(row) => rows.push(row)?,
+                    Err(error) => rows.reject(error, as_line(sample.unwrap_or_default(), options)),
                 }
             }
             rows.finish()
@@ -184,21 +173,19 @@ impl OpenShard {
 
 fn row<'a>(
     mut sample: &'a [u8],
-    columns: &'a [Column],
+    columns: &'a [MdsColumn],
     options: &InputOptions,
-) -> Result<Vec<(&'a str, Value<'a>)>, String> {
-    let damaged = || "the sample is damaged: the sizes of its values do not add up".to_owned();
+) -> Result<Vec<(&'a str, Value<'a>)>> {
+    let damaged = || Error::data("the sample is damaged: the sizes of its values do not add up");
     let variable = columns.iter().filter(|column| column.size.is_none()).count();
     let mut sizes = sample.split_off(..4 * variable).ok_or_else(damaged)?;
     let mut row = Vec::with_capacity(columns.len());
-    for Column { name, encoding, size } in columns {
+    for MdsColumn { name, encoding, size } in columns {
         let size = size.or_else(|| take_length(&mut sizes, 4));
         let bytes = size.and_then(|size| sample.split_off(..size)).ok_or_else(damaged)?;
         let value = if options.wants(name) { encoding.decode(bytes) } else { Some(Value::Bytes(bytes)) };
-        row.push((
-            name.as_str(),
-            value.ok_or_else(|| format!("the value of `{name}` does not fit its encoding"))?,
-        ));
+        let misfit = || Error::data(format!("the value of `{name}` does not fit its encoding"));
+        row.push((name.as_str(), value.ok_or_else(misfit)?));
     }
     if sample.is_empty() { Ok(row) } else { Err(damaged()) }
 }

@@ -62,7 +62,7 @@ fn nanoseconds(time: Int96) -> i128 {
     (i128::from(day.cast_signed()) - JULIAN_DAY_OF_1970) * NANOSECONDS_A_DAY + i128::from(of_day)
 }
 
-/// `field`, whose leaves take their turn at `coarse`.
+/// `field`, with microseconds in each leaf for which `coarse` gives true, in the order of the leaves.
 fn coarsen(field: &FieldRef, coarse: &mut impl Iterator<Item = bool>) -> FieldRef {
     let data_type = match field.data_type() {
         DataType::Struct(fields) => {

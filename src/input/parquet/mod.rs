@@ -13,79 +13,36 @@ use parquet::arrow::arrow_reader::{
 };
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
-use shardctl_format::Hash;
 
+use super::share::scaled;
 use super::source::{Source, Stream};
-use super::tables::{Table, column_names};
-use super::{Input, InputOptions, Part, lazy_part};
+use super::tables::Table;
+use super::{Contents, Input, InputOptions, Part, file, lazy};
 use crate::base::batch::PIECE_BYTES;
-use crate::base::error::{At, Error, Result};
+use crate::base::error::{At, Error, ErrorKind, Result};
 use crate::base::panics::catch_bad_data;
+use crate::base::parallel::each_or_error;
 
 /// Also bounds a batch whose rows are far larger than the average of their group.
 const MOST_ROWS_A_BATCH: u64 = 8192;
 
-pub(super) struct Parquet(pub Source);
-
-impl Input for Parquet {
-    fn name(&self) -> &str {
-        &self.0.name
-    }
-
-    fn size(&self) -> Option<u64> {
-        self.0.size()
-    }
-
-    fn stamp(&self) -> Option<Hash> {
-        self.0.stamp()
-    }
-
-    fn place(&self, record: u64) -> String {
-        format!("{}: row {}", self.0.name, record + 1)
-    }
-
-    fn columns(&self) -> Result<Option<Vec<String>>> {
-        Ok(Some(column_names(self.metadata()?.schema())))
-    }
-
-    fn part_sizes(&self) -> Result<Option<Vec<u64>>> {
-        let file = self.metadata()?;
-        let groups = file
-            .metadata()
-            .row_groups()
-            .iter()
-            .map(|group| u64::from(u32::try_from(group.compressed_size()).unwrap_or(u32::MAX)));
-        Ok(Some([0].into_iter().chain(groups).collect()))
-    }
-
-    fn parts(&self, options: &Arc<InputOptions>) -> Result<Vec<Part>> {
-        let file = self.metadata()?;
-        let wanted = Table::new(file.schema(), options).positions;
-        let schema =
-            catch_bad_data(|| int96::schema_that_holds_times(&self.0, &file, &wanted)).at(self.name())?;
-        let table = Arc::new(Table::new(&schema, options));
-        let hinted = ArrowReaderOptions::new().with_schema(Arc::new(with_views(&schema)));
-        let file = match ArrowReaderMetadata::try_new(file.metadata().clone(), hinted) {
-            // A few odd layouts take no hint, and the views were only for speed.
-            Err(_) if schema == **file.schema() => file,
-            hinted => hinted.at(self.name())?,
-        };
-        let groups = file.metadata().row_groups();
-        let in_groups =
-            groups.iter().map(|group| group.compressed_size().unsigned_abs()).fold(0, u64::saturating_add);
-        let mut parts: Vec<Part> =
-            vec![Box::new([Ok(table.opening(self.0.len().saturating_sub(in_groups)))].into_iter())];
-        parts.extend(
-            (0..groups.len()).map(|group| row_group(self.0.clone(), file.clone(), table.clone(), group)),
-        );
-        Ok(parts)
-    }
+pub(super) fn input(source: Source) -> Result<Input> {
+    Ok(file::input(source.seekable()?, "row", |source, options| contents(source, options).at(&source.name)))
 }
 
-impl Parquet {
-    fn metadata(&self) -> Result<ArrowReaderMetadata> {
-        catch_bad_data(|| Ok(ArrowReaderMetadata::load(&self.0, ArrowReaderOptions::new())?)).at(self.name())
-    }
+fn contents(source: &Source, options: &InputOptions) -> Result<Contents> {
+    let file = catch_bad_data(|| Ok(ArrowReaderMetadata::load(source, ArrowReaderOptions::new())?))?;
+    let wanted = Table::new(file.schema(), options).positions;
+    let schema = catch_bad_data(|| int96::schema_that_holds_times(source, &file, &wanted))?;
+    let table = Arc::new(Table::new(&schema, options));
+    let hinted = ArrowReaderOptions::new().with_schema(Arc::new(with_views(&schema)));
+    let file = match catch_bad_data(|| Ok(ArrowReaderMetadata::try_new(file.metadata().clone(), hinted)?)) {
+        // A few odd files take no hint, and the views were only for speed.
+        Err(_) if schema == **file.schema() => file,
+        hinted => hinted?,
+    };
+    let part = |group| row_group(source.clone(), file.clone(), table.clone(), group);
+    Ok(table.contents(source.len(), (0..file.metadata().num_row_groups()).map(part)))
 }
 
 /// Views point into the pages, so no batch outgrows its offsets or spells out a dictionary at once.
@@ -101,43 +58,39 @@ fn with_views(schema: &Schema) -> Schema {
 }
 
 fn row_group(source: Source, file: ArrowReaderMetadata, table: Arc<Table>, group: usize) -> Part {
-    lazy_part(move || {
-        let metadata = file.metadata().row_group(group);
-        let (rows, stored) = (metadata.num_rows().unsigned_abs(), metadata.compressed_size().unsigned_abs());
-        let row_bytes = (metadata.total_byte_size().unsigned_abs().max(stored) / rows.max(1)).max(1);
-        let batch_rows = usize::try_from((PIECE_BYTES / row_bytes).clamp(1, MOST_ROWS_A_BATCH)).unwrap_or(1);
+    let metadata = file.metadata().row_group(group);
+    let (rows, size) = (metadata.num_rows().unsigned_abs(), metadata.compressed_size().unsigned_abs());
+    let row_bytes = (metadata.total_byte_size().unsigned_abs().max(size) / rows.max(1)).max(1);
+    let batch_rows = usize::try_from((PIECE_BYTES / row_bytes).clamp(1, MOST_ROWS_A_BATCH)).unwrap_or(1);
+    let jobs = lazy(move || {
         let columns = ProjectionMask::roots(file.parquet_schema(), table.positions.iter().copied());
         let place = format!("{}: row group {}", source.name, group + 1);
-        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(source, file.clone());
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(source, file);
         let builder =
             builder.with_row_groups(vec![group]).with_projection(columns).with_batch_size(batch_rows);
-        let (mut batches, mut read) = (builder.build().at(&place)?, 0);
-        let share = move |read: u64| {
-            u64::try_from(u128::from(stored) * u128::from(read) / u128::from(rows.max(1))).unwrap_or(0)
+        let (mut batches, mut read) = (catch_bad_data(|| Ok(builder.build()?)).at(&place)?, 0);
+        let mut next_jobs = move || match catch_bad_data(|| Ok(batches.next().transpose()?))? {
+            Some(records) => {
+                let before = scaled(size, read, rows);
+                read += records.num_rows() as u64;
+                Ok(Some(table.jobs(&records, scaled(size, read, rows).saturating_sub(before))))
+            }
+            None if read == rows => Ok(None),
+            None => Err(Error::data(format!("it should have {rows} rows, and has {read}"))),
         };
-        let jobs =
-            std::iter::from_fn(move || match catch_bad_data(|| Ok(batches.next().transpose()?)).at(&place) {
-                Ok(Some(records)) => {
-                    let before = share(read);
-                    read += records.num_rows() as u64;
-                    Some(table.jobs(&records, share(read) - before).into_iter().map(Ok).collect())
-                }
-                Ok(None) if read == rows => None,
-                Ok(None) => Some(vec![Err(Error::data(format!(
-                    "it should have {rows} rows, and has {read}"
-                ))
-                .at(&place))]),
-                Err(error) => Some(vec![Err(error)]),
-            });
-        Ok(jobs.flatten())
-    })
+        Ok(std::iter::from_fn(move || next_jobs().at(&place).transpose()).flat_map(each_or_error))
+    });
+    Part { size, jobs }
 }
 
 impl From<ParquetError> for Error {
     fn from(error: ParquetError) -> Self {
         match error {
-            ParquetError::External(cause) => cause.downcast::<Self>().map_or_else(Self::data, |ours| *ours),
-            other => Self::data(other),
+            ParquetError::External(cause) => match cause.downcast::<Self>() {
+                Ok(ours) => *ours,
+                Err(cause) => Self::data(&cause).with_source(cause),
+            },
+            other => Self::wrap(ErrorKind::Data, other),
         }
     }
 }

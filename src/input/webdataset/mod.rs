@@ -2,9 +2,8 @@
 
 mod members;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::ops::Range;
-use std::sync::Arc;
 
 use arrow_schema::DataType;
 use base64::Engine;
@@ -12,45 +11,36 @@ use base64::engine::general_purpose::STANDARD;
 use members::Member;
 pub(super) use members::starts;
 
-use super::file::{Reader, sequential};
+use super::file::{self, Reader, Splitter};
 use super::rows::{Rows, Value};
 use super::source::Source;
-use super::{InputOptions, Part, Piece};
+use super::{Decoded, Input, InputOptions};
 use crate::base::batch::PIECE_BYTES;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::parallel::Job;
 
 const KEY: &str = "__key__";
 const NO_FIELD: &str = "passed over a member of a tar archive that is hidden, or has no extension";
 const NO_CONTENT: &str = "passed over a member of a tar archive that is a link or a device";
 
-pub(super) fn parts(source: &Source, options: &Arc<InputOptions>) -> Result<Vec<Part>> {
-    let (name, options) = (source.name.clone(), options.clone());
-    Ok(sequential(source, move |reader| {
-        let mut archive = Archive { reader, options: options.clone(), waiting: None, ended: false };
-        Ok(move || {
-            let (name, options) = (name.clone(), options.clone());
-            let job =
-                |read: Samples| Job::new(read.content.len() as u64, move || read.decode(name, &options));
-            Ok(archive.next()?.map(job))
-        })
-    }))
+pub(super) fn input(source: Source) -> Input {
+    file::sequential(source, "sample", |reader| Ok(Archive { reader, waiting: None, ended: false }))
 }
 
 struct Archive {
     reader: Reader,
-    options: Arc<InputOptions>,
     /// The member whose content comes next.
     waiting: Option<Member>,
     ended: bool,
 }
 
 #[derive(Default)]
-struct Samples {
+struct Chunk {
     content: Vec<u8>,
     samples: Vec<Sample>,
     other_columns: HashSet<String>,
-    remarks: BTreeMap<String, u64>,
+    /// A warning for each member that was passed over.
+    warnings: Vec<&'static str>,
 }
 
 #[derive(Default)]
@@ -59,9 +49,6 @@ struct Sample {
     fields: Vec<(String, Range<usize>)>,
     size: u64,
 }
-
-/// Why a sample is a bad record, and what may get past it.
-type Flaw = (String, Option<&'static str>);
 
 /// The key and the field that a member's name stands for.
 fn split_name(name: &[u8]) -> Option<(&[u8], String)> {
@@ -72,23 +59,27 @@ fn split_name(name: &[u8]) -> Option<(&[u8], String)> {
     (!is_metadata).then(|| (&name[..dot], String::from_utf8_lossy(&name[dot + 1..]).to_lowercase()))
 }
 
-impl Archive {
-    fn next(&mut self) -> Result<Option<Samples>> {
+impl Splitter for Archive {
+    fn next_job(&mut self) -> Result<Option<Job<Decoded>>> {
         if self.ended {
             return Ok(None);
         }
-        let (mut read, start) = (Samples::default(), self.reader.position);
+        let (chunk, name) = (self.next_chunk()?, self.reader.name.clone());
+        Ok(Some(self.reader.job(chunk.content.len(), move |options| chunk.decode(&name, options))))
+    }
+}
+
+impl Archive {
+    fn next_chunk(&mut self) -> Result<Chunk> {
+        let (mut read, start) = (Chunk::default(), self.reader.position);
         loop {
             let waiting = self.waiting.take().map(|member| Ok(Some(member)));
             let Some(member) = waiting.unwrap_or_else(|| members::next(&mut self.reader))? else {
                 self.ended = true;
-                return Ok(Some(read));
+                return Ok(read);
             };
             let Some((key, field)) = split_name(&member.name).filter(|_| member.is_file) else {
-                *read
-                    .remarks
-                    .entry(if member.is_file { NO_FIELD } else { NO_CONTENT }.into())
-                    .or_default() += 1;
+                read.warnings.push(if member.is_file { NO_FIELD } else { NO_CONTENT });
                 members::skip_content(&mut self.reader, member.size)?;
                 continue;
             };
@@ -96,18 +87,18 @@ impl Archive {
                 Some(sample) => sample,
                 None if self.reader.position - start >= PIECE_BYTES => {
                     self.waiting = Some(member);
-                    return Ok(Some(read));
+                    return Ok(read);
                 }
                 None => Sample { key: key.to_vec(), ..Sample::default() },
             };
-            let (wanted, content_start) = (self.options.wants(&field), read.content.len());
+            let (wanted, content_start) = (self.reader.options.wants(&field), read.content.len());
             sample.size = sample.size.saturating_add(if wanted { member.size } else { 0 });
-            if wanted && sample.size <= self.options.longest_record() {
+            if wanted && sample.size <= self.reader.options.longest_record() {
                 members::read_content(&mut self.reader, member.size, &mut read.content)?;
                 sample.fields.push((field, content_start..read.content.len()));
-            } else if wanted && self.reader.give_up(&self.options) {
+            } else if wanted && self.reader.give_up() {
                 read.samples.push(sample);
-                return Ok(Some(read));
+                return Ok(read);
             } else {
                 members::skip_content(&mut self.reader, member.size)?;
                 read.other_columns.insert(field);
@@ -117,42 +108,41 @@ impl Archive {
     }
 }
 
-impl Samples {
-    fn decode(self, name: Arc<str>, options: &InputOptions) -> Result<Piece> {
+impl Chunk {
+    fn decode(self, name: &str, options: &InputOptions) -> Result<Decoded> {
         let mut rows = Rows::new(options);
         for sample in &self.samples {
             let raw =
                 || options.rejects.as_ref().map(|_| sample.as_line(&self.content)).unwrap_or_default().into();
             match sample.row(&self.content, options) {
-                _ if sample.size > options.max_sample_size => rows.reject_too_large(raw()),
+                _ if sample.size > options.max_sample_size => rows.reject(options.too_large(), raw()),
                 Ok(row) => rows.push(row)?,
-                Err((cause, help)) => rows.reject(cause, help, raw()),
+                Err(error) => rows.reject(error, raw()),
             }
         }
-        let mut piece = rows.finish()?;
-        piece.other_columns.extend(self.other_columns);
-        let keys: Vec<Vec<u8>> = self.samples.into_iter().map(|sample| sample.key).collect();
-        let place =
-            move |record: usize| format!("{name}: sample `{}`", String::from_utf8_lossy(&keys[record]));
-        Ok(Piece { remarks: self.remarks, place: Some(Box::new(place)), ..piece })
+        let mut decoded = rows.finish()?;
+        decoded.other_columns.extend(self.other_columns);
+        self.warnings.iter().for_each(|warning| decoded.warn(warning, 1));
+        let (name, samples) = (name.to_owned(), self.samples);
+        let place = move |record: usize| {
+            format!("{name}: sample `{}`", String::from_utf8_lossy(&samples[record].key))
+        };
+        Ok(Decoded { place: Some(Box::new(place)), ..decoded })
     }
 }
 
 impl Sample {
-    fn row<'a>(
-        &'a self,
-        content: &'a [u8],
-        options: &InputOptions,
-    ) -> Result<Vec<(&'a str, Value<'a>)>, Flaw> {
-        let key = str::from_utf8(&self.key).map_err(|_| ("the key is not UTF-8".to_owned(), None))?;
+    fn row<'a>(&'a self, content: &'a [u8], options: &InputOptions) -> Result<Vec<(&'a str, Value<'a>)>> {
+        let key = str::from_utf8(&self.key)
+            .map_err(|error| Error::data("the key is not UTF-8").with_source(error))?;
         let (mut row, mut seen) = (vec![(KEY, Value::Text(key))], HashSet::from([KEY]));
         for (field, range) in &self.fields {
             if !seen.insert(field) {
-                return Err((format!("the sample has the field `{field}` twice"), None));
+                return Err(Error::data(format!("the sample has the field `{field}` twice")));
             }
             let value = value(field, &content[range.clone()], options).ok_or_else(|| {
-                let help = "--schema with the type binary keeps a field as it is";
-                (format!("the field `{field}` is not UTF-8 text"), Some(help))
+                Error::data(format!("the field `{field}` is not UTF-8 text"))
+                    .with_help("--schema with the type binary keeps a field as it is")
             })?;
             row.push((field, value));
         }

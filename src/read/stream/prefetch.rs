@@ -93,7 +93,8 @@ fn prefetch(loader: &Loader, queue: &BatchQueue, depth: u64) -> Result<()> {
                 continue;
             };
             for read in reads {
-                while unconsumed.is_full()
+                let bytes = read.group.stored_bytes().max(LIGHTEST_READ);
+                while unconsumed.lacks_room_for(bytes)
                     && let Some(due) = unconsumed.pop()
                 {
                     queue.wait_for(due)?;
@@ -103,7 +104,6 @@ fn prefetch(loader: &Loader, queue: &BatchQueue, depth: u64) -> Result<()> {
                 {
                     let _ = queue.wait(oldest);
                 }
-                let bytes = read.group.stored_bytes().max(LIGHTEST_READ);
                 unconsumed.push(bytes, read.due);
                 reached = queue.wait_for(reached)?;
                 let in_vain = loader.datasets()[read.source].cache().is_none_or(|cache| cache.is_failing());

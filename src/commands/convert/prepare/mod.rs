@@ -1,7 +1,7 @@
 //! What `convert` can do to samples on their way: filter, tokenize and pack.
 
+mod required;
 mod tokens;
-mod wanted;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,8 +12,8 @@ use arrow_select::filter::filter_record_batch;
 use serde::{Deserialize, Serialize};
 use shardctl_format::{Samples, Schema};
 
+pub(crate) use required::RequiredPaths;
 use tokens::{TOKENS, Tokenizer};
-pub(crate) use wanted::Wanted;
 
 use crate::base::batch::Batch;
 use crate::base::error::{Error, Result};
@@ -45,9 +45,9 @@ pub(crate) struct Tally {
     pub leftover_tokens: u64,
 }
 
-/// The tally so far, and the tokens that wait for the rest of their sequence.
+/// What passes from batch to batch: the tally, and the tokens that wait for the rest of their sequence.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct State {
+pub(crate) struct Carried {
     pub tally: Tally,
     unpacked: Vec<u32>,
 }
@@ -117,13 +117,15 @@ impl Preparation {
 
     /// Everything here that decides which samples come out.
     pub fn settings(&self) -> Settings {
+        // Every field is named, so that a new one cannot be forgotten. The tokenizer counts by its hash.
+        let PrepareOptions { filter, tokenize, eos, pack } = self.options.clone();
         let settings = [
-            ("--where", self.options.filter.clone()),
-            ("--columns", self.columns.as_ref().map(|names| format!("{names:?}"))),
+            ("--where", filter),
+            ("--columns", self.columns.as_ref().map(|names| serde_json::json!(names).to_string())),
             ("--tokenizer", self.tokenizer.as_ref().map(|(tokenizer, _)| tokenizer.hash.short())),
-            ("--tokenize", self.tokenizer.as_ref().map(|(_, path)| path.clone())),
-            ("--eos", self.options.eos.clone()),
-            ("--pack", self.options.pack.map(|length| length.to_string())),
+            ("--tokenize", tokenize.map(|(_, path)| path)),
+            ("--eos", eos),
+            ("--pack", pack.map(|length| length.to_string())),
         ];
         settings
             .into_iter()
@@ -184,7 +186,7 @@ impl Preparation {
     }
 
     /// The samples that `worked` completes. Batches must come in order.
-    pub fn in_order(&self, worked: Worked, state: &mut State) -> Result<Prepared> {
+    pub fn in_order(&self, worked: Worked, state: &mut Carried) -> Result<Prepared> {
         let (sum, added) = (&mut state.tally, worked.tally);
         sum.filtered += added.filtered;
         sum.documents += added.documents;

@@ -10,6 +10,7 @@ use arrow_schema::{DataType, Field};
 use shardctl_format::{Hash, TOKENIZER_KEY};
 
 use crate::base::error::{At, Error, Result};
+use crate::base::panics::catch_bad_data;
 use crate::expr::select::Values;
 
 /// The name of the column of token ids.
@@ -40,10 +41,10 @@ impl Tokenizer {
             return Err(broken(&"there is no such file"));
         }
         let bytes = std::fs::read(path).at(path.display())?;
-        let loaded = crate::base::panics::catch_bad_data(|| {
-            tokenizers::Tokenizer::from_bytes(&bytes).map_err(Error::data)
+        let loaded = catch_bad_data(|| {
+            tokenizers::Tokenizer::from_bytes(&bytes).map_err(|error| Error::data(&error).with_source(error))
         });
-        let mut inner = loaded.map_err(|error| broken(&error.cause()))?;
+        let mut inner = loaded.map_err(|error| broken(&error.cause()).with_source(error))?;
         // A file may ask for both, and they would cut documents short or add tokens.
         inner.with_truncation(None).map_err(|error| broken(&error))?;
         inner.with_padding(None);
@@ -70,10 +71,9 @@ impl Tokenizer {
         let (mut ids, mut lengths, mut valid) = (Vec::new(), vec![0; rows], vec![false; rows]);
         for row in 0..rows {
             let Some(text) = texts.map(|texts| text_in(texts, row)).transpose()?.flatten() else { continue };
-            let encoded = self
-                .inner
-                .encode_fast(&*text, false)
-                .map_err(|error| Error::bad_row(row, format!("the tokenizer fails: {error}")))?;
+            let encoded = catch_bad_data(|| Ok(self.inner.encode_fast(&*text, false)))?.map_err(|error| {
+                Error::bad_row(row, format!("the tokenizer fails: {error}")).with_source(error)
+            })?;
             ids.extend(encoded.get_ids().iter().chain(&self.eos));
             (lengths[row], valid[row]) = (encoded.len() + usize::from(self.eos.is_some()), true);
         }
@@ -87,22 +87,14 @@ impl Tokenizer {
     /// The column with one list for each document.
     pub fn lists(&self, documents: Documents) -> Result<(Field, ArrayRef)> {
         let offsets = OffsetBuffer::from_lengths(documents.lengths);
-        Ok(self.column(Arc::new(ListArray::try_new(
-            self.item(),
-            offsets,
-            self.narrowed(documents.ids)?,
-            documents.nulls,
-        )?)))
+        let lists = ListArray::try_new(self.item(), offsets, self.narrowed(documents.ids)?, documents.nulls)?;
+        Ok(self.column(Arc::new(lists)))
     }
 
     /// The column of sequences of `length` tokens, which `ids` fill exactly.
     pub fn sequences(&self, ids: Vec<u32>, length: i32) -> Result<(Field, ArrayRef)> {
-        Ok(self.column(Arc::new(FixedSizeListArray::try_new(
-            self.item(),
-            length,
-            self.narrowed(ids)?,
-            None,
-        )?)))
+        let sequences = FixedSizeListArray::try_new(self.item(), length, self.narrowed(ids)?, None)?;
+        Ok(self.column(Arc::new(sequences)))
     }
 
     fn item(&self) -> Arc<Field> {

@@ -8,25 +8,26 @@ use super::cells::is_number;
 use super::syntax::{Cell, Record, Scanner, Syntax};
 use crate::base::error::{Error, Result};
 use crate::input::CsvOptions;
-use crate::input::encoding::{NAME_THE_ENCODING, NOT_UTF8};
+use crate::input::encoding::not_utf8;
 use crate::input::tables::distinct_names;
 
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 const SAMPLED_RECORDS: usize = 1000;
 const MOST_TITLE_ROWS: usize = 30;
 
-pub(super) struct Layout {
+/// What the start of a file says about the rest.
+pub(super) struct Header {
     pub syntax: Syntax,
     pub names: Vec<String>,
     /// Which columns the header leaves without a name.
     pub unnamed: Vec<bool>,
     /// The header as it is written.
-    pub header: Vec<u8>,
+    pub written: Vec<u8>,
     /// Whether a space follows every delimiter.
     pub is_spaced: bool,
     /// Where the first sample starts, in bytes and in lines.
     pub body: (usize, u64),
-    pub remarks: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 struct Row {
@@ -197,8 +198,8 @@ pub(in crate::input) fn looks_tabular(text: &[u8]) -> bool {
         || best_trial(text, b',', 0, &CsvOptions::default()).map_or(true, is_table)
 }
 
-impl Layout {
-    /// The layout of the file `name` that starts with `text`. `usual` is the delimiter of its format.
+impl Header {
+    /// The header of the file `name` that starts with `text`. `usual` is the delimiter of its format.
     pub fn of(text: &[u8], name: &str, usual: u8, options: &CsvOptions) -> Result<Self> {
         let declared = declared_delimiter(text);
         let first_line = options.header_line.unwrap_or(0).saturating_sub(1).max(declared.is_some().into());
@@ -206,20 +207,20 @@ impl Layout {
             Some(delimiter) => trial(text, delimiter, first_line, options),
             None => best_trial(text, usual, first_line, options)?,
         };
-        let (syntax, mut remarks) = (trial.syntax, Vec::new());
+        let (syntax, mut warnings) = (trial.syntax, Vec::new());
         let Some(header) = trial.rows.get(trial.header) else {
             if options.header_line > Some(1) {
                 return Err(Error::usage("the start of the file has no such line as --header-line names"));
             }
-            let (names, unnamed, header) = Default::default();
-            return Ok(Self { syntax, names, unnamed, header, is_spaced: false, body: (0, 0), remarks });
+            let (names, unnamed, written) = Default::default();
+            return Ok(Self { syntax, names, unnamed, written, is_spaced: false, body: (0, 0), warnings });
         };
         let (place, written) =
             (format!("{name}:{}", header.record.lines.start + 1), &text[header.record.range.clone()]);
         if header.record.is_broken {
-            return Err(Error::data(super::UNCLOSED).at(place).with_help(super::NO_QUOTES));
+            return Err(super::unclosed_quote().at(place));
         } else if str::from_utf8(written).is_err() {
-            return Err(Error::data(NOT_UTF8).at(place).with_help(NAME_THE_ENCODING));
+            return Err(not_utf8().at(place));
         } else if header.cells.len() > MAX_COLUMNS {
             return Err(
                 Error::data(format!("the header has more than the limit of {MAX_COLUMNS} columns")).at(place)
@@ -229,12 +230,12 @@ impl Layout {
         if let Some(title) = trial.rows[..trial.header].iter().find(|row| !row.is_blank()) {
             let title: String =
                 String::from_utf8_lossy(&text[title.record.range.clone()]).chars().take(60).collect();
-            remarks.push(format!(
+            warnings.push(format!(
                 "passed over the title `{title}` above a header; --header-line says where that is"
             ));
         }
         if options.header_line.is_none() && header.cells.iter().any(|cell| is_number(cell)) {
-            remarks
+            warnings
                 .push("a header names a column with a number; --header-line 0 reads it as a sample".into());
         }
         let unnamed: Vec<bool> = header.cells.iter().map(|cell| has_names && cell.is_empty()).collect();
@@ -244,15 +245,15 @@ impl Layout {
         let given: Vec<String> = header.cells.iter().enumerate().map(name).collect();
         let names = distinct_names(given.iter().map(String::as_str));
         let renamed = given.iter().zip(&names).filter(|(given, name)| given != name);
-        remarks.extend(renamed.map(|(given, name)| crate::input::tables::renaming(given, name)));
+        warnings.extend(renamed.map(|(given, name)| crate::input::tables::renaming(given, name)));
         let is_spaced = written.windows(2).any(|pair| pair == [syntax.delimiter, b' '])
             && trial.rows[trial.header..].iter().all(|row| row.is_spaced);
         let Record { range, lines, .. } = &header.record;
-        let (header, body) = if has_names {
+        let (written, body) = if has_names {
             (written.to_vec(), (header.next, lines.end))
         } else {
             (Vec::new(), (range.start, lines.start))
         };
-        Ok(Self { syntax, names, unnamed, header, is_spaced, body, remarks })
+        Ok(Self { syntax, names, unnamed, written, is_spaced, body, warnings })
     }
 }

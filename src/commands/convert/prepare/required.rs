@@ -15,33 +15,33 @@ use crate::storage::Context;
 const QUIET_BATCHES: usize = 200;
 
 /// Columns and paths that some sample must have. In JSON that may be a late one.
-pub(crate) struct Wanted {
+pub(crate) struct RequiredPaths {
     paths: Vec<String>,
     met: Mutex<SeenPaths>,
 }
 
-impl Wanted {
-    /// Reads `inputs` until it has met each of `paths`, which mostly takes one piece. A pipe cannot
+impl RequiredPaths {
+    /// Reads `inputs` until it has found each of `paths`, which mostly takes one chunk. A pipe cannot
     /// be read twice, so there [`Self::watch`] and [`Self::check`] do it along the way.
     pub fn look_in(inputs: &Inputs, paths: Vec<String>, context: &Context) -> Result<Arc<Self>> {
-        let wanted = Arc::new(Self { paths, met: Mutex::default() });
-        if wanted.paths.is_empty() || inputs.stamp().is_none() {
-            return Ok(wanted);
+        let required = Arc::new(Self { paths, met: Mutex::default() });
+        if required.paths.is_empty() || inputs.fingerprint().is_none() {
+            return Ok(required);
         }
-        let (watching, mut batches) = (wanted.clone(), 0);
+        let (watching, mut batches) = (required.clone(), 0);
         let mut reading =
             inputs
-                .for_a_look()
+                .for_preview()
                 .read(Default::default(), &context.unobserved(), move |batch| watching.watch(batch))?;
-        while !wanted.missing().is_empty() && reading.next()?.is_some() {
+        while !required.missing().is_empty() && reading.next()?.is_some() {
             batches += 1;
             if batches == QUIET_BATCHES {
                 context
                     .observer
-                    .warn(&format!("no sample so far has {}: looking further", listed(wanted.missing())));
+                    .warn(&format!("no sample so far has {}: looking further", listed(required.missing())));
             }
         }
-        wanted.check().map(|()| wanted)
+        required.check().map(|()| required)
     }
 
     pub fn watch(&self, batch: &Batch) -> Result<()> {
