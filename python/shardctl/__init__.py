@@ -34,10 +34,11 @@ __all__ = [
 if TYPE_CHECKING:
     from . import ray as ray
     from . import torch as torch
+    from . import transformers as transformers
 else:
 
     def __getattr__(name):
         # They import large packages that may not be installed.
-        if name in ("ray", "torch"):
+        if name in ("ray", "torch", "transformers"):
             return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -42,7 +42,7 @@ def size(name: str, given: Size | None) -> int | None:
     return number
 
 
-def room(name: str, given: Size | None) -> int | None:
+def buffer_size(name: str, given: Size | None) -> int | None:
     """A size that is easily taken for a count of batches or of megabytes."""
     if isinstance(given, int) and 0 < given < 1 << 16:
         raise UsageError(f"{name} is in bytes, and {given} is too few to be meant: write a size such as '512MiB'")

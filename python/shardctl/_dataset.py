@@ -4,11 +4,14 @@ import copy
 import operator
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Any, SupportsIndex, overload
+from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
 from . import _arguments, _native
 from ._arguments import Duration, Location, Size
 from ._process import PerProcess
+
+if TYPE_CHECKING:
+    import datasets
 
 Sample = dict[str, Any]
 
@@ -41,7 +44,8 @@ class Dataset:
     ) -> None:
         self._chosen = _arguments.names(columns)
         self._options = _arguments.store(endpoint, profile, retry_for, threads) | _cache_options(cache_dir, cache_size)
-        opened = _native.Dataset(_arguments.location(location), self._chosen, self._options)
+        self._location = _arguments.location(location)
+        opened = _native.Dataset(self._location, self._chosen, self._options)
         self._opened = PerProcess(opened)
         self._pinned, self._samples, self._types = opened.pinned, opened.samples, dict(opened.types())
         self._id, self._version = opened.id, opened.version
@@ -74,6 +78,15 @@ class Dataset:
         """The samples of `self[start:stop]`, read as they are needed."""
         first, end, _ = slice(start, stop).indices(self._samples)
         return Scan(self, first, max(first, end))
+
+    def to_hf(self) -> "datasets.IterableDataset":
+        """The samples in stored order, for libraries that take only the classes of Hugging Face `datasets`.
+
+        Nothing is copied. `datasets` shuffles it and divides it among ranks and workers, as it does its own.
+        """
+        from ._huggingface import iterable_dataset
+
+        return iterable_dataset(self)
 
     def __len__(self) -> int:
         return self._samples

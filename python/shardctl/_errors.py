@@ -1,4 +1,6 @@
-"""The exceptions, chosen by what the caller should do next."""
+"""The exceptions, chosen by what the caller should do next, and warnings."""
+
+import warnings
 
 
 class Error(Exception):
@@ -6,7 +8,7 @@ class Error(Exception):
 
 
 class DataError(Error):
-    """A bad sample or a damaged file. Mend the data."""
+    """A bad sample or a damaged file. Repair the data."""
 
 
 class UsageError(Error, ValueError):
@@ -23,3 +25,8 @@ class ConflictError(Error):
 
 class WorkerError(Error):
     """A worker process died, or raised something that cannot be sent back."""
+
+
+def warn(message: str) -> None:
+    """All warnings come from this line, so that Python shows each text once."""
+    warnings.warn(f"shardctl: {message}", stacklevel=1)

@@ -2,19 +2,24 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import count
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal
 
-from . import _arguments, _native
+from . import _arguments, _lightning, _native, _skipping
 from ._arguments import Duration, Location, Size
-from ._errors import UsageError
-from ._order import Order, Source, State, Tail, state_of
+from ._errors import UsageError, warn
+from ._order import Order, Source, State, Tail, samples_per_epoch, state_of
 from ._process import PerProcess
+from ._skipping import OnError
 
 if TYPE_CHECKING:
-    from ._workers import Workers
+    from ._workers import Task, Workers
 
-_LEFT_EARLY = object()
+_LEFT_EARLY = "left early"
+# Enough for one batch of stand-ins, and too little to decode much beyond it.
+_STAND_IN_MEMORY = 16 << 20
 
 
 class Loader:
@@ -22,14 +27,17 @@ class Loader:
 
     A batch is a dict of columns, or with `batch_format="samples"` a list of dicts. `transform` is given each
     batch, in `num_workers` processes or else in this one. The batches do not depend on `num_workers`.
+    With `on_error="skip"`, a sample that makes `transform` raise is replaced by another.
     """
 
     # Where the plan starts, and how far the loop has got from there.
     _start: State
     _epoch: int
     _received: int
-    # Stands for the pass that has begun and has neither ended nor failed.
+    # A token for the pass that is under way, `_LEFT_EARLY` after a `break`, and None between passes.
     _pass: object
+    _skipped = 0
+    _warned: frozenset[str] = frozenset()
 
     def __init__(
         self,
@@ -41,6 +49,7 @@ class Loader:
         columns: Iterable[str] | None = None,
         batch_format: Literal["columns", "samples"] = "columns",
         transform: Callable[[Any], Any] | None = None,
+        on_error: OnError = "raise",
         num_workers: int = 0,
         start_method: Literal["fork", "forkserver", "spawn"] | None = None,
         rank: int | None = None,
@@ -56,7 +65,8 @@ class Loader:
     ) -> None:
         if batch_format not in ("columns", "samples"):
             raise UsageError(f"the batch format is 'columns' or 'samples', not {batch_format!r}")
-        self._batch_format, self._transform, self._start_method = batch_format, transform, start_method
+        self._batch_format, self._start_method = batch_format, start_method
+        self._transform = _skipping.guarded(transform, on_error)
         self._num_workers = _arguments.count("num_workers", num_workers)
         self._order = Order(
             source, batch_size, shuffle=shuffle, seed=seed, columns=columns, rank=rank, world_size=world_size,
@@ -64,7 +74,7 @@ class Loader:
             prefetch=prefetch, memory=memory, retry_for=retry_for,
         )  # fmt: skip
         self._plan: PerProcess[_native.Plan] = PerProcess()
-        # Between passes it is kept, and has prefetched the start of the next epoch.
+        # Set once an epoch's last batch is out, since the stream has then prefetched the start of the next.
         self._stream: PerProcess[_native.Stream] = PerProcess()
         self._workers: PerProcess[Workers] = PerProcess()
         self._earlier_wait = 0.0
@@ -80,7 +90,7 @@ class Loader:
         """Makes `epoch` the next pass. A state that was loaded in that epoch keeps its place."""
         epoch = _arguments.count("epoch", epoch)
         if epoch != self._epoch or self._pass is not None:
-            self._move(self._start, epoch)
+            self._start_epoch(epoch)
 
     def state_dict(self) -> State:
         """The place after the last batch that the loop has received. It is JSON, and the same on every rank."""
@@ -91,9 +101,9 @@ class Loader:
         self._move(state)
 
     def stats(self) -> dict[str, float]:
-        """So far: `requests`, `bytes`, `cache_hits`, `retries`, `hedges`, and `wait_seconds` for data."""
+        """So far: `requests`, `bytes`, `cache_hits`, `retries`, `hedges`, `skipped`, and `wait_seconds` for data."""
         stats = self._planned().stats()
-        return stats | {"wait_seconds": stats["wait_seconds"] + self._earlier_wait}
+        return stats | {"wait_seconds": stats["wait_seconds"] + self._earlier_wait, "skipped": self._skipped}
 
     def close(self) -> None:
         """Stops the prefetching and the workers. A later pass goes on from the same place."""
@@ -108,23 +118,29 @@ class Loader:
 
     def __len__(self) -> int:
         """How many batches the pass has: after `load_state_dict`, those that are left."""
-        return self._planned().batches(self._epoch + (self._pass is _LEFT_EARLY))
+        # Lightning takes the length for that of every epoch, and counts the batches before a resume itself.
+        if _lightning.fit_loop():
+            return self._batches_per_epoch()
+        self._update_ranks()
+        return self._planned().batches(self._epoch + (self._pass == _LEFT_EARLY))
 
     def __iter__(self) -> Iterator[Any]:
-        self._order.compare_ranks(self._start)
-        if self._pass is not None:
-            self._move(self._start, self._epoch + 1)
-        elif self._stream.get() is None and (self._epoch, self._received) != (self._start["epoch"], 0):
-            self._move(self.state_dict())
+        self._prepare_pass()
         self._pass = this_pass = object()
         try:
-            # It holds the stream, which stops when an abandoned pass is dropped.
+            # Only this frame holds the stream, so it stops when an abandoned pass is dropped.
             batches, stream = self._batches()
             for batch in batches:
+                # Trainers stop at the last batch and never ask for the end, so the stream is put by before it.
+                if is_last := self._batches_left() == 1:
+                    next(batches, None)
+                    self._stream.set(stream)
                 self._received += 1
                 yield batch
                 if self._pass is not this_pass:
                     raise UsageError("the loader has begun another pass, or was moved, while this one was under way")
+                if is_last:
+                    break
         except GeneratorExit:
             if self._pass is this_pass:
                 self._pass = _LEFT_EARLY
@@ -133,34 +149,111 @@ class Loader:
             # No sample may be lost, so the next pass goes on from here.
             if self._pass is this_pass:
                 self._pass = None
+                self._stream.set(None)
                 self._stop_workers()
             raise
         self._stream.set(stream)
         self._epoch, self._received, self._pass = self._epoch + 1, 0, None
 
-    def _batches(self) -> tuple[Iterator[Any], _native.Stream]:
-        transform, workers = self._transform, self._workers.get()
-        if transform is not None:
-            from ._workers import Workers, transform_here
+    if not TYPE_CHECKING:
 
-            # Before the stream, so that there are fewer threads and less memory to fork.
-            if self._num_workers and workers is None:
-                workers = Workers(transform, self._num_workers, self._start_method)
-                self._workers.set(workers)
+        def __getattr__(self, name):
+            # Lightning tells the epoch only to a `sampler`. Other libraries would expect more of one.
+            if name == "sampler" and (loop := _lightning.fit_loop()):
+                return SimpleNamespace(set_epoch=partial(_lightning.start_epoch, loop, self))
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __getitems__(self, _: object) -> None:
+        """PyTorch's DataLoader calls this if it was given a `Loader` as its dataset, as Trainer would do."""
+        raise UsageError(
+            "a Loader gives whole batches, and cannot be the dataset of a DataLoader or a Trainer: give its source"
+            " to shardctl.torch.DataLoader or shardctl.transformers.Trainer"
+        )
+
+    def _batches_per_epoch(self) -> int:
+        self._update_ranks()
+        # Only a plan's first epoch can start part-way.
+        return self._planned().batches(self._start["epoch"] + 1)
+
+    def _batches_left(self) -> int:
+        return self._planned().batches(self._epoch) - self._received
+
+    def _prepare_pass(self) -> None:
+        if self._pass is not None:
+            self._start_epoch(self._epoch + 1)
+        elif self._stream.get() is None and (self._epoch, self._received) != (self._start["epoch"], 0):
+            self._move(self.state_dict())
+        self._update_ranks()
+        for message in self._order.check_pass(self.state_dict()):
+            if message not in self._warned:
+                self._warned |= {message}
+                warn(message)
+        self._order.compare_ranks(self._start)
+
+    def _start_epoch(self, epoch: int) -> None:
+        # A pass that got as far as its last batch has left a stream that goes on with the next epoch.
+        if epoch == self._epoch + 1 and self._pass is not None and self._stream.get() is not None:
+            self._epoch, self._received, self._pass = epoch, 0, None
+        else:
+            self._move(self._start, epoch)
+
+    def _update_ranks(self) -> None:
+        """Follows a process group that has started since the plan was made, except in the middle of a pass."""
+        if (this_pass := self._pass) in (None, _LEFT_EARLY):
+            # The place is counted in batches of the ranks as they were, so their plan is needed first.
+            plan = self._planned()
+            if self._order.ranks.update():
+                self._move(state_of(plan, self._epoch, self._received))
+                self._pass = this_pass
+
+    def _batches(self) -> tuple[Iterator[Any], _native.Stream]:
+        # Before the stream, so that there are fewer threads and less memory to fork.
+        if self._transform is not None and self._num_workers and self._workers.get() is None:
+            from ._workers import Workers
+
+            self._workers.set(Workers(self._transform, self._num_workers, self._start_method))
         if (stream := self._stream.get()) is None:
             stream = self._planned().start()
         self._stream.set(None)
-        batches: Iterator[Any] = map(_native.Rows.columns if self._batch_format == "columns" else list, stream)
-        if transform is None:
-            return batches, stream
-        tasks = zip(self._seeds(), batches, strict=False)
-        return workers.map(tasks) if workers else (transform_here(transform, task) for task in tasks), stream
+        batches = self._formatted(stream)
+        if self._transform is not None:
+            batches = self._transformed(zip(map(self._seed, count()), batches, strict=False))
+        if isinstance(self._transform, _skipping.Guarded):
+            batches = self._without_failures(batches)
+        return batches, stream
 
-    def _seeds(self) -> Iterator[int]:
-        """One for each batch, from its place in the order."""
-        plan, epoch, rank = self._planned(), self._epoch, self._order.rank
-        places = (f"{rank} {plan.checkpoint(epoch, batch)}".encode() for batch in count())
-        return (int.from_bytes(hashlib.blake2b(place, digest_size=8).digest(), "little") for place in places)
+    def _formatted(self, stream: _native.Stream) -> Iterator[Any]:
+        return map(_native.Rows.columns if self._batch_format == "columns" else list, stream)
+
+    def _transformed(self, tasks: Iterator["Task"]) -> Iterator[Any]:
+        from ._workers import transform_here
+
+        transform, workers = self._transform, self._workers.get()
+        assert transform is not None
+        return workers.map(tasks) if workers else (transform_here(transform, task) for task in tasks)
+
+    def _seed(self, batch: int) -> int:
+        """From the place of a batch of this pass in the order."""
+        place = f"{self._order.ranks.rank} {self._planned().checkpoint(self._epoch, batch)}"
+        return int.from_bytes(hashlib.blake2b(place.encode(), digest_size=8).digest(), "little")
+
+    def _without_failures(self, outcomes: Iterator[_skipping.Outcome]) -> Iterator[Any]:
+        log = _skipping.Log()
+        for number, outcome in enumerate(outcomes):
+            log.add(outcome, partial(self._order.sample_names, self._planned(), self._epoch, number))
+            batch = outcome.batch
+            if outcome.is_lost:
+                batch = _skipping.stand_in_batch(self._seed(number), outcome.size, self._stand_in)
+            self._skipped += len(outcome.failures)
+            yield batch
+
+    def _stand_in(self, seed: int, size: int) -> _skipping.Outcome:
+        """Transforms a batch from the place in the epoch that `seed` picks."""
+        place = self._start | {"epoch": self._epoch, "position": seed % samples_per_epoch(self._start)}
+        plan = self._order.plan(place, tail="pad", prefetch=0, memory=_STAND_IN_MEMORY)
+        batch = _skipping.take(next(self._formatted(plan.start())), range(size))
+        outcome: _skipping.Outcome = next(self._transformed(iter([(seed, batch)])))
+        return outcome
 
     def _planned(self) -> _native.Plan:
         if (plan := self._plan.get()) is None:

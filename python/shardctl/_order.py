@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-from . import _arguments, _native, _ranks
+from . import _accelerate, _arguments, _lightning, _native, _ranks
 from ._arguments import Duration, Location, Size
 from ._dataset import Dataset
 from ._errors import UsageError
@@ -14,7 +14,7 @@ Tail = Literal["pad", "drop", "exact"]
 State = dict[str, Any]
 
 
-def _opened(source: Dataset | Location, **options: Any) -> Dataset:
+def _open(source: Dataset | Location, **options: Any) -> Dataset:
     if isinstance(source, Dataset):
         return source._with(**options) if options else source
     if isinstance(source, str | os.PathLike):
@@ -32,7 +32,7 @@ class Mix:
         pairs = list(weights.items() if isinstance(weights, Mapping) else weights)
         if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
             raise TypeError("each dataset of a mix needs a weight, as in Mix({web: 0.8, code: 0.2})")
-        self._weights = [(_opened(source), float(weight)) for source, weight in pairs]
+        self._weights = [(_open(source), float(weight)) for source, weight in pairs]
 
     def __len__(self) -> int:
         return sum(len(dataset) for dataset, _ in self._weights)
@@ -66,25 +66,30 @@ class Order:
         retry_for: Duration | None = None,
         check_ranks: bool | None = None,
     ) -> None:
-        rank, world_size = _ranks.resolve(rank, world_size)
-        self.rank, self.world_size = _arguments.count("rank", rank), _arguments.count("world_size", world_size, 1)
+        self.ranks = _ranks.Ranks(rank, world_size)
         self.batch_size = _arguments.count("batch_size", batch_size, 1)
         options = {"cache_dir": cache_dir, "cache_size": cache_size, "retry_for": retry_for}
         weights = source._weights if isinstance(source, Mix) else [(source, 1.0)]
-        self._weights = [(_opened(dataset, **options), weight) for dataset, weight in weights]
+        self._weights = [(_open(dataset, **options), weight) for dataset, weight in weights]
+        # What the user gave, with a location opened.
+        self.source = source if isinstance(source, Dataset | Mix) else self._weights[0][0]
         self._options: dict[str, object] = {
             "batch_size": self.batch_size,
             "shuffle": bool(shuffle),
             "seed": _arguments.count("seed", seed),
-            "rank": self.rank,
-            "world_size": self.world_size,
             "tail": tail,
             "lanes": None if lanes is None else _arguments.count("lanes", lanes, 1),
             "columns": self._chosen_columns() if columns is None else _arguments.names(columns),
-            "prefetch": _arguments.room("prefetch", prefetch),
-            "memory": _arguments.room("memory", memory),
+            "prefetch": _arguments.buffer_size("prefetch", prefetch),
+            "memory": _arguments.buffer_size("memory", memory),
         }
         self._check_ranks, self._compared = check_ranks, False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # An earlier release pickled the two numbers.
+        if "ranks" not in state:
+            self.ranks = _ranks.Ranks(state["rank"], state["world_size"])
 
     def _chosen_columns(self) -> list[str] | None:
         # They are not named without need: a checkpoint may be from a version that had fewer.
@@ -100,6 +105,7 @@ class Order:
         worker: int = 0,
         workers: int = 1,
         endless: bool = False,
+        **overrides: object,
     ) -> _native.Plan:
         """The batches from `state` on. If that lies in another epoch than `epoch`, from the start of `epoch`."""
         try:
@@ -107,15 +113,47 @@ class Order:
         except (TypeError, ValueError) as error:
             raise UsageError(f"this is not what state_dict gave: {error}") from None
         place = {"checkpoint": checkpoint, "epoch": epoch, "worker": worker, "workers": workers, "endless": endless}
-        return _native.Plan([(dataset._open(), weight) for dataset, weight in self._weights], self._options | place)
+        ranks = {"rank": self.ranks.rank, "world_size": self.ranks.world_size}
+        sources = [(dataset._open(), weight) for dataset, weight in self._weights]
+        return _native.Plan(sources, self._options | ranks | place | overrides)
+
+    @property
+    def tail(self) -> object:
+        return self._options["tail"]
+
+    @property
+    def global_batch_size(self) -> int:
+        return self.batch_size * self.ranks.world_size
+
+    def sample_names(self, plan: _native.Plan, epoch: int, batch: int) -> list[str]:
+        numbers = plan.sample_numbers(epoch, batch)
+        return [f"sample {number} of {self._weights[source][0]._location}" for source, number in numbers]
+
+    def padding(self, state: State) -> int:
+        """How many samples come a second time, on all ranks together, in the pass that starts at `state`."""
+        left = samples_per_epoch(state) - int(state["position"])
+        return -left % self.global_batch_size if self.tail == "pad" else 0
 
     def compare_ranks(self, state: State) -> None:
         """Once, as soon as there is a process group."""
-        if not self._compared:
+        if not self._compared and _ranks.has_process_group():
             facts = {name: state[name] for name in ("shuffle", "seed", "lanes")}
-            facts |= {name: self._options[name] for name in ("batch_size", "world_size", "tail")}
+            facts |= {"batch_size": self.batch_size, "world_size": self.ranks.world_size, "tail": self.tail}
             data = [f"{source['id'][:16]} ({source['quota']} samples an epoch)" for source in state["sources"]]
-            self._compared = _ranks.compare({"data": ", ".join(data)} | facts, self.world_size, self._check_ranks)
+            _ranks.compare({"data": ", ".join(data)} | facts, self.ranks.world_size, self._check_ranks)
+            self._compared = True
+
+    def check_pass(self, state: State) -> list[str]:
+        """Raises if a framework would make the pass from `state` lose samples. Gives warnings of repeated ones."""
+        _accelerate.refuse_second_split(self.ranks.world_size)
+        warnings = [doubt] if (doubt := self.ranks.doubt()) else []
+        if (repeated := self.padding(state)) and _lightning.is_evaluating():
+            warnings.append(f"this evaluation has {repeated} samples twice, to fill its last batch: give tail='exact'")
+        return warnings
+
+
+def samples_per_epoch(state: State) -> int:
+    return sum(source["quota"] for source in state["sources"])
 
 
 def state_of(plan: _native.Plan, epoch: int, batches: int) -> State:

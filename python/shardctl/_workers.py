@@ -24,7 +24,7 @@ Transform = Callable[[Any], Any]
 Task = tuple[int, Any]
 """A seed and a batch."""
 
-BATCHES_A_WORKER = 2
+BATCHES_PER_WORKER = 2
 
 
 def _seeded(transform: Transform, seed: int, batch: Any) -> Any:
@@ -37,7 +37,7 @@ def _seeded(transform: Transform, seed: int, batch: Any) -> Any:
 
 
 def transform_here(transform: Transform, task: Task) -> Any:
-    """It leaves the program's own random numbers as they were."""
+    """Runs a task in this process, and leaves the program's own random numbers as they were."""
     with contextlib.ExitStack() as restore:
         restore.callback(random.setstate, random.getstate())
         restore.callback(np.random.set_state, np.random.get_state())
@@ -130,7 +130,7 @@ class Workers:
             except Exception as error:
                 failure = error
                 break
-            if len(running) >= BATCHES_A_WORKER * len(self._workers):
+            if len(running) >= BATCHES_PER_WORKER * len(self._workers):
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

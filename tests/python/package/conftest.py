@@ -17,13 +17,20 @@ BUCKET_FOLDERS = itertools.count()
 @pytest.fixture(autouse=True)
 def own_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("SHARDCTL_CACHE_DIR", str(tmp_path / "cache"))
-    for name in "RANK", "WORLD_SIZE":
-        monkeypatch.delenv(name, raising=False)
+    for name in list(os.environ):
+        if name in ("RANK", "LOCAL_RANK", "WORLD_SIZE") or name.startswith(("SLURM_", "OMPI_", "PMI_", "MV2_")):
+            monkeypatch.delenv(name)
 
 
 @pytest.fixture
 def data(tmp_path):
     return write_numbers(tmp_path / "data")
+
+
+@pytest.fixture
+def small_data(tmp_path):
+    """For the runs of `training.py`."""
+    return write_numbers(tmp_path / "data", range(96))
 
 
 @pytest.fixture(scope="package")

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import socket
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import shardctl
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[2]
 SAMPLES = 1000
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "OMP_NUM_THREADS": "1"}
 
 
 def sample(number):
@@ -63,6 +65,11 @@ def delete(dataset):
     return shard
 
 
+def blocks(page, language):
+    """The code of a Markdown file."""
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
 def wait_for(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
@@ -71,10 +78,23 @@ def wait_for(condition, seconds=120):
     return found
 
 
-def torchrun(processes, script, *arguments):
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--master-addr", "127.0.0.1", "--master-port", port]
-    command = map(str, [*launcher, "--nproc-per-node", processes, script, *arguments])
-    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "OMP_NUM_THREADS": "1"}
-    return subprocess.run(list(command), env=env, capture_output=True, text=True, timeout=600)
+        return free.getsockname()[1]
+
+
+def torchrun(processes, script, *arguments):
+    address = ["--master-addr", "127.0.0.1", "--master-port", free_port()]
+    command = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        *address,
+        "--nproc-per-node",
+        processes,
+        script,
+        *arguments,
+    ]
+    return subprocess.run(
+        list(map(str, command)), env=os.environ | LOOPBACK, capture_output=True, text=True, timeout=600
+    )

@@ -1,3 +1,4 @@
+import warnings
 from itertools import islice
 
 import pytest
@@ -108,3 +109,25 @@ def test_a_tensor_that_numpy_cannot_hold_is_a_data_error(tmp_path):
                 writer.write({"weights": tensor})
         writer.write({"weights": torch.ones(2)})
     assert len(shardctl.Dataset(tmp_path / "data")) == 1
+
+
+def test_a_repeated_order_gets_a_warning_unless_it_was_asked_for(data):
+    shuffled, stored = stream(data), stream(data, shuffle=False)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        for _ in range(2):
+            shuffled.set_epoch(3)
+            first = list(shuffled)
+            list(stored)
+    with pytest.warns(UserWarning, match="same order as the last, that of epoch 3: call set_epoch"):
+        assert list(shuffled) == first
+
+
+def test_a_worker_warns_of_a_repeated_order(data):
+    def strict(_):
+        warnings.simplefilter("error")
+
+    loader = DataLoader(stream(data), 32, num_workers=2, worker_init_fn=strict)
+    list(loader)
+    with pytest.raises(UserWarning, match="same order"):
+        list(loader)
