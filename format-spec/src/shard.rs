@@ -137,12 +137,12 @@ pub struct Run {
     pub reused: bool,
     /// Which part of a job it is, if it is one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub task: Option<Task>,
+    pub task: Option<TaskOfJob>,
 }
 
 /// One of the runs that together hold the samples of a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Task {
+pub struct TaskOfJob {
     /// Its place among them, from 0.
     pub index: u32,
     /// How many there are.
@@ -188,11 +188,11 @@ impl Trailer {
 
 /// Lays out one shard. The caller writes [`HEADER`], each block that it adds, and the end.
 #[derive(Debug, Default)]
-pub struct Layout {
+pub struct Builder {
     entries: Vec<Entry>,
 }
 
-impl Layout {
+impl Builder {
     /// The bytes so far, header included.
     pub fn size(&self) -> u64 {
         self.entries.last().map_or(BLOCKS_START, |last| last.bytes().end)

@@ -46,10 +46,18 @@ def transform_here(transform: Transform, task: Task) -> Any:
         return _seeded(transform, *task)
 
 
+def _leave_signals_to_parent() -> None:
+    """A forked worker has the trainer's handlers, which would save a checkpoint or wait for the other ranks."""
+    for number in signal.valid_signals():
+        if number == signal.SIGINT or callable(signal.getsignal(number)):
+            # Python ends its workers with SIGTERM when it exits.
+            signal.signal(number, signal.SIG_DFL if number in (signal.SIGTERM, signal.SIGCHLD) else signal.SIG_IGN)
+
+
 def _serve(transform: Transform, pipe: Connection, parents_end: Connection) -> None:
     # While this process holds it too, the death of the parent would not close the pipe.
     parents_end.close()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _leave_signals_to_parent()
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
     with contextlib.suppress(EOFError, OSError):

@@ -92,12 +92,12 @@ pub(crate) fn size_of_rows(records: &RecordBatch) -> u64 {
 }
 
 /// Large enough to dwarf the cost of a job, and small enough to stay in a core's cache.
-pub(crate) const PIECE_BYTES: u64 = 1 << 20;
+pub(crate) const CHUNK_BYTES: u64 = 1 << 20;
 
-/// `records` in slices of about [`PIECE_BYTES`] or of one row, each with its size.
+/// `records` in slices of about [`CHUNK_BYTES`] or of one row, each with its size.
 pub(crate) fn split_by_size(records: &RecordBatch) -> Vec<(u64, RecordBatch)> {
     let (size, rows) = (size_of_rows(records), records.num_rows());
-    if size <= 2 * PIECE_BYTES || rows <= 1 {
+    if size <= 2 * CHUNK_BYTES || rows <= 1 {
         return vec![(size, records.clone())];
     }
     let halves = [records.slice(0, rows / 2), records.slice(rows / 2, rows - rows / 2)];

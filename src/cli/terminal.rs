@@ -1,7 +1,7 @@
 //! Standard output for results, and standard error for everything else.
 
 use std::io::{self, IsTerminal, Write};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use crate::base::error::{At, Error, Result};
 use crate::base::observer::Observer;
+use crate::base::process::lock;
 use crate::base::text::printable;
 
 const WITH_TOTAL: &str =
@@ -24,10 +25,6 @@ pub(super) struct Terminal {
 impl Terminal {
     pub fn new(json: bool, quiet: bool) -> Self {
         Self { json, quiet, bar: Mutex::new(ProgressBar::hidden()) }
-    }
-
-    fn bar(&self) -> MutexGuard<'_, ProgressBar> {
-        self.bar.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Prints a result that was asked for: `json`, or else the `lines` for people.
@@ -46,7 +43,7 @@ impl Terminal {
 
     /// Writes `chunks` to standard output, until they end or nobody reads it any more.
     pub fn stream(&self, chunks: impl IntoIterator<Item = Result<Vec<u8>>>) -> Result<()> {
-        self.bar().finish_and_clear();
+        lock(&self.bar).finish_and_clear();
         let mut output = io::stdout().lock();
         for chunk in chunks {
             match output.write_all(&chunk?).and_then(|()| output.flush()) {
@@ -58,7 +55,7 @@ impl Terminal {
     }
 
     pub fn error(&self, error: &Error) {
-        self.bar().finish_and_clear();
+        lock(&self.bar).finish_and_clear();
         self.say("error", &error.to_string());
         if let Some(help) = error.help() {
             self.say("  help", &help);
@@ -67,7 +64,7 @@ impl Terminal {
 
     fn say(&self, label: &str, message: &str) {
         // If standard error is closed, there is no other place to say so.
-        let _ = self.bar().suspend(|| writeln!(io::stderr(), "{label}: {}", printable(message)));
+        let _ = lock(&self.bar).suspend(|| writeln!(io::stderr(), "{label}: {}", printable(message)));
     }
 }
 
@@ -78,7 +75,7 @@ impl Observer for Terminal {
         }
         let style = ProgressStyle::with_template(if total.is_some() { WITH_TOTAL } else { WITHOUT_TOTAL });
         let style = style.expect("the templates are valid").progress_chars("=> ");
-        let mut bar = self.bar();
+        let mut bar = lock(&self.bar);
         bar.finish_and_clear();
         *bar = total
             .map_or_else(ProgressBar::no_length, ProgressBar::new)
@@ -88,7 +85,7 @@ impl Observer for Terminal {
     }
 
     fn advance(&self, bytes: u64) {
-        self.bar().inc(bytes);
+        lock(&self.bar).inc(bytes);
     }
 
     fn warn(&self, message: &str) {

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::discover::{Entry, Listing};
 use super::rows::{Rows, Value};
 use super::{Contents, Decoded, Input, InputOptions};
-use crate::base::batch::PIECE_BYTES;
+use crate::base::batch::CHUNK_BYTES;
 use crate::base::error::{Error, Result};
 use crate::base::parallel::{Job, Pending, look_ahead};
 
@@ -39,7 +39,7 @@ fn contents(listing: &Arc<Listing>, options: Arc<InputOptions>) -> Contents {
     let jobs = std::iter::from_fn(move || {
         let (listing, options, start) = (shared.clone(), options.clone(), end);
         let (mut weight, mut fetches) = (0, Vec::new());
-        while weight < PIECE_BYTES
+        while weight < CHUNK_BYTES
             && let Some(file) = listing.files.get(end)
         {
             let size = if options.wants("data") { file.size } else { 0 };

@@ -9,7 +9,7 @@ use super::encoding::BYTE_ORDER_MARK;
 use super::file::{self, LINE, Reader, Splitter};
 use super::source::Source;
 use super::{Contents, Decoded, Input, InputOptions};
-use crate::base::batch::PIECE_BYTES;
+use crate::base::batch::CHUNK_BYTES;
 use crate::base::error::Result;
 use crate::base::parallel::Job;
 
@@ -45,10 +45,10 @@ pub(super) fn input(source: Source, decode: Decode) -> Input {
     file::input(source, LINE, move |source, options| {
         let (source, options) = (source.clone(), options.clone());
         // Each job reads its own range, so even reading is parallel.
-        Ok(Contents::of((0..size.div_ceil(PIECE_BYTES)).map(move |number| {
+        Ok(Contents::of((0..size.div_ceil(CHUNK_BYTES)).map(move |number| {
             let (source, options) = (source.clone(), options.clone());
-            let (start, end) = (number * PIECE_BYTES, size.min((number + 1) * PIECE_BYTES));
-            Ok(Job::new(PIECE_BYTES, move || {
+            let (start, end) = (number * CHUNK_BYTES, size.min((number + 1) * CHUNK_BYTES));
+            Ok(Job::new(CHUNK_BYTES, move || {
                 let chunk = starting_in(&source, start..end, size, options.longest_record())?;
                 Ok(Decoded { input_bytes: end - start, ..chunk.decode(decode, &options)? })
             }))
@@ -91,7 +91,7 @@ fn line_end(source: &Source, range: Range<u64>) -> Result<Option<u64>> {
         if let Some(at) = memchr(b'\n', &source.read_at(start..end)?) {
             return Ok(Some(start + at as u64 + 1));
         }
-        (start, step) = (end, PIECE_BYTES.min(2 * step));
+        (start, step) = (end, CHUNK_BYTES.min(2 * step));
     }
     Ok(None)
 }
@@ -126,7 +126,7 @@ impl Splitter for LineSplitter {
         let mut text = std::mem::take(&mut self.rest);
         let then_too_long = loop {
             let mut searched = text.len();
-            self.reader.append_some(PIECE_BYTES, &mut text)?;
+            self.reader.append_some(CHUNK_BYTES, &mut text)?;
             let read = text.len() - searched;
             if self.discarding {
                 let end = memchr(b'\n', &text);

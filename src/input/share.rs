@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use serde_json::json;
 
 use super::{Contents, Decoded, Input, InputOptions, Inputs, Jobs, OnError, Part, hash_of};
-use crate::base::batch::PIECE_BYTES;
+use crate::base::batch::CHUNK_BYTES;
 use crate::base::error::{Error, Result};
 use crate::base::panics::catch_bugs;
 use crate::base::task::Task;
@@ -114,8 +114,8 @@ impl Share {
     /// Of the jobs for `chunks` chunks, the number of the first in the share, and those in it.
     fn chunks_within(&self, jobs: Jobs, chunks: usize) -> (usize, Jobs) {
         let (size, bytes, count) = (self.size, self.bytes.clone(), chunks as u64);
-        let start_of = move |chunk: usize| match count == size.div_ceil(PIECE_BYTES) {
-            true => size.min(chunk as u64 * PIECE_BYTES),
+        let start_of = move |chunk: usize| match count == size.div_ceil(CHUNK_BYTES) {
+            true => size.min(chunk as u64 * CHUNK_BYTES),
             false => scaled(size, chunk as u64, count),
         };
         // A chunk that is too small to have a byte of its own goes with the byte that it starts at.
@@ -132,7 +132,7 @@ impl Share {
     /// `None` if that would take too long, or the input is damaged before the share.
     fn count_records_before(&self) -> Option<u64> {
         let affordable =
-            if self.options.on_error == OnError::Fail { MOST_BYTES_COUNTED } else { 16 * PIECE_BYTES };
+            if self.options.on_error == OnError::Fail { MOST_BYTES_COUNTED } else { 16 * CHUNK_BYTES };
         let count = || {
             let (before, _) = self.divide()?;
             before.into_iter().flat_map(|part| part.jobs).map(|job| Ok((job?.run)()?.records)).sum()

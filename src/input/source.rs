@@ -7,13 +7,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use shardctl_format::Hash;
 
 use super::remote::RemoteFile;
 use crate::base::error::{At, Error, Result};
+use crate::base::process::lock;
 use crate::storage::read_range;
 
 /// How much of a file's start its format is told from.
@@ -145,7 +146,7 @@ impl Source {
             Origin::Spooled(file) => Box::new(FileFrom { file: file.clone(), position: start }),
             Origin::Remote(file) => file.stream(start),
             Origin::Pipe { head, rest } => {
-                let rest = rest.lock().unwrap_or_else(PoisonError::into_inner).take();
+                let rest = lock(rest).take();
                 let rest = rest.ok_or_else(|| Error::usage("a pipe can only be read once").at(&self.name))?;
                 Box::new(Cursor::new(head.clone()).chain(rest))
             }

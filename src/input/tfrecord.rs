@@ -11,7 +11,7 @@ use super::file::{self, Reader, Splitter};
 use super::rows::{Rows, Value, as_line};
 use super::source::Source;
 use super::{Decoded, Input, InputOptions};
-use crate::base::batch::PIECE_BYTES;
+use crate::base::batch::CHUNK_BYTES;
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Job;
 
@@ -100,7 +100,7 @@ impl Splitter for RecordSplitter {
     fn next_job(&mut self) -> Result<Option<Job<Decoded>>> {
         let Self(reader) = self;
         let (mut payloads, mut frames, start) = (Vec::new(), Vec::new(), reader.position);
-        while reader.position - start < PIECE_BYTES && !reader.at_end()? {
+        while reader.position - start < CHUNK_BYTES && !reader.at_end()? {
             let (position, length) = (reader.position, reader.array::<8>(RECORD)?);
             if reader.array(RECORD)? != checksum(&length) {
                 return Err(Error::data(format!(

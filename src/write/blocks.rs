@@ -20,10 +20,10 @@ const MOST_CELLS: usize = 1 << 20;
 pub(crate) struct Prepared {
     pub(super) schema: Schema,
     pub(super) hashes: Vec<SampleHash>,
-    pub(super) source: Arc<Source>,
+    pub(super) source: Arc<Rows>,
 }
 
-pub(super) enum Source {
+pub(super) enum Rows {
     Typed(Samples),
     Inferred(Batch),
 }
@@ -33,7 +33,7 @@ impl Prepared {
         let (samples, schema) = Samples::from_batch(&batch.records)?;
         let hashes = samples.hash()?;
         let source =
-            if batch.has_inferred_types() { Source::Inferred(batch.clone()) } else { Source::Typed(samples) };
+            if batch.has_inferred_types() { Rows::Inferred(batch.clone()) } else { Rows::Typed(samples) };
         Ok(Self { schema, hashes, source: Arc::new(source) })
     }
 
@@ -50,7 +50,7 @@ impl Prepared {
 /// The samples of one block, before they are encoded.
 pub(super) struct Cut {
     /// Rows of one or more batches.
-    pub rows: Vec<(Arc<Source>, Range<usize>)>,
+    pub rows: Vec<(Arc<Rows>, Range<usize>)>,
     /// The state of the run before these samples.
     pub before: Progress,
 }
@@ -69,8 +69,8 @@ impl Cut {
         let mut parts = Vec::with_capacity(self.rows.len());
         for (source, rows) in self.rows {
             parts.push(match &*source {
-                Source::Typed(samples) => samples.slice(rows),
-                Source::Inferred(batch) => Samples::from_batch(&batch.slice(rows)?.records)?.0,
+                Rows::Typed(samples) => samples.slice(rows),
+                Rows::Inferred(batch) => Samples::from_batch(&batch.slice(rows)?.records)?.0,
             });
         }
         let mut narrow = schema.clone();

@@ -59,7 +59,7 @@ fn commit(destination: &Destination, manifest: &Manifest) -> Result<Manifest> {
             }
             let mut ended = gc;
             ended.running = false;
-            bytes = manifest.restated(ended);
+            bytes = manifest.with_collection(ended);
         }
         if now.swap_manifest(bytes.clone())? {
             return Ok(Manifest::read(bytes)?);

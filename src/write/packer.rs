@@ -35,7 +35,7 @@ pub(super) struct Packer {
     /// The position that the open shard will have after `known`.
     position: usize,
     /// The blocks of the open shard.
-    open: shard::Layout,
+    open: shard::Builder,
     /// The open shard's place in the run. It holds the hash of the shard before, so it comes from that one's thread.
     place: Receiver<Place>,
     spans: Vec<Span>,
@@ -53,7 +53,7 @@ impl Packer {
             old_shards: old.len(),
             position: old.len(),
             known: old,
-            open: shard::Layout::default(),
+            open: shard::Builder::default(),
             place: ready(Place { sequence: 0, previous: salt }),
             spans: Vec::new(),
             ended_spans: 0,

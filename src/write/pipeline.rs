@@ -10,7 +10,7 @@ use super::journal::Progress;
 use super::packer::Packer;
 use super::reuse::{Placement, Reuse};
 use super::{Catalog, ShardOptions};
-use crate::base::batch::PIECE_BYTES;
+use crate::base::batch::CHUNK_BYTES;
 use crate::base::error::Result;
 use crate::base::parallel::{Job, Pool, Queue};
 
@@ -55,7 +55,7 @@ impl Pipeline {
 
     pub fn write(&mut self, batch: Prepared) -> Result<()> {
         self.cut(batch);
-        if self.ended_bytes >= PIECE_BYTES / 2 && !self.ended.is_empty() {
+        if self.ended_bytes >= CHUNK_BYTES / 2 && !self.ended.is_empty() {
             self.encode();
         }
         self.pack_while(Queue::is_full)

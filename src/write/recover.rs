@@ -52,5 +52,5 @@ fn without_dropped_versions(store: &dyn Store, spare: &Manifest) -> Result<Vec<u
         gc.oldest = first;
     }
     gc.running = false;
-    Ok(if gc.oldest > 0 { spare.restated(gc) } else { spare.bytes().to_vec() })
+    Ok(if gc.oldest > 0 { spare.with_collection(gc) } else { spare.bytes().to_vec() })
 }

@@ -197,7 +197,7 @@ impl Run {
         let assignment = assignment.ok_or_else(|| Error::usage("this run is not a task"))?;
         let (Task { index, count }, mut run) =
             (assignment.task, destination.run_trailer(progress.content, schema));
-        run.task = Some(shard::Task { index, count, job: assignment.job() });
+        run.task = Some(shard::TaskOfJob { index, count, job: assignment.job() });
         let (mode, started_on) = (destination.mode, destination.current_hash());
         let snapshot = packer.finish(run, true)?.snapshot;
         let finished = FinishedTask { assignment, mode, started_on, snapshot, left_out };

@@ -31,7 +31,7 @@ const PAGES_FEATURE: &str = "pages";
 /// A manifest starts with this, then its hash, then the bytes that the hash covers.
 const OPENING: &str = "{\n  \"hash\": \"";
 const HASH_DIGITS: usize = 64;
-/// In a restated manifest this follows the hash, and then an object with no other inside it.
+/// In a manifest that `gc` has written, this follows the hash, and then an object with no other inside it.
 const COLLECTION_KEY: &str = "\",\n  \"collection\": ";
 
 /// The file that holds version `version`.
@@ -166,7 +166,7 @@ impl Manifest {
         require(hash.to_string().as_bytes() == stated, "the manifest does not match its own hash")?;
         let unreadable = |error| damaged(format!("the manifest is unreadable: {error}"));
         serde_json::from_slice::<Compatibility>(&bytes).map_err(unreadable)?.check()?;
-        // The published hash is worked out, and not stated, so it authenticates a restated file too.
+        // The published hash is worked out, and not stated, so it also authenticates a file with a collection.
         let ((bytes, hash), collection) = match covered.strip_prefix(COLLECTION_KEY.as_bytes()) {
             Some(rest) => {
                 let (member, published) = rest.split_at(memchr::memchr(b'}', rest).map_or(0, |end| end + 1));
@@ -192,13 +192,13 @@ impl Manifest {
     }
 
     /// The bytes of a current manifest that says the same as this one, and `collection` too.
-    pub fn restated(&self, collection: Collection) -> Vec<u8> {
+    pub fn with_collection(&self, collection: Collection) -> Vec<u8> {
         let member = serde_json::to_vec(&collection).expect("a collection has only text keys");
         let published = &self.bytes[OPENING.len() + HASH_DIGITS + 1..];
         seal(&[COLLECTION_KEY.as_bytes(), &member, published].concat()).0
     }
 
-    /// What it was restated with. All is zero if it was not.
+    /// What `gc` has noted in the file. All is zero if it has noted nothing.
     pub fn collection(&self) -> Collection {
         self.collection
     }
@@ -294,18 +294,18 @@ mod tests {
     fn a_restatement_drops_versions_and_keeps_the_hash() {
         let third = version_after(Some(&version_after(Some(&version_after(None)))));
         let collection = Collection { round: 4, running: true, oldest: 2 };
-        let restated = Manifest::read(third.restated(collection)).unwrap();
+        let collected = Manifest::read(third.with_collection(collection)).unwrap();
         assert_eq!(
-            (restated.hash(), restated.bytes(), restated.collection()),
+            (collected.hash(), collected.bytes(), collected.collection()),
             (third.hash(), third.bytes(), collection)
         );
-        assert_eq!(restated.versions().map(|version| version.version).collect::<Vec<_>>(), [2, 3]);
+        assert_eq!(collected.versions().map(|version| version.version).collect::<Vec<_>>(), [2, 3]);
     }
 
     #[test]
     fn a_restatement_cannot_say_anything_else_under_that_hash() {
         let first = version_after(None);
-        let text = String::from_utf8(first.restated(Collection::default())).unwrap();
+        let text = String::from_utf8(first.with_collection(Collection::default())).unwrap();
         let changed = |from, to| seal(&text.replace(from, to).as_bytes()[OPENING.len() + HASH_DIGITS..]).0;
         assert_ne!(Manifest::read(changed("\"version\": 1", "\"version\": 2")).unwrap().hash(), first.hash());
         assert!(Manifest::read(changed("\"oldest\":0", "\"oldest\":{}")).is_err());

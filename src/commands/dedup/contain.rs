@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::Work;
-use super::content::{Content, Contents};
+use super::content::{Content, ContentReader};
 use super::pair::{Id, Likeness, Relation, Similarity};
 use super::sketch::{keep_smallest, mix};
 use super::sort::{Runs, Sorter};
@@ -31,7 +31,7 @@ fn grams(text: &[u8]) -> impl Iterator<Item = u32> {
 
 /// What `each` makes of the text of each row of `batch`.
 fn map_texts<T>(batch: &Batch, paths: &[String], each: impl Fn(&[u8]) -> T) -> Result<Vec<T>> {
-    let contents = Contents::new(&select(&checked(batch)?, paths, &mut SeenPaths::default())?)?;
+    let contents = ContentReader::new(&select(&checked(batch)?, paths, &mut SeenPaths::default())?)?;
     let mut content = Content::default();
     (0..batch.rows()).map(|row| contents.read(row, &mut content).map(|()| each(&content.text))).collect()
 }

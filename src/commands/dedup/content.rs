@@ -11,7 +11,7 @@ use crate::base::error::{Error, Result};
 use crate::expr::select::{Values, hash};
 
 /// One column, and how to read it.
-struct Source {
+struct ComparedColumn {
     values: Values,
     /// The hash of each value, unless the column is plain text.
     hashes: Vec<SampleHash>,
@@ -54,10 +54,10 @@ impl Content<'_> {
     }
 }
 
-/// The contents of the rows of a batch.
-pub(super) struct Contents(Vec<Source>);
+/// Gives the content of each row of a batch.
+pub(super) struct ContentReader(Vec<ComparedColumn>);
 
-impl Contents {
+impl ContentReader {
     pub fn new(selected: &[Values]) -> Result<Self> {
         let source = |values: &Values| {
             let mut leaves = Vec::new();
@@ -65,7 +65,7 @@ impl Contents {
             let is_text = values.array.data_type() == &DataType::Utf8 && !values.column.is_json();
             let hashes =
                 if is_text { Vec::new() } else { hash(std::slice::from_ref(values), values.array.len())? };
-            Ok(Source { values: values.clone(), hashes, leaves })
+            Ok(ComparedColumn { values: values.clone(), hashes, leaves })
         };
         selected.iter().map(source).collect::<Result<_>>().map(Self)
     }
@@ -75,7 +75,7 @@ impl Contents {
         content.text.clear();
         content.binaries.clear();
         content.columns.clear();
-        for Source { values, hashes, leaves } in &self.0 {
+        for ComparedColumn { values, hashes, leaves } in &self.0 {
             let hash = hashes.get(row);
             if values.array.is_null(row) || hash.is_some_and(|hash| hash.columns == 0) {
                 continue;

@@ -1,7 +1,7 @@
 //! Excerpts that make an example pair readable.
 
 use super::Work;
-use super::content::{Content, Contents};
+use super::content::{Content, ContentReader};
 use super::report::Example;
 use super::sources::Sources;
 use crate::base::batch::Batch;
@@ -14,7 +14,7 @@ const SEARCHED_BYTES: u64 = 64 << 20;
 const EXCERPT_CHARACTERS: usize = 72;
 
 fn excerpt(batch: &Batch, paths: &[String]) -> Result<Option<String>> {
-    let contents = Contents::new(&select(&checked(batch)?, paths, &mut SeenPaths::default())?)?;
+    let contents = ContentReader::new(&select(&checked(batch)?, paths, &mut SeenPaths::default())?)?;
     let mut content = Content::default();
     contents.read(0, &mut content)?;
     let text = String::from_utf8_lossy(content.text.trim_ascii_end());

@@ -105,11 +105,11 @@ impl Request {
     /// Everything that decides which samples stay. The tasks of a job must agree on it.
     fn settings(&self, sources: &Sources) -> Settings {
         let Rules { on, against_on, threshold, containment, only_against } = &self.rules;
-        let stamp = |inputs: &Inputs| inputs.fingerprint().map(|stamp| stamp.short());
+        let fingerprint = |inputs: &Inputs| inputs.fingerprint().map(|fingerprint| fingerprint.short());
         let settings = [
             ("shardctl", json!(env!("CARGO_PKG_VERSION"))),
-            ("inputs and input options", json!(stamp(&sources.again))),
-            ("--against", json!(sources.references.as_ref().map(stamp))),
+            ("inputs and input options", json!(fingerprint(&sources.again))),
+            ("--against", json!(sources.references.as_ref().map(fingerprint))),
             ("--on", json!(on)),
             ("--against-on", json!(against_on)),
             ("--near --threshold", json!(threshold)),
@@ -120,7 +120,7 @@ impl Request {
     }
 
     /// Changes whenever the kept samples could, so that a killed run is only continued if it is the same.
-    fn stamp(&self, sources: &Sources) -> Option<Hash> {
+    fn fingerprint(&self, sources: &Sources) -> Option<Hash> {
         sources.have_fingerprints().then(|| Hash::of(json!(self.settings(sources)).to_string().as_bytes()))
     }
 
@@ -235,7 +235,7 @@ pub(crate) fn dedup(request: &Request, context: &Context) -> Result<(Summary, Op
     let mut report = request.report.as_deref().map(Report::create).transpose()?;
     let sources = Sources::discover(request, &work)?;
     let start = destination.zip(output).map(|(destination, output)| {
-        Run::start::<Bookmark>(destination, output.layout, request.stamp(&sources))
+        Run::start::<Bookmark>(destination, output.layout, request.fingerprint(&sources))
     });
     let (mut run, bookmark, mut dataset) = match start.transpose()? {
         Some(Start::Writing(run, bookmark)) => (Some(run), bookmark.unwrap_or_default(), None),

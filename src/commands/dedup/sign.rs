@@ -8,7 +8,7 @@ use shardctl_format::{Hash, Schema, expanded_size};
 
 use super::Work;
 use super::chunks::Chunker;
-use super::content::{Content, Contents};
+use super::content::{Content, ContentReader};
 use super::pair::Id;
 use super::sketch::{Bands, reduce};
 use super::sort::{Runs, Sorter};
@@ -88,7 +88,7 @@ impl Signatures {
     }
 
     fn add_near(&mut self, selected: &[Values], whole: bool, bands: Bands) -> Result<()> {
-        let contents = Contents::new(selected)?;
+        let contents = ContentReader::new(selected)?;
         let (mut content, mut sketch) = (Content::default(), Vec::new());
         for row in 0..self.sizes.len() {
             contents.read(row, &mut content)?;

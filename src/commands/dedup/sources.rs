@@ -46,7 +46,7 @@ impl Sources {
         Ok(Self { first, again, references: references.transpose()?, names, spooled })
     }
 
-    /// Whether their stamps change whenever their samples do.
+    /// Whether their fingerprints change whenever their samples do.
     pub fn have_fingerprints(&self) -> bool {
         self.spooled.is_empty()
             && self.references.iter().chain([&self.again]).all(|inputs| inputs.fingerprint().is_some())

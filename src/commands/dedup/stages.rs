@@ -250,9 +250,9 @@ fn write_share(
     removals.keep_part(task.index as usize);
     let inputs = share(&sources.again, task)?;
     let assignment = Assignment { task, settings: Settings::clone(&results.settings) };
-    let (layout, stamp) = ((output.mode, output.layout), request.stamp(sources));
+    let (layout, fingerprint) = ((output.mode, output.layout), request.fingerprint(sources));
     let (mut run, start) =
-        Run::start_task::<Bookmark>(&output.location, layout, stamp, assignment, work.context)?;
+        Run::start_task::<Bookmark>(&output.location, layout, fingerprint, assignment, work.context)?;
     let written = work.write_kept(&inputs, samples, &removals, start.unwrap_or_default(), &mut run);
     match written.and_then(|schema| sources.check_unchanged(request, work).map(|()| schema)) {
         Ok(schema) => {

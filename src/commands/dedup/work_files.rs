@@ -7,13 +7,14 @@ use std::io::Write;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 use shardctl_format::Hash;
 
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Pending;
+use crate::base::process::lock;
 use crate::storage::{NewFile, Store, missing};
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -39,10 +40,6 @@ impl Scratch {
 }
 
 type OpenFiles = Arc<Mutex<HashMap<String, Arc<File>>>>;
-
-fn locked(files: &OpenFiles) -> MutexGuard<'_, HashMap<String, Arc<File>>> {
-    files.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Files that are written once and then read in ranges.
 #[derive(Clone)]
@@ -72,7 +69,7 @@ impl WorkFiles {
         match self {
             Self::Shared(store, prefix) => store.fetch(&format!("{prefix}{name}"), range),
             Self::Private(scratch, files) => {
-                let (scratch, file) = (scratch.clone(), locked(files).get(name).cloned());
+                let (scratch, file) = (scratch.clone(), lock(files).get(name).cloned());
                 Pending::new(async move {
                     let file = file.ok_or_else(|| missing(scratch.folder().display().to_string()))?;
                     let mut bytes = vec![0; usize::try_from(range.end - range.start).unwrap_or_default()];
@@ -86,7 +83,7 @@ impl WorkFiles {
     /// Frees a file that this process no longer needs. A shared one stays, for a task that is rerun.
     pub fn release(&self, name: &str) {
         if let Self::Private(_, files) = self {
-            locked(files).remove(name);
+            lock(files).remove(name);
         }
     }
 
@@ -168,7 +165,7 @@ impl WorkFileWriter {
         let name = format!("{:016x}.data", RandomState::new().hash_one(std::process::id()));
         match self.sink {
             _ if self.flushed == 0 => {}
-            Sink::Private(file, _, files) => drop(locked(&files).insert(name.clone(), Arc::new(file))),
+            Sink::Private(file, _, files) => drop(lock(&files).insert(name.clone(), Arc::new(file))),
             Sink::Shared(file, prefix) => file.finish(&format!("{prefix}{name}"))?,
         }
         Ok(name)

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use shardctl_format::Schema;
 
 use super::columns::{retyped, spelled_out};
-use super::{Piece, Shape, Target};
+use super::{Chunk, ChunkSize, Target};
 use crate::base::error::Result;
 
 type Writer = FileWriter<Vec<u8>>;
@@ -33,13 +33,13 @@ impl Target for Arrow {
         &self.0
     }
 
-    fn shape(&self) -> Shape {
+    fn chunk_size(&self) -> ChunkSize {
         // Each slice of a view column would bring the whole block's buffer along.
-        Shape { cuts_blocks: false, ..Shape::adding(0) }
+        ChunkSize { cuts_blocks: false, ..ChunkSize::adding(0) }
     }
 
-    fn encode(&self, piece: Piece) -> Result<Vec<RecordBatch>> {
-        Ok(piece.batches)
+    fn encode(&self, chunk: Chunk) -> Result<Vec<RecordBatch>> {
+        Ok(chunk.batches)
     }
 
     fn add(&self, state: &mut Option<Writer>, batches: Vec<RecordBatch>) -> Result<Bytes> {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use shardctl_format::Schema;
 
 use super::columns::warn_of_lost_types;
-use super::{Format, Piece, Shape, Target};
+use super::{Chunk, ChunkSize, Format, Target};
 use crate::base::error::Result;
 use crate::base::observer::Observer;
 use crate::commands::cat::json_lines;
@@ -27,12 +27,12 @@ impl Target for JsonLines {
         &self.0
     }
 
-    fn shape(&self) -> Shape {
-        Shape::adding(self.0.columns.iter().map(|column| column.name.len() + r#""":,"#.len()).sum())
+    fn chunk_size(&self) -> ChunkSize {
+        ChunkSize::adding(self.0.columns.iter().map(|column| column.name.len() + r#""":,"#.len()).sum())
     }
 
-    fn encode(&self, piece: Piece) -> Result<Bytes> {
-        Ok(piece.batches.iter().map(json_lines).collect::<Result<Vec<_>>>()?.concat().into())
+    fn encode(&self, chunk: Chunk) -> Result<Bytes> {
+        Ok(chunk.batches.iter().map(json_lines).collect::<Result<Vec<_>>>()?.concat().into())
     }
 
     fn add(&self, (): &mut (), lines: Bytes) -> Result<Bytes> {

@@ -1,13 +1,13 @@
 //! `export`: a dataset in the formats of other tools.
 
 mod arrow;
+mod chunks;
 mod columns;
 mod format;
 mod jsonl;
 mod mds;
 mod output;
 mod parquet;
-mod pieces;
 mod webdataset;
 
 use std::ffi::OsStr;
@@ -15,9 +15,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use chunks::{Chunk, ChunkSize};
 pub(crate) use format::Format;
 use output::Output;
-use pieces::{Piece, Shape};
 use serde::Serialize;
 use shardctl_format::Schema;
 
@@ -50,18 +50,18 @@ pub(crate) struct Exported {
     pub bytes: u64,
 }
 
-/// A format that is written: pieces are encoded on the pool, and then put into parts in order.
+/// A format that is written: chunks are encoded on the pool, and then put into parts in order.
 trait Target: Send + Sync + 'static {
     type Encoded: Send + 'static;
-    /// What is remembered from one piece to the next.
+    /// What is remembered from one chunk to the next.
     type State: Default;
 
     /// The types in which it takes the samples.
     fn schema(&self) -> &Schema;
 
-    fn shape(&self) -> Shape;
+    fn chunk_size(&self) -> ChunkSize;
 
-    fn encode(&self, piece: Piece) -> Result<Self::Encoded>;
+    fn encode(&self, chunk: Chunk) -> Result<Self::Encoded>;
 
     /// The next bytes of the current part.
     fn add(&self, state: &mut Self::State, encoded: Self::Encoded) -> Result<Bytes>;
@@ -133,12 +133,13 @@ impl Export<'_> {
         let sample_bytes = dataset.content().logical_bytes().div_ceil(dataset.len().max(1));
         context.observer.begin("export", Some(sample_bytes * (samples.end - samples.start)));
 
-        let batches = pieces::batches(&scan, target.schema(), dataset.columns());
-        let jobs = pieces::pieces(batches, samples.start, target.shape().within(part_size)).map(|piece| {
-            let (piece, target) = (piece?, target.clone());
-            let (size, rows) = (piece.size, piece.rows());
-            Ok(Job::new(size.min(HEAVIEST_JOB), move || Ok((size, rows, target.encode(piece)?))))
-        });
+        let batches = chunks::batches(&scan, target.schema(), dataset.columns());
+        let jobs =
+            chunks::chunks(batches, samples.start, target.chunk_size().within(part_size)).map(|chunk| {
+                let (chunk, target) = (chunk?, target.clone());
+                let (size, rows) = (chunk.size, chunk.rows());
+                Ok(Job::new(size.min(HEAVIEST_JOB), move || Ok((size, rows, target.encode(chunk)?))))
+            });
         let end_part = |state: &mut T::State, output: &mut Output| {
             target.end_part(state)?.into_iter().try_for_each(|bytes| output.write(bytes))?;
             output.end_part()

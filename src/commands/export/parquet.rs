@@ -1,4 +1,4 @@
-//! Apache Parquet. Each piece is a row group.
+//! Apache Parquet. Each chunk is a row group.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use parquet::file::writer::SerializedFileWriter;
 use shardctl_format::{Column, Kind, Schema};
 
 use super::columns::{cannot_hold, retyped, spelled_out};
-use super::{Piece, Shape, Target};
+use super::{Chunk, ChunkSize, Target};
 use crate::base::error::{Error, Result};
 use crate::base::panics::catch_bad_data;
 
@@ -42,11 +42,11 @@ impl Parquet {
     }
 
     /// A chunk for each leaf of the column at `position`.
-    fn encode_column(&self, position: usize, piece: &Piece) -> Result<Vec<ArrowColumnChunk>> {
+    fn encode_column(&self, position: usize, chunk: &Chunk) -> Result<Vec<ArrowColumnChunk>> {
         let field = self.written.field(position);
         // The number of the row group matters to encryption only.
         let mut writers = self.columns[position].create_column_writers(0)?;
-        for batch in &piece.batches {
+        for batch in &chunk.batches {
             let leaves = compute_leaves(field, &cast_exactly(batch.column(position), field)?)?;
             writers.iter_mut().zip(&leaves).try_for_each(|(writer, leaf)| writer.write(leaf))?;
         }
@@ -116,15 +116,15 @@ impl Target for Parquet {
         &self.read
     }
 
-    fn shape(&self) -> Shape {
-        Shape { piece_bytes: ROW_GROUP_BYTES, ..Shape::adding(self.read.columns.len()) }
+    fn chunk_size(&self) -> ChunkSize {
+        ChunkSize { most_bytes: ROW_GROUP_BYTES, ..ChunkSize::adding(self.read.columns.len()) }
     }
 
-    fn encode(&self, piece: Piece) -> Result<Vec<ArrowColumnChunk>> {
+    fn encode(&self, chunk: Chunk) -> Result<Vec<ArrowColumnChunk>> {
         let mut chunks = Vec::new();
         for (position, column) in self.read.columns.iter().enumerate() {
             chunks.extend(
-                catch_bad_data(|| self.encode_column(position, &piece))
+                catch_bad_data(|| self.encode_column(position, &chunk))
                     .map_err(|error| unfit(column, &error))?,
             );
         }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use shardctl_format::{Column, Schema};
 
 use super::columns::{bytes_or_json, cannot_hold, is_binary, is_text, warn_of_lost_types};
-use super::{Format, Piece, Shape, Target};
+use super::{Chunk, ChunkSize, Format, Target};
 use crate::base::error::{Error, Result};
 use crate::base::observer::Observer;
 use crate::base::text::listed;
@@ -186,14 +186,14 @@ impl Target for WebDataset {
         &self.schema
     }
 
-    fn shape(&self) -> Shape {
-        Shape::adding((self.schema.columns.len() - usize::from(self.key.is_some())) * 2 * RECORD_BYTES)
+    fn chunk_size(&self) -> ChunkSize {
+        ChunkSize::adding((self.schema.columns.len() - usize::from(self.key.is_some())) * 2 * RECORD_BYTES)
     }
 
-    fn encode(&self, piece: Piece) -> Result<Members> {
-        let mut tar = tar::Builder::new(piece.buffer());
+    fn encode(&self, chunk: Chunk) -> Result<Members> {
+        let mut tar = tar::Builder::new(chunk.buffer());
         let (mut first_key, mut last_key, mut value) = (None, String::new(), Vec::new());
-        for (first, batch) in piece.numbered() {
+        for (first, batch) in chunk.numbered() {
             let columns = self.schema.columns.iter().zip(batch.columns());
             let fields = columns
                 .filter(|(column, _)| column.name != KEY)
@@ -227,7 +227,7 @@ impl Target for WebDataset {
         }
         // Taken before the builder can end the archive.
         let bytes = std::mem::take(tar.get_mut()).into();
-        Ok(Members { bytes, first_sample: piece.first, first_key: first_key.unwrap_or_default(), last_key })
+        Ok(Members { bytes, first_sample: chunk.first, first_key: first_key.unwrap_or_default(), last_key })
     }
 
     fn add(&self, last_key: &mut String, members: Members) -> Result<Bytes> {

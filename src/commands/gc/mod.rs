@@ -149,7 +149,7 @@ fn mark(destination: &mut Destination, oldest: u64, running: bool) -> Result<boo
     let mut marker = destination.gc_state();
     (marker.round, marker.running, marker.oldest) = (marker.round.saturating_add(1), running, oldest);
     let manifest = current(destination)?.manifest().clone();
-    let swapped = destination.swap_manifest(manifest.restated(marker))?;
+    let swapped = destination.swap_manifest(manifest.with_collection(marker))?;
     *destination = destination.reread()?;
     // Once the marker is lifted, a writer may follow at once.
     Ok(swapped

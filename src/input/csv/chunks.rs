@@ -7,7 +7,7 @@ use bytes::{Buf, Bytes};
 use super::header::Header;
 use super::syntax::{Cell, Record, Scanner};
 use super::{NO_QUOTES, unclosed_quote};
-use crate::base::batch::PIECE_BYTES;
+use crate::base::batch::CHUNK_BYTES;
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Job;
 use crate::base::text::counted;
@@ -47,7 +47,7 @@ pub(super) struct Chunk {
 impl Chunks {
     pub fn open(mut reader: Reader, usual_delimiter: u8, decode: Decode) -> Result<Self> {
         let mut text = Vec::new();
-        let is_all = !reader.append_some(PIECE_BYTES + OVERHANG, &mut text)?;
+        let is_all = !reader.append_some(CHUNK_BYTES + OVERHANG, &mut text)?;
         let mut text = Bytes::from(text);
         if text.starts_with(BYTE_ORDER_MARK) {
             text.advance(BYTE_ORDER_MARK.len());
@@ -71,12 +71,12 @@ impl Splitter for Chunks {
         if self.is_all && self.text.is_empty() && !self.is_first {
             return Ok(None);
         }
-        let least = usize::try_from(PIECE_BYTES).unwrap_or_default();
+        let least = usize::try_from(CHUNK_BYTES).unwrap_or_default();
         let end = loop {
             let held = self.text.len() as u64;
             if let Some(end) = self.header.syntax.cut(&self.text, least, self.is_all) {
                 break end;
-            } else if held > self.reader.options.max_sample_size.max(ALWAYS_READ) + 2 * PIECE_BYTES {
+            } else if held > self.reader.options.max_sample_size.max(ALWAYS_READ) + 2 * CHUNK_BYTES {
                 let start = self.reader.position - held;
                 let cause = format!(
                     "soon after byte {start}, a record is over the size limit or a quote is never closed"
@@ -86,7 +86,7 @@ impl Splitter for Chunks {
                 );
             }
             // Growing by a share of what is held keeps the searching linear.
-            let more = if held < PIECE_BYTES { PIECE_BYTES + OVERHANG - held } else { held / 2 };
+            let more = if held < CHUNK_BYTES { CHUNK_BYTES + OVERHANG - held } else { held / 2 };
             let mut text = Vec::from(std::mem::take(&mut self.text));
             self.is_all = !self.reader.append_some(more, &mut text)?;
             self.text = text.into();

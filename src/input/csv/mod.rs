@@ -7,7 +7,7 @@ mod header;
 mod syntax;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use cells::{Survey, Type};
 use chunks::{Chunk, Chunks, Decode};
@@ -19,6 +19,7 @@ use super::source::Source;
 use super::{Decoded, Input, InputOptions, Inputs};
 use crate::base::batch::Batch;
 use crate::base::error::{Error, Result};
+use crate::base::process::lock;
 use crate::storage::Context;
 
 const NO_QUOTES: &str = "--no-quotes takes quotes for ordinary characters";
@@ -49,7 +50,7 @@ impl Types {
         let shared = columns.clone();
         let survey = move |chunk: &Chunk, options: &InputOptions| {
             let surveys = survey(chunk, options);
-            let mut columns = shared.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut columns = lock(&shared);
             for (name, survey) in chunk.header.names.iter().zip(&surveys) {
                 columns.entry(name.clone()).or_default().merge(survey);
             }
@@ -63,7 +64,7 @@ impl Types {
         for decoded in context.pool.run(jobs) {
             context.observer.advance(decoded?.input_bytes);
         }
-        let columns = std::mem::take(&mut *columns.lock().unwrap_or_else(PoisonError::into_inner));
+        let columns = std::mem::take(&mut *lock(&columns));
         let commas = options.csv.decimal_comma || columns.values().any(|column| column.seen.proves_commas());
         let doubt = |(name, column): (&String, &Survey)| match column.stray_word() {
             _ if !options.wants(name) || options.declared(name).is_some() => None,

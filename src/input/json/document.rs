@@ -7,7 +7,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::Records;
-use crate::base::batch::PIECE_BYTES;
+use crate::base::batch::CHUNK_BYTES;
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Job;
 use crate::input::encoding::BYTE_ORDER_MARK;
@@ -54,7 +54,7 @@ impl Splitter for Document {
             return Ok(None);
         }
         let (mut records, first, mut is_one_object) = (Vec::new(), self.records, false);
-        while (self.at as u64) < PIECE_BYTES && self.expected != Expected::Nothing {
+        while (self.at as u64) < CHUNK_BYTES && self.expected != Expected::Nothing {
             let byte = self.peek()?;
             is_one_object = byte.is_none() && self.expected == Expected::NextValue && self.records == 1;
             self.step(byte, &mut records)?;
@@ -155,7 +155,7 @@ impl Document {
     #[inline]
     fn peek(&mut self) -> Result<Option<u8>> {
         if self.at >= self.text.len() {
-            self.reader.append_some(PIECE_BYTES / 4, &mut self.text)?;
+            self.reader.append_some(CHUNK_BYTES / 4, &mut self.text)?;
         }
         Ok(self.text.get(self.at).copied())
     }

@@ -14,7 +14,7 @@ use super::file::{self, Reader, Splitter};
 use super::rows::{Rows, Value, as_line};
 use super::source::Source;
 use super::{Decoded, Input, InputOptions, hash_of};
-use crate::base::batch::PIECE_BYTES;
+use crate::base::batch::CHUNK_BYTES;
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Job;
 
@@ -142,7 +142,7 @@ impl Splitter for ShardSplitter {
     fn next_job(&mut self) -> Result<Option<Job<Decoded>>> {
         let (mut bytes, mut samples, start) = (Vec::new(), Vec::new(), self.reader.position);
         // Each sample weighs a little for itself, since it may be only a few bytes long.
-        while self.reader.position - start + 64 * (samples.len() as u64) < PIECE_BYTES
+        while self.reader.position - start + 64 * (samples.len() as u64) < CHUNK_BYTES
             && let Some(end) = self.ends.next()
         {
             samples.push(self.reader.record(end - self.reader.position, &mut bytes, SAMPLE)?);

@@ -18,7 +18,7 @@ use super::share::scaled;
 use super::source::{Source, Stream};
 use super::tables::Table;
 use super::{Contents, Input, InputOptions, Part, file, lazy};
-use crate::base::batch::PIECE_BYTES;
+use crate::base::batch::CHUNK_BYTES;
 use crate::base::error::{At, Error, ErrorKind, Result};
 use crate::base::panics::catch_bad_data;
 use crate::base::parallel::each_or_error;
@@ -61,7 +61,7 @@ fn row_group(source: Source, file: ArrowReaderMetadata, table: Arc<Table>, group
     let metadata = file.metadata().row_group(group);
     let (rows, size) = (metadata.num_rows().unsigned_abs(), metadata.compressed_size().unsigned_abs());
     let row_bytes = (metadata.total_byte_size().unsigned_abs().max(size) / rows.max(1)).max(1);
-    let batch_rows = usize::try_from((PIECE_BYTES / row_bytes).clamp(1, MOST_ROWS_A_BATCH)).unwrap_or(1);
+    let batch_rows = usize::try_from((CHUNK_BYTES / row_bytes).clamp(1, MOST_ROWS_A_BATCH)).unwrap_or(1);
     let jobs = lazy(move || {
         let columns = ProjectionMask::roots(file.parquet_schema(), table.positions.iter().copied());
         let place = format!("{}: row group {}", source.name, group + 1);

@@ -15,7 +15,7 @@ use super::file::{self, Reader, Splitter};
 use super::rows::{Rows, Value};
 use super::source::Source;
 use super::{Decoded, Input, InputOptions};
-use crate::base::batch::PIECE_BYTES;
+use crate::base::batch::CHUNK_BYTES;
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Job;
 
@@ -85,7 +85,7 @@ impl Archive {
             };
             let mut sample = match read.samples.pop_if(|sample| sample.key == key) {
                 Some(sample) => sample,
-                None if self.reader.position - start >= PIECE_BYTES => {
+                None if self.reader.position - start >= CHUNK_BYTES => {
                     self.waiting = Some(member);
                     return Ok(read);
                 }

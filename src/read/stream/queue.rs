@@ -67,12 +67,8 @@ impl BatchQueue {
         Self { state: Mutex::default(), changed: Condvar::new(), capacity: capacity.max(2) }
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
-    }
-
     fn wait_until(&self, ready: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
-        let waiting = self.changed.wait_while(self.lock(), |state| !state.closed && !ready(state));
+        let waiting = self.changed.wait_while(lock(&self.state), |state| !state.closed && !ready(state));
         waiting.unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -83,7 +79,7 @@ impl BatchQueue {
             // A tiny dataset should not be read thousands of epochs ahead.
             Item::EndOfEpoch => self.capacity.div_ceil(2),
         };
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         if !state.closed {
             state.bytes += bytes;
             state.items.push_back((bytes, item));
@@ -96,14 +92,14 @@ impl BatchQueue {
 
     /// No more items will come.
     pub fn end(&self, result: Result<()>) {
-        self.lock().ended.get_or_insert(result);
+        lock(&self.state).ended.get_or_insert(result);
         self.changed.notify_all();
     }
 
     /// The next item, or `None` if there is none within `timeout`.
     pub fn pop(&self, timeout: Duration) -> Result<Option<Item>> {
         let nothing = |state: &mut State| state.items.is_empty() && state.ended.is_none();
-        let waiting = self.changed.wait_timeout_while(self.lock(), timeout, nothing);
+        let waiting = self.changed.wait_timeout_while(lock(&self.state), timeout, nothing);
         let mut state = waiting.unwrap_or_else(PoisonError::into_inner).0;
         let Some((bytes, item)) = state.items.pop_front() else {
             return state.ended.clone().map(|ended| ended.map(|()| Item::EndOfEpoch)).transpose();
@@ -119,7 +115,7 @@ impl BatchQueue {
 
     /// Nobody wants more.
     pub fn close(&self) {
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         state.closed = true;
         state.items.clear();
         state.readers.drain(..).for_each(Waker::wake);
@@ -129,18 +125,18 @@ impl BatchQueue {
     /// As [`Self::close`], and the consumer gets `error` from now on.
     pub fn abort(&self, error: Error) {
         self.close();
-        self.lock().ended = Some(Err(error));
+        lock(&self.state).ended = Some(Err(error));
     }
 
     /// Fails once nobody wants more, which unwinds whoever works for the stream.
     pub fn check_open(&self) -> Result<()> {
-        if self.lock().closed { Err(Error::usage("the stream was dropped")) } else { Ok(()) }
+        if lock(&self.state).closed { Err(Error::usage("the stream was dropped")) } else { Ok(()) }
     }
 
     /// Waits for `read`, unless the stream is dropped first. That cancels it.
     pub fn wait<T>(&self, read: Pending<T>) -> Result<T> {
         let dropped = std::future::poll_fn(|context| {
-            let mut state = self.lock();
+            let mut state = lock(&self.state);
             // A thread has the same waker each time, so the list stays short.
             if !state.readers.iter().any(|waker| waker.will_wake(context.waker())) {
                 state.readers.push(context.waker().clone());

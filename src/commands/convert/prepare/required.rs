@@ -1,11 +1,12 @@
 //! Finding out early that a column is misspelt.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use shardctl_format::Samples;
 
 use crate::base::batch::Batch;
 use crate::base::error::Result;
+use crate::base::process::lock;
 use crate::base::text::listed;
 use crate::expr::select::{SeenPaths, select};
 use crate::input::Inputs;
@@ -17,14 +18,14 @@ const QUIET_BATCHES: usize = 200;
 /// Columns and paths that some sample must have. In JSON that may be a late one.
 pub(crate) struct RequiredPaths {
     paths: Vec<String>,
-    met: Mutex<SeenPaths>,
+    seen: Mutex<SeenPaths>,
 }
 
 impl RequiredPaths {
     /// Reads `inputs` until it has found each of `paths`, which mostly takes one chunk. A pipe cannot
     /// be read twice, so there [`Self::watch`] and [`Self::check`] do it along the way.
     pub fn look_in(inputs: &Inputs, paths: Vec<String>, context: &Context) -> Result<Arc<Self>> {
-        let required = Arc::new(Self { paths, met: Mutex::default() });
+        let required = Arc::new(Self { paths, seen: Mutex::default() });
         if required.paths.is_empty() || inputs.fingerprint().is_none() {
             return Ok(required);
         }
@@ -45,24 +46,20 @@ impl RequiredPaths {
     }
 
     pub fn watch(&self, batch: &Batch) -> Result<()> {
-        let (missing, mut met) = (self.missing(), SeenPaths::default());
+        let (missing, mut seen) = (self.missing(), SeenPaths::default());
         if !missing.is_empty() {
-            select(&Samples::from_batch(&batch.records)?.0, &missing, &mut met)?;
-            self.met().add(&met);
+            select(&Samples::from_batch(&batch.records)?.0, &missing, &mut seen)?;
+            lock(&self.seen).add(&seen);
         }
         Ok(())
     }
 
     pub fn check(&self) -> Result<()> {
-        self.met().check(&self.paths)
+        lock(&self.seen).check(&self.paths)
     }
 
     fn missing(&self) -> Vec<String> {
-        let met = self.met();
-        self.paths.iter().filter(|path| !met.has(path)).cloned().collect()
-    }
-
-    fn met(&self) -> MutexGuard<'_, SeenPaths> {
-        self.met.lock().unwrap_or_else(PoisonError::into_inner)
+        let seen = lock(&self.seen);
+        self.paths.iter().filter(|path| !seen.has(path)).cloned().collect()
     }
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use shardctl_format::{Column, Schema};
 
 use super::columns::{cannot_hold, warn_of_lost_types};
-use super::{Format, Piece, Shape, Target};
+use super::{Chunk, ChunkSize, Format, Target};
 use crate::base::batch::size_of_rows;
 use crate::base::error::{Error, Result};
 use crate::base::observer::Observer;
@@ -110,16 +110,16 @@ impl Target for Mds {
         &self.schema
     }
 
-    fn shape(&self) -> Shape {
+    fn chunk_size(&self) -> ChunkSize {
         let as_json = self.encodings.iter().filter(|encoding| **encoding == Encoding::Json).count();
-        Shape::adding(OFFSET_BYTES + as_json * (OFFSET_BYTES + "null".len()))
+        ChunkSize::adding(OFFSET_BYTES + as_json * (OFFSET_BYTES + "null".len()))
     }
 
     /// A sample is the length of each value whose size is not fixed, and then all values.
-    fn encode(&self, piece: Piece) -> Result<Samples> {
-        let (mut bytes, mut ends) = (piece.buffer(), Vec::new());
+    fn encode(&self, chunk: Chunk) -> Result<Samples> {
+        let (mut bytes, mut ends) = (chunk.buffer(), Vec::new());
         let lengths = self.encodings.iter().filter(|encoding| encoding.size().is_none()).count();
-        for (first, batch) in piece.numbered() {
+        for (first, batch) in chunk.numbered() {
             let mut writers = Vec::new();
             for ((column, encoding), array) in
                 self.schema.columns.iter().zip(&self.encodings).zip(batch.columns())

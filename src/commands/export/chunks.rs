@@ -1,4 +1,4 @@
-//! Cuts samples into the pieces that jobs encode. The cuts depend on the dataset alone.
+//! Cuts samples into the chunks that jobs encode. The cuts depend on the dataset alone.
 
 use std::collections::VecDeque;
 
@@ -6,7 +6,7 @@ use arrow_array::{RecordBatch, UInt64Array};
 use arrow_select::take::take_record_batch;
 use shardctl_format::{Samples, Schema};
 
-use crate::base::batch::{PIECE_BYTES, size_of_rows};
+use crate::base::batch::{CHUNK_BYTES, size_of_rows};
 use crate::base::error::Result;
 use crate::read::Scan;
 
@@ -14,7 +14,7 @@ use crate::read::Scan;
 const MOST_BATCHES: usize = 4096;
 
 /// Consecutive samples.
-pub(super) struct Piece {
+pub(super) struct Chunk {
     /// The number that the first has in the dataset.
     pub first: u64,
     pub batches: Vec<RecordBatch>,
@@ -22,7 +22,7 @@ pub(super) struct Piece {
     pub size: u64,
 }
 
-impl Piece {
+impl Chunk {
     pub fn rows(&self) -> u64 {
         self.batches.iter().map(|batch| batch.num_rows() as u64).sum()
     }
@@ -35,9 +35,9 @@ impl Piece {
         })
     }
 
-    fn has_room(&self, size: u64, shape: Shape) -> bool {
+    fn has_room(&self, size: u64, chunk_size: ChunkSize) -> bool {
         self.batches.is_empty()
-            || (self.size + size <= shape.piece_bytes && self.batches.len() < MOST_BATCHES)
+            || (self.size + size <= chunk_size.most_bytes && self.batches.len() < MOST_BATCHES)
     }
 
     /// Room for the encoded samples.
@@ -46,29 +46,29 @@ impl Piece {
     }
 }
 
-/// The pieces that a target wants.
+/// The chunks that a target wants.
 #[derive(Clone, Copy)]
-pub(super) struct Shape {
-    pub piece_bytes: u64,
+pub(super) struct ChunkSize {
+    pub most_bytes: u64,
     /// What the target adds to each sample, which can be far more than the sample itself.
     pub bytes_a_sample: u64,
     /// Whether a block may be cut.
     pub cuts_blocks: bool,
 }
 
-impl Shape {
+impl ChunkSize {
     pub fn adding(bytes_a_sample: usize) -> Self {
-        Self { piece_bytes: PIECE_BYTES, bytes_a_sample: bytes_a_sample.max(1) as u64, cuts_blocks: true }
+        Self { most_bytes: CHUNK_BYTES, bytes_a_sample: bytes_a_sample.max(1) as u64, cuts_blocks: true }
     }
 
     pub fn within(self, part_size: u64) -> Self {
-        Self { piece_bytes: self.piece_bytes.min(part_size), ..self }
+        Self { most_bytes: self.most_bytes.min(part_size), ..self }
     }
 
     fn split(&self, batch: RecordBatch, slices: &mut VecDeque<(u64, RecordBatch)>) {
         let rows = batch.num_rows();
         let size = size_of_rows(&batch) + self.bytes_a_sample * rows as u64;
-        if size <= self.piece_bytes || rows <= 1 || !self.cuts_blocks {
+        if size <= self.most_bytes || rows <= 1 || !self.cuts_blocks {
             slices.push_back((size, batch));
         } else {
             self.split(batch.slice(0, rows / 2), slices);
@@ -86,7 +86,7 @@ pub(super) fn batches(
     if schema.columns.len() == whole.columns.len() {
         return Box::new(scan.map(schema.clone(), Ok));
     }
-    // A column points into its block. Unless it is copied, a small piece keeps all the others alive.
+    // A column points into its block. Unless it is copied, a small chunk keeps all the others alive.
     let (schema, arrow) = (schema.clone(), schema.to_arrow());
     Box::new(scan.map(schema.plain(), move |batch| {
         let copy = take_record_batch(&batch, &UInt64Array::from_iter_values(0..batch.num_rows() as u64))?;
@@ -94,33 +94,33 @@ pub(super) fn batches(
     }))
 }
 
-/// `batches`, whose first sample has the number `first`, in pieces of `shape`.
-pub(super) fn pieces(
+/// `batches`, whose first sample has the number `first`, in chunks of `chunk_size`.
+pub(super) fn chunks(
     mut batches: impl Iterator<Item = Result<RecordBatch>>,
     mut first: u64,
-    shape: Shape,
-) -> impl Iterator<Item = Result<Piece>> {
+    chunk_size: ChunkSize,
+) -> impl Iterator<Item = Result<Chunk>> {
     let mut slices = VecDeque::new();
     std::iter::from_fn(move || {
-        let mut piece = Piece { first, batches: Vec::new(), size: 0 };
+        let mut chunk = Chunk { first, batches: Vec::new(), size: 0 };
         loop {
             match slices.pop_front() {
-                Some((size, slice)) if !piece.has_room(size, shape) => {
+                Some((size, slice)) if !chunk.has_room(size, chunk_size) => {
                     slices.push_front((size, slice));
                     break;
                 }
                 Some((size, slice)) => {
-                    piece.size += size;
-                    piece.batches.push(slice);
+                    chunk.size += size;
+                    chunk.batches.push(slice);
                 }
                 None => match batches.next() {
-                    Some(Ok(batch)) => shape.split(batch, &mut slices),
+                    Some(Ok(batch)) => chunk_size.split(batch, &mut slices),
                     Some(Err(error)) => return Some(Err(error)),
                     None => break,
                 },
             }
         }
-        first += piece.rows();
-        (!piece.batches.is_empty()).then_some(Ok(piece))
+        first += chunk.rows();
+        (!chunk.batches.is_empty()).then_some(Ok(chunk))
     })
 }
