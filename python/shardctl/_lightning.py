@@ -47,9 +47,22 @@ def is_resuming(loop: Any) -> bool:
 
 def resumes_within_epoch(loop: Any) -> bool:
     """Whether the epoch that is starting had some of its batches before the checkpoint, and has some left."""
-    epochs, batches = loop.epoch_progress.current, loop.epoch_loop.batch_progress
-    has_begun = epochs.started > epochs.processed and batches.current.processed > 0
-    return bool(loop.restarting and has_begun and not batches.is_last_batch)
+    batches = loop.epoch_loop.batch_progress
+    return bool(loop.restarting and batches.current.processed > 0 and not batches.is_last_batch)
+
+
+def leave_finished_epoch(loop: Any) -> None:
+    """With `max_steps`, Lightning resumes into an epoch that has ended, and so cuts the next one short.
+
+    This puts its counters as they are after the same resume with `max_epochs`.
+    """
+    epochs = loop.epoch_progress.total
+    if loop.restarting and epochs.started == epochs.processed and loop.epoch_loop.batch_progress.is_last_batch:
+        if epochs.completed < epochs.processed:
+            loop.epoch_progress.increment_completed()
+        loop._restarting = loop.epoch_loop.restarting = False
+        loop.reset_restart_stage()
+        loop.epoch_loop.update_restart_stage()
 
 
 def load_forgotten_states(loop: Any) -> bool:
@@ -63,15 +76,18 @@ def load_forgotten_states(loop: Any) -> bool:
 
 
 def start_epoch(loop: Any, loader: "Loader", epoch: int) -> None:
-    """Moves a loader to Lightning's epoch if it is behind, as one is that was built for a resume or a reload.
-
-    A loader that is ahead stays there: Lightning makes several passes an epoch over the shorter of two loaders.
-    """
+    """Moves a loader to the epoch that Lightning is starting."""
     load_forgotten_states(loop)
+    leave_finished_epoch(loop)
     if loop.restarting and loader.state_dict()["position"] > 0 and len(loaders(loop)) == 1:
         # Lightning ends an epoch by its own count of batches, which is wrong if the global batch size has changed.
         counter = loop.epoch_loop.batch_progress.current
         if error := loader._batches_per_epoch() - loader._batches_left() - counter.ready:
             counter.increment_by(error)
-    if epoch > loader.epoch:
-        loader.set_epoch(epoch)
+    if not loader._has_loaded_state:
+        # It may have been built for this epoch. If it is ahead, it is the shorter of two loaders, and stays there.
+        if epoch > loader.epoch:
+            loader.set_epoch(epoch)
+    elif loader._pass is None and loader.state_dict()["position"] > 0 and not resumes_within_epoch(loop):
+        # The state counts, and not `epoch`: Lightning also counts an epoch that `max_steps` cut short.
+        loader.set_epoch(loader.epoch + 1)

@@ -37,6 +37,7 @@ class Loader:
     # A token for the pass that is under way, `_LEFT_EARLY` after a `break`, and None between passes.
     _pass: object
     _skipped = 0
+    _has_loaded_state = False
     _warned: frozenset[str] = frozenset()
 
     def __init__(
@@ -99,6 +100,7 @@ class Loader:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from `state`, on any number of ranks and with any batch size."""
         self._move(state)
+        self._has_loaded_state = True
 
     def stats(self) -> dict[str, float]:
         """So far: `requests`, `bytes`, `cache_hits`, `retries`, `hedges`, `skipped`, and `wait_seconds` for data."""

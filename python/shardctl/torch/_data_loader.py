@@ -28,7 +28,7 @@ _REFUSED = {
 _IGNORED = ("persistent_workers", "prefetch_factor")
 
 
-class _Sampler(DistributedSampler[int], BatchSampler):  # type: ignore[misc]
+class _Sampler(DistributedSampler[int], BatchSampler):
     """Passes the epoch on to the loader.
 
     Lightning replaces any sampler but a `DistributedSampler`. Accelerate's `skip_first_batches` iterates over a

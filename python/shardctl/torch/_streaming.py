@@ -209,7 +209,8 @@ class StreamingDataset(IterableDataset[Any]):
                 " again: use shardctl.torch.DataLoader, whose place is in Lightning's checkpoints"
             )
         outdated = _lightning.load_forgotten_states(loop)
-        if not self._program_sets_epoch and epoch > self.epoch:
+        _lightning.leave_finished_epoch(loop)
+        if not self._program_sets_epoch and epoch > self.epoch and not _lightning.resumes_within_epoch(loop):
             self._move(epoch)
             outdated = outdated or _lightning.is_resuming(loop)
         # After a resume, Lightning begins the first pass before it sets the epoch.

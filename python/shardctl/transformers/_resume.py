@@ -9,6 +9,7 @@ import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
 from transformers import TrainerCallback
 
 from .._errors import warn
@@ -16,6 +17,11 @@ from .._order import State
 from ..torch import DataLoader
 
 STATE_KEY = "shardctl"
+
+# On several CPU processes, Trainer loads the optimizer onto the device "cpu:0", which `torch.load` does not know.
+torch.serialization.register_package(
+    99, lambda _: None, lambda storage, device: storage if device.startswith("cpu:") else None
+)
 
 
 class Checkpoint(NamedTuple):
@@ -74,7 +80,7 @@ class TrainingLoader(DataLoader):
         return self.epoch + 1 - self._loader._batches_left() / self._loader._batches_per_epoch()
 
 
-class PlaceCallback(TrainerCallback):  # type: ignore[misc]
+class PlaceCallback(TrainerCallback):
     """Keeps the loader's place in Trainer's state, so that it is saved together with the step that it belongs to."""
 
     loader: TrainingLoader | None = None

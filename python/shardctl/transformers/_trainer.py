@@ -48,7 +48,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             return super().train(resume_from_checkpoint, *args, **kwargs)
         folder, ignores_data = resume_from_checkpoint, self.args.ignore_data_skip
         if folder is True:
-            folder = get_last_checkpoint(self.args.output_dir)
+            folder = get_last_checkpoint(self.args.output_dir)  # type: ignore[no-untyped-call]
         place = PlaceCallback(Checkpoint.read(folder) if folder and not ignores_data else None, ignores_data)
         # It comes first, since other callbacks read the state.
         self.callback_handler.callbacks.insert(0, place)
@@ -81,7 +81,9 @@ class TrainerMixin(_Base):  # type: ignore[misc]
 
     def _source_of(self, dataset: Any) -> tuple[Source, dict[str, Any]] | None:
         """The source and the loader's options, if `dataset` is one of shardctl's."""
-        found = (dataset, {}) if isinstance(dataset, Dataset | Mix) else getattr(dataset, "_shardctl_source", None)
+        if isinstance(dataset, Dataset | Mix):
+            return dataset, dict(self._loader_options)
+        found = getattr(dataset, "_shardctl_source", None)
         return found and (found[0], self._loader_options | found[1])
 
     def _acceptable(self, argument: Any) -> Any:
@@ -110,7 +112,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         if (found := self._source_of(dataset)) is None:
             return super()._get_dataloader(dataset, description, batch_size, *args, **kwargs)
         source, options = found
-        settings = {
+        settings: dict[str, Any] = {
             "collate_fn": self._get_collator_with_removed_columns(self.data_collator, description=description),
             "num_workers": self.args.dataloader_num_workers,
             "pin_memory": self.args.dataloader_pin_memory,
@@ -118,17 +120,16 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             "tail": "drop" if self.args.dataloader_drop_last else "pad",
         }
         rank, world_size = _accelerate.data_parallel_rank(self.accelerator)
-        ranks = {"rank": rank, "world_size": world_size}
         # One rank has no others to keep in step with, so its last batch can be short.
         if world_size == 1 and settings["tail"] == "pad":
             settings["tail"] = "exact"
-        loader: DataLoader
-        if kwargs.get("is_training"):
-            loader = TrainingLoader(source, batch_size, **settings | {"shuffle": self._shuffles()} | options | ranks)
+        options |= {"rank": rank, "world_size": world_size}
+        if is_training := kwargs.get("is_training"):
+            settings["shuffle"] = self._shuffles()
         else:
             # In stored order the padding comes last, which is where Trainer cuts it off.
-            order = {"shuffle": False, "tail": settings["tail"]}
-            loader = DataLoader(source, batch_size, **settings | options | ranks | order)
+            options.update(shuffle=False, tail=settings["tail"])
+        loader = (TrainingLoader if is_training else DataLoader)(source, batch_size, **settings | options)
         # `accelerator.prepare` would keep the loader of each evaluation alive, with its workers.
         loader._prepare(self.accelerator)
         return loader
@@ -149,5 +150,5 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         )
 
 
-class Trainer(TrainerMixin, transformers.Trainer):  # type: ignore[misc]
+class Trainer(TrainerMixin, transformers.Trainer):
     """A `transformers.Trainer` whose datasets may be a `shardctl.Dataset` or `Mix`. See `TrainerMixin`."""

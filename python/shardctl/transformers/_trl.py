@@ -44,8 +44,8 @@ class View(datasets.IterableDataset):  # type: ignore[misc]
 
 
 def _examples(source: Source, options: dict[str, Any]) -> Iterator[tuple[int, Sample]]:
-    own = {"shuffle": False, "rank": 0, "world_size": 1, "check_ranks": False, "num_workers": 0, "prefetch": 0}
-    return enumerate(chain.from_iterable(DataLoader(source, 1, collate_fn=list, **options | own)))
+    options = dict(options, shuffle=False, rank=0, world_size=1, check_ranks=False, num_workers=0, prefetch=0)
+    return enumerate(chain.from_iterable(DataLoader(source, 1, collate_fn=list, **options)))
 
 
 @dataclass

@@ -59,7 +59,7 @@ def launch(processes, function, *arguments, sets_rank=True, **options):
                 process = CONTEXT.Process(target=_rank_main, args=task)
                 process.start()
                 running[process.sentinel] = rank, process
-            deadline = time.monotonic() + 600
+            deadline = time.monotonic() + 240
             while running:
                 ended = wait(list(running), deadline - time.monotonic())
                 assert ended, "the job hangs"

@@ -127,6 +127,17 @@ def test_every_kind_of_checkpoint_resumes_or_is_refused(tmp_path, make, end, est
             assert fit(name, tmp_path / f"{name}.ckpt") == expected[int(name[-1]) :], name
 
 
+@pytest.mark.parametrize("make", [make_loader, plain_loader])
+def test_a_run_that_max_steps_ended_can_be_extended_again_and_again(tmp_path, make):
+    data = write_numbers(tmp_path / "data", range(4 * BATCH_SIZE))
+    model, checkpoint = Model(Journal(tmp_path, "run")), None
+    for steps in 2, 4, 7, 12:
+        trainer = make_trainer(max_steps=steps)
+        trainer.fit(model, make(data), ckpt_path=checkpoint)
+        trainer.save_checkpoint(checkpoint := tmp_path / "last.ckpt")
+    assert [batch for _, batch in model.journal.batches()] == [batch for _, batch in expected_batches(data)]
+
+
 @pytest.mark.parametrize("make", [make_loader, plain_loader, stream_loader])
 def test_a_loader_that_is_built_anew_each_epoch_has_that_epoch(small_data, tmp_path, make):
     class Reloading(Model):

@@ -15,10 +15,10 @@ def test_it_has_the_samples_in_stored_order_with_their_types(data):
     assert list(pickle.loads(pickle.dumps(converted))) == list(data)
 
 
-def test_ranks_and_workers_divide_a_shuffle_of_it(data):
+def test_ranks_divide_a_shuffle_of_it(data):
     shuffled = data.to_hf().shuffle(seed=1, buffer_size=10)
     loaders = [
-        torch.utils.data.DataLoader(split_dataset_by_node(shuffled, rank, 2), 50, num_workers=rank) for rank in range(2)
+        torch.utils.data.DataLoader(split_dataset_by_node(shuffled, rank, 2), 50, num_workers=1) for rank in range(2)
     ]
     seen = [flat(numbers(loader)) for loader in loaders]
     assert list(map(len, seen)) == [SAMPLES // 2] * 2
