@@ -1,10 +1,11 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
-use arrow_schema::SchemaRef;
+use arrow_schema::{DataType, SchemaRef};
 use arrow_select::concat::concat;
 
 use crate::canonical::{SampleHash, hash_samples};
@@ -99,9 +100,14 @@ impl Samples {
 
     fn conform(&self, columns: &[Column]) -> Result<Vec<ArrayRef>> {
         let stored: HashMap<&str, _> = self.columns().map(|pair| (pair.0.name.as_str(), pair)).collect();
+        // Absent columns of one type share an array. With thousands of sparse keys, nulls would fill the memory.
+        let mut nulls: HashMap<DataType, ArrayRef> = HashMap::new();
         let array = |wanted: &Column| match stored.get(wanted.name.as_str()) {
             Some((column, array)) => conform(array, column, wanted),
-            None => all_null(wanted, self.rows),
+            None => Ok(match nulls.entry(wanted.data_type()) {
+                Entry::Occupied(shared) => shared.get().clone(),
+                Entry::Vacant(first) => first.insert(all_null(wanted, self.rows)?).clone(),
+            }),
         };
         columns.iter().map(array).collect()
     }

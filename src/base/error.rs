@@ -103,6 +103,11 @@ impl Error {
         self.0.row
     }
 
+    pub(crate) fn is_full_disk(&self) -> bool {
+        let cause = self.0.source.as_ref().and_then(|source| source.downcast_ref::<io::Error>());
+        matches!(cause.map(io::Error::kind), Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
+    }
+
     /// Whose fault it is.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
@@ -133,11 +138,28 @@ impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         match error.downcast::<Self>() {
             Ok(ours) => ours,
-            Err(error) if error.raw_os_error().is_some() => Self::wrap(ErrorKind::Environment, error),
+            Err(error) if error.raw_os_error().is_some() || is_of_file_system(error.kind()) => {
+                Self::wrap(ErrorKind::Environment, error)
+            }
             // A decoder raised it, not the system.
             Err(error) => Self::wrap(ErrorKind::Data, error),
         }
     }
+}
+
+/// Some libraries add the path to an error of the system, and so hide its number.
+fn is_of_file_system(kind: io::ErrorKind) -> bool {
+    use io::ErrorKind::*;
+    matches!(
+        kind,
+        NotFound
+            | PermissionDenied
+            | NotADirectory
+            | ReadOnlyFilesystem
+            | StorageFull
+            | QuotaExceeded
+            | StaleNetworkFileHandle
+    )
 }
 
 /// Carries an error through a `Read` of another crate and back.

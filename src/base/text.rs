@@ -2,12 +2,29 @@
 
 use std::fmt::Display;
 
+/// Whether a terminal would act on `character`, or change the direction of the text for it.
+fn is_obeyed(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Lines of JSON that mean the same, with everything escaped that a terminal would obey.
+pub(crate) fn printable_json(lines: &str) -> String {
+    let mut safe = String::with_capacity(lines.len());
+    for character in lines.chars() {
+        if is_obeyed(character) && !matches!(character, '\n' | '\t') {
+            safe.push_str(&format!("\\u{:04x}", u32::from(character)));
+        } else {
+            safe.push(character);
+        }
+    }
+    safe
+}
+
 /// `text` with everything escaped that a terminal would obey.
 pub(crate) fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
-        let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if character.is_control() || reorders {
+        if is_obeyed(character) {
             safe.extend(character.escape_default());
         } else {
             safe.push(character);

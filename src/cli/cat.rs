@@ -1,5 +1,5 @@
 use std::ffi::OsString;
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::ops::Range;
 
 use super::stream_flags::{CacheFlags, OrderFlags};
@@ -9,6 +9,9 @@ use crate::base::error::{At, Error, Result};
 use crate::dataset::Dataset;
 use crate::read::stream::Loader;
 use crate::storage::Context;
+
+/// How much of a binary value a person is shown.
+const BYTES_ON_A_TERMINAL: usize = 48;
 
 /// Print samples as JSON Lines, in stored order or as a training run would get them
 #[derive(clap::Args)]
@@ -47,6 +50,7 @@ impl Cat {
             return Err(Error::usage("several datasets are mixed, not printed one after another")
                 .with_help("--shuffle or --weights mixes them"));
         }
+        let most_bytes = if std::io::stdout().is_terminal() { BYTES_ON_A_TERMINAL } else { usize::MAX };
         let stats = if self.order.any_given() || self.prefetch.is_some() {
             if self.range.is_some() {
                 return Err(Error::usage(
@@ -59,14 +63,14 @@ impl Cat {
             options = self.memory.into_iter().fold(options, |options, bytes| options.memory(bytes));
             options = self.prefetch.into_iter().fold(options, |options, bytes| options.prefetch(bytes));
             let loader = Loader::new(self.order.open(&self.datasets, context, &cache)?, options)?;
-            terminal.stream(crate::commands::cat::streamed_lines(&loader, limit)?)?;
+            terminal.stream(crate::commands::cat::streamed_lines(&loader, limit, most_bytes)?)?;
             loader.stats()
         } else {
             let Range { start, end } = self.range.unwrap_or(0..u64::MAX);
             let dataset = Dataset::open_cached(&self.datasets[0], context, &cache)?;
             let scan = dataset.scan().range(start..end.min(start.saturating_add(limit)));
             let scan = self.columns.into_iter().fold(scan, |scan, names| scan.columns(names));
-            terminal.stream(crate::commands::cat::lines(&scan)?)?;
+            terminal.stream(crate::commands::cat::lines(&scan, most_bytes)?)?;
             dataset.stats()
         };
         if self.stats {

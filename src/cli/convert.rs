@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::flags::{InputFlags, LayoutFlags, VersionFlags};
 use super::info::published;
 use super::terminal::Terminal;
+use super::values;
 use crate::base::error::Result;
 use crate::base::task::Task;
 use crate::base::text::{counted, size};
@@ -29,6 +30,9 @@ pub(super) struct Convert {
     /// Do only part I of N, counted from 0; when all have run, `index` publishes the whole
     #[arg(long, value_name = "I/N")]
     task: Option<Task>,
+    /// About the most memory to use; fewer threads work if all would need more
+    #[arg(long, value_parser = values::size, value_name = "SIZE", default_value = "1GiB")]
+    memory: u64,
     #[command(flatten)]
     input: InputFlags,
     #[command(flatten)]
@@ -78,8 +82,8 @@ struct WrittenByTask {
 
 impl Convert {
     pub fn run(self, context: &Context, terminal: &Terminal) -> Result<()> {
-        let started = Instant::now();
-        let (mut options, layout) = (self.input.options()?, self.layout.layout(&self.versions)?);
+        let (started, context) = (Instant::now(), &context.within(self.memory, Conversion::BYTES_A_THREAD)?);
+        let (mut options, layout) = (self.input.options(context)?, self.layout.layout(&self.versions)?);
         if let (Some(rejects), Some(task)) = (&mut options.rejects, self.task) {
             // Tasks may share a file system.
             rejects.as_mut_os_string().push(format!(".{}", task.index));

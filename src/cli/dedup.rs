@@ -6,7 +6,7 @@ use indicatif::HumanCount;
 use serde::Serialize;
 use serde_json::json;
 
-use super::flags::{InputFlags, LayoutFlags, VersionFlags, outside_datasets};
+use super::flags::{InputFlags, LayoutFlags, VersionFlags};
 use super::info::published;
 use super::terminal::Terminal;
 use super::{Outcome, values};
@@ -14,9 +14,10 @@ use crate::base::error::{Error, Result};
 use crate::base::task::Task;
 use crate::base::text::{counted, size};
 use crate::commands::dedup::{
-    Done, Example, Output, Relation, Request, Rules, Similarity, Stage, Summary, dedup, run_stage,
+    Against, Done, Example, Output, Relation, Request, Rules, Similarity, Stage, Summary, dedup, run_stage,
 };
 use crate::commands::info::Info;
+use crate::dataset::refuse_own_files;
 use crate::storage::Context;
 
 const BAR_WIDTH: u64 = 40;
@@ -111,9 +112,11 @@ struct Json<'a> {
 impl Dedup {
     pub fn run(self, context: &Context, terminal: &Terminal) -> Result<Outcome> {
         let (started, stage, task) = (Instant::now(), self.stage, self.task);
-        let request = self.request()?;
+        let request = self.request(context)?;
         if request.max_duplicates == Some(1.0) {
-            context.observer.warn("--max-duplicates is a share and not a count, so at 1 it never fails");
+            request
+                .options
+                .warn(context, "--max-duplicates is a share and not a count, so at 1 it never fails")?;
         }
         let (summary, dataset) =
             match stage.map(|stage| run_stage(&request, stage, task, context)).transpose()? {
@@ -133,7 +136,7 @@ impl Dedup {
                     );
                 }
             };
-        let mut lines = describe(&summary);
+        let mut lines = describe(&summary, &request.rules);
         let info = dataset.as_ref().map(Info::of);
         if let Some((dataset, info)) = dataset.as_ref().zip(info.as_ref()) {
             lines.extend(published(dataset, info, started));
@@ -144,12 +147,13 @@ impl Dedup {
         Ok(gate(&request, &summary, terminal))
     }
 
-    fn request(self) -> Result<Request> {
+    fn request(self, context: &Context) -> Result<Request> {
         if !self.against_on.is_empty() && self.against_on.len() != self.on.len() {
             return Err(Error::usage("--against-on needs as many columns as --on"));
         }
         let (mode, layout) = (self.versions.mode(), self.layout.layout(&self.versions)?);
-        let mut options = self.input.options()?;
+        let mut options = self.input.options(context)?;
+        self.report.iter().try_for_each(|path| refuse_own_files(path.as_ref(), context))?;
         if let Some((rejects, task)) = options.rejects.as_mut().zip(self.task) {
             // Tasks may share a file system.
             rejects.as_mut_os_string().push(format!(".{}", task.index));
@@ -167,7 +171,7 @@ impl Dedup {
             },
             output: self.output.map(|location| Output { location, mode, layout }),
             dry_run: self.dry_run,
-            report: self.report.map(outside_datasets).transpose()?,
+            report: self.report,
             max_duplicates: self.max_duplicates,
             memory: self.memory,
             scratch: self.scratch.unwrap_or_else(std::env::temp_dir),
@@ -196,7 +200,7 @@ fn percent(part: u64, whole: u64) -> String {
     format!("{:.2}%", 100.0 * part as f64 / whole.max(1) as f64)
 }
 
-fn describe(summary: &Summary) -> Vec<String> {
+fn describe(summary: &Summary, rules: &Rules) -> Vec<String> {
     let Summary { samples, removed, saved_bytes, bytes, .. } = *summary;
     let mut lines = vec![
         format!("read      {}", counted(samples, "sample")),
@@ -204,6 +208,22 @@ fn describe(summary: &Summary) -> Vec<String> {
         format!("removed   {} ({})", HumanCount(removed), percent(removed, samples)),
         format!("saved     {} of {} ({})", size(saved_bytes), size(bytes), percent(saved_bytes, bytes)),
     ];
+    if let Some(Against { samples, usable, blank, too_short }) = summary.against {
+        let unusable = [(blank, "blank"), (too_short, "too short to look for inside longer texts")];
+        let unusable = unusable
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, why)| format!(", {} {why}", HumanCount(*count)));
+        lines.push(format!(
+            "against   {} read, {} usable{}",
+            counted(samples, "item"),
+            HumanCount(usable),
+            String::from_iter(unusable)
+        ));
+        if rules.threshold.is_none() {
+            lines.push("          only whole values were compared; --near also looks inside them".to_owned());
+        }
+    }
     if summary.leaked > 0 {
         lines.push(format!("leaked    {} of the removed occur in --against", HumanCount(summary.leaked)));
     }

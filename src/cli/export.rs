@@ -6,7 +6,7 @@ use super::terminal::Terminal;
 use super::{Outcome, values};
 use crate::base::error::Result;
 use crate::base::text::{counted, size};
-use crate::commands::export::{ExportOptions, Format, export};
+use crate::commands::export::{ExportOptions, Format, bytes_a_thread, export};
 use crate::dataset::Dataset;
 use crate::storage::Context;
 
@@ -33,12 +33,16 @@ pub(super) struct Export {
     /// Replace the file, or the export in the folder
     #[arg(long)]
     overwrite: bool,
+    /// About the most memory to use; fewer threads work if all would need more
+    #[arg(long, value_parser = values::size, value_name = "SIZE", default_value = "1GiB")]
+    memory: u64,
 }
 
 impl Export {
     pub fn run(self, context: &Context, terminal: &Terminal) -> Result<Outcome> {
         let started = Instant::now();
-        let Self { dataset, output, format, columns, range, part_size, overwrite } = self;
+        let Self { dataset, output, format, columns, range, part_size, overwrite, memory } = self;
+        let context = &context.within(memory, bytes_a_thread(&output, format)?)?;
         let options =
             ExportOptions { format, columns, range: range.unwrap_or(0..u64::MAX), part_size, overwrite };
         let exported = export(&Dataset::open_in(&dataset, context)?, &output, options)?;

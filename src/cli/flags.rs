@@ -1,15 +1,16 @@
 //! Flags that several commands share.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use encoding_rs::Encoding;
 use shardctl_format::block::Compression;
-use shardctl_format::manifest::{CURRENT_FILE, PAGES_FOLDER, SHARDS_FOLDER, VERSIONS_FOLDER};
 
 use super::values;
 use crate::base::error::{Error, Result};
-use crate::input::{CsvOptions, Format, InputOptions, OnError};
+use crate::dataset::refuse_own_files;
+use crate::input::{CsvOptions, Format, InputOptions, JsonLayout, JsonOptions, KeyEnd, OnError};
+use crate::storage::Context;
 use crate::write::{Mode, ShardOptions};
 
 #[derive(Args)]
@@ -42,6 +43,30 @@ pub(super) struct InputFlags {
     /// Keep every column of CSV as text
     #[arg(long)]
     no_infer: bool,
+    /// The character before a quote inside a quoted cell of CSV, as in Spark's \" [default: a second quote]
+    #[arg(long, value_parser = escape, value_name = "C")]
+    escape: Option<u8>,
+    /// The character that sets off thousands in the numbers of CSV, as in 1,234 or 1.234
+    #[arg(long, value_parser = thousands, value_name = "C")]
+    thousands: Option<char>,
+    /// Give this name to a first column of CSV that the header leaves out, as R writes its row names
+    #[arg(long, value_name = "COLUMN")]
+    row_names: Option<String>,
+    /// Where the records lie in a JSON document, such as data or result.items
+    #[arg(long, value_name = "PATH")]
+    records: Option<String>,
+    /// How a JSON document holds its records [default: records]
+    #[arg(long, value_name = "LAYOUT")]
+    json_layout: Option<JsonLayout>,
+    /// Where a sample's key ends in the name of a file in a tar archive [default: first-dot]
+    #[arg(long, value_name = "DOT")]
+    key_ends: Option<KeyEnd>,
+    /// Make every warning about the input an error
+    #[arg(long)]
+    strict: bool,
+    /// The most values in one JSON record; each takes about 40 bytes of memory
+    #[arg(long, value_name = "N", default_value = "4000000")]
+    max_values: u64,
     /// The largest sample that is accepted
     #[arg(long, value_parser = values::size, value_name = "SIZE", default_value = "1GiB")]
     max_sample_size: u64,
@@ -74,26 +99,41 @@ fn delimiter(text: &str) -> Result<u8, &'static str> {
     }
 }
 
-/// `path`, unless writing to it would destroy a file of a dataset.
-pub(super) fn outside_datasets(path: PathBuf) -> Result<PathBuf> {
-    let Ok(file) = path.canonicalize() else { return Ok(path) };
-    let parts = [CURRENT_FILE, SHARDS_FOLDER, VERSIONS_FOLDER, PAGES_FOLDER];
-    let is_dataset = |root: &&Path| root.join(CURRENT_FILE).is_file() && root.join(VERSIONS_FOLDER).is_dir();
-    let mut roots = file.ancestors().skip(1).take(2).filter(is_dataset);
-    if roots.any(|root| parts.iter().any(|part| file.starts_with(root.join(part)))) {
-        return Err(
-            Error::usage("this file is part of a dataset, and would be overwritten").at(path.display())
-        );
+fn escape(text: &str) -> Result<u8, &'static str> {
+    match text.as_bytes() {
+        [byte] if byte.is_ascii_punctuation() => Ok(*byte),
+        _ => Err("expected one ASCII sign, such as '\\'"),
     }
-    Ok(path)
+}
+
+fn thousands(text: &str) -> Result<char, &'static str> {
+    let mark = text.parse().ok().filter(|mark: &char| ",.'\u{2019}_".contains(*mark) || mark.is_whitespace());
+    mark.ok_or("expected a comma, a point, an apostrophe, an underscore or a space")
 }
 
 impl InputFlags {
-    pub fn options(self) -> Result<InputOptions> {
+    pub fn options(self, context: &Context) -> Result<InputOptions> {
         let Self { format, columns, schema, encoding, max_sample_size, on_error, rejects, .. } = self;
-        let Self { delimiter, header_line, no_quotes, decimal_comma, no_infer, .. } = self;
-        let csv = CsvOptions { delimiter, header_line, no_quotes, decimal_comma, no_infer };
-        let schema = schema.as_deref().map(crate::input::schema_file::read).transpose()?;
+        let Self { delimiter, header_line, no_quotes, no_infer, thousands, row_names, .. } = self;
+        let Self { records, json_layout, key_ends, max_values, strict, .. } = self;
+        if self.decimal_comma && thousands == Some(',') {
+            return Err(Error::usage("a comma cannot mark both decimals and thousands"));
+        }
+        let decimal_comma = self.decimal_comma || thousands == Some('.');
+        let escape = self.escape.filter(|escape| *escape != b'"');
+        let csv = CsvOptions {
+            delimiter,
+            header_line,
+            no_quotes,
+            decimal_comma,
+            no_infer,
+            escape,
+            thousands,
+            row_names,
+        };
+        let json = JsonOptions { records, layout: json_layout };
+        let schema =
+            schema.as_deref().map(crate::input::schema_file::read).transpose()?.map(|(types, _)| types);
         if max_sample_size > ShardOptions::LARGEST_SAMPLE {
             return Err(Error::usage("--max-sample-size can be at most 1.5GiB"));
         }
@@ -103,8 +143,21 @@ impl InputFlags {
             ));
         }
         let on_error = on_error.unwrap_or(if rejects.is_some() { OnError::Skip } else { OnError::Fail });
-        let rejects = rejects.map(outside_datasets).transpose()?;
-        Ok(InputOptions { format, columns, schema, encoding, csv, max_sample_size, on_error, rejects })
+        rejects.iter().try_for_each(|path| refuse_own_files(path.as_ref(), context))?;
+        Ok(InputOptions {
+            format,
+            columns,
+            schema,
+            encoding,
+            csv,
+            json,
+            key_ends,
+            max_sample_size,
+            max_values,
+            strict,
+            on_error,
+            rejects,
+        })
     }
 }
 

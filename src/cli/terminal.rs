@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::base::error::{At, Error, Result};
 use crate::base::observer::Observer;
 use crate::base::process::lock;
-use crate::base::text::printable;
+use crate::base::text::{printable, printable_json};
 
 const WITH_TOTAL: &str =
     "{prefix} [{wide_bar}] {decimal_bytes}/{decimal_total_bytes}  {decimal_bytes_per_sec}  {eta} left";
@@ -45,8 +45,11 @@ impl Terminal {
     pub fn stream(&self, chunks: impl IntoIterator<Item = Result<Vec<u8>>>) -> Result<()> {
         lock(&self.bar).finish_and_clear();
         let mut output = io::stdout().lock();
+        let is_terminal = output.is_terminal();
         for chunk in chunks {
-            match output.write_all(&chunk?).and_then(|()| output.flush()) {
+            let chunk =
+                if is_terminal { printable_json(&String::from_utf8_lossy(&chunk?)).into() } else { chunk? };
+            match output.write_all(&chunk).and_then(|()| output.flush()) {
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => break,
                 written => written.at("standard output")?,
             }

@@ -44,7 +44,7 @@ impl Upload {
 
 fn describe(report: &Uploaded, started: Instant) -> Vec<String> {
     let Uploaded { place, version, uploaded_bytes, reused_bytes, .. } = report;
-    let state = match (report.published, report.dry_run) {
+    let state = match (report.new_version, report.dry_run) {
         (true, true) => "would be at",
         (true, false) => "is at",
         (false, _) => "already holds this dataset, as",

@@ -8,7 +8,7 @@ use serde::Serialize;
 use shardctl_format::Hash;
 
 use crate::base::error::Result;
-use crate::dataset::Dataset;
+use crate::dataset::{Dataset, meanings};
 use crate::read::{self, Block, StoredBlock};
 
 /// How many sample hashes are held at once. More than that are compared in several passes.
@@ -28,6 +28,7 @@ pub(crate) struct Difference {
     pub removed_bytes: u64,
     pub added_columns: Vec<String>,
     pub removed_columns: Vec<String>,
+    /// Those with another type, or with other class names.
     pub retyped_columns: Vec<String>,
 }
 
@@ -89,6 +90,10 @@ pub(crate) fn diff(old: &Dataset, new: &Dataset, quick: bool) -> Result<Differen
     let retyped = after.columns.iter().filter(|column| {
         before.column(&column.name).is_some_and(|earlier| earlier.to_string() != column.to_string())
     });
+    let mut retyped_columns = Vec::from_iter(retyped.map(|column| column.name.clone()));
+    let redefined =
+        meanings::changed(before, after).into_iter().filter(|path| !retyped_columns.contains(path));
+    retyped_columns.extend(redefined.collect::<Vec<_>>());
     Ok(Difference {
         same,
         shared_samples,
@@ -99,7 +104,7 @@ pub(crate) fn diff(old: &Dataset, new: &Dataset, quick: bool) -> Result<Differen
         removed_bytes,
         added_columns: only_in(after, before),
         removed_columns: only_in(before, after),
-        retyped_columns: retyped.map(|column| column.name.clone()).collect(),
+        retyped_columns,
     })
 }
 

@@ -5,6 +5,7 @@ use shardctl_format::manifest::Version;
 use shardctl_format::{Hash, Schema, TOKENIZER_KEY};
 
 use crate::dataset::Dataset;
+use crate::dataset::meanings::{ClassNames, class_names};
 
 /// The keys are those of `--json`.
 #[derive(Serialize)]
@@ -21,6 +22,8 @@ pub(crate) struct Info {
     /// The part of that which holds samples of other versions only.
     pub dead_bytes: u64,
     pub columns: Vec<ColumnInfo>,
+    #[serde(skip_serializing_if = "ClassNames::is_empty")]
+    pub class_names: ClassNames,
     pub versions: Vec<Version>,
 }
 
@@ -47,6 +50,7 @@ impl Info {
             stored_bytes: totals.stored_bytes,
             dead_bytes: totals.dead_bytes,
             columns: columns(manifest.schema()),
+            class_names: class_names(manifest.schema()),
             versions: manifest.versions().collect(),
         }
     }

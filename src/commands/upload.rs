@@ -39,8 +39,10 @@ pub(crate) struct Uploaded {
     /// How many missing or damaged shards were put back.
     #[serde(rename = "mended_shards")]
     pub repaired_shards: u64,
-    /// Whether the version is a new one.
+    /// Whether a new version was published. A dry run never does.
     pub published: bool,
+    /// Whether the version is a new one, or would be.
+    pub new_version: bool,
     pub dry_run: bool,
     #[serde(skip)]
     pub place: String,
@@ -95,17 +97,21 @@ fn try_upload(source: &Dataset, destination: &Destination, options: UploadOption
         Some(current) if layout.reuse || has_samples => repair(current, source, dry_run)?,
         _ => Repair::default(),
     };
-    let report = |manifest: &Manifest, sent_bytes: u64, reused_bytes: u64, published: bool| Uploaded {
+    let report = |manifest: &Manifest, sent_bytes: u64, reused_bytes: u64, new_version: bool| Uploaded {
         id: manifest.id(),
         version: manifest.history().version,
         samples: manifest.content().samples(),
         uploaded_bytes: repair.bytes + sent_bytes,
         reused_bytes,
         repaired_shards: repair.shards,
-        published,
+        published: new_version && !dry_run,
+        new_version,
         dry_run,
         place: destination.store.locate(""),
-        sought_reuse: published && layout.reuse && mode == Mode::Overwrite && destination.current().is_some(),
+        sought_reuse: new_version
+            && layout.reuse
+            && mode == Mode::Overwrite
+            && destination.current().is_some(),
     };
 
     let is_done = has_appended || (has_samples && !repair.damage_remains);

@@ -1,6 +1,8 @@
 //! One version of a dataset: its manifest, pages and indexes. Nothing here touches a sample.
 
+pub(crate) mod meanings;
 mod options;
+mod own_files;
 pub(crate) mod pages;
 mod shard;
 mod stats;
@@ -12,6 +14,7 @@ use std::sync::{Arc, Once};
 
 use arrow_schema::SchemaRef;
 pub use options::OpenOptions;
+pub(crate) use own_files::refuse_own_files;
 pub(crate) use shard::{ShardIndex, ShardRef};
 use shardctl_format::manifest::{Shard, Snapshot};
 use shardctl_format::{Content, Manifest, Schema};

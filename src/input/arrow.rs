@@ -43,25 +43,44 @@ fn batches(source: &Source, options: &InputOptions) -> Result<Contents> {
         return Err(Error::data("the file is big-endian, which is not supported"));
     }
     let schema = Arc::new(catch_bad_data(|| Ok(try_fb_to_schema(schema)?))?);
-    let table = Arc::new(Table::new(&schema, options));
+    let blocks: Vec<Block> = footer.recordBatches().iter().flatten().copied().collect();
+    // The number of each batch's first row. Reading them costs a request each, so they stay 0 unless an index needs them.
+    let mut firsts = vec![0; blocks.len() + 1];
+    let count_rows = || {
+        for (position, block) in blocks.iter().enumerate() {
+            let Some(rows) = row_count(source, block)? else { return Ok(None) };
+            firsts[position + 1] = rows.saturating_add(firsts[position]);
+        }
+        Ok(firsts.last().copied())
+    };
+    let table = Arc::new(Table::new(&schema, options).with_index(&schema, options, count_rows)?);
     let mut decoder = FileDecoder::new(schema, footer.version());
     for block in footer.dictionaries().iter().flatten() {
         let bytes = read_block(source, block)?;
         catch_bad_data(|| Ok(decoder.read_dictionary(block, &bytes)?))?;
     }
     let decoder = Arc::new(decoder);
-    let part = |block: Block| {
+    let part = |(block, first): (Block, u64)| {
         let (source, decoder, table, size) =
             (source.clone(), decoder.clone(), table.clone(), block_bytes(&block));
         let jobs = lazy(move || {
             let bytes = read_block(&source, &block)?;
             let records = catch_bad_data(|| Ok(decoder.read_record_batch(&block, &bytes)?))?;
             let records = records.ok_or_else(|| Error::data("Arrow's footer points at no record batch"))?;
-            Ok(table.jobs(&records.project(&table.positions)?, size).into_iter().map(Ok))
+            Ok(table.jobs(&records.project(&table.positions)?, first, size).into_iter().map(Ok))
         });
         Part { size, jobs }
     };
-    Ok(table.contents(size, footer.recordBatches().iter().flatten().copied().map(part)))
+    Ok(table.contents(size, blocks.into_iter().zip(firsts).map(part)))
+}
+
+fn row_count(source: &Source, block: &Block) -> Result<Option<u64>> {
+    let start = block.offset().unsigned_abs();
+    let header = source.read_at(start..start.saturating_add(block.metaDataLength().unsigned_abs().into()))?;
+    // The message comes after its length.
+    let message = header.strip_prefix(STREAM_MARK).unwrap_or(&header).get(4..).unwrap_or_default();
+    let batch = arrow_ipc::root_as_message(message).ok().and_then(|message| message.header_as_record_batch());
+    Ok(batch.map(|batch| batch.length().unsigned_abs()))
 }
 
 fn block_bytes(block: &Block) -> u64 {
@@ -87,13 +106,14 @@ impl Splitter for Streams {
         }
         if let Some(reader) = self.unopened.take() {
             let batches = catch_bad_data(|| StreamReader::try_new(reader, None).map_err(damaged))?;
-            let table = Table::new(&batches.schema(), &batches.get_ref().options);
+            let (schema, options) = (batches.schema(), &batches.get_ref().options);
+            let table = Table::new(&schema, options).with_index(&schema, options, || Ok(None))?;
             return Ok(Some(self.open.insert((batches, table)).1.opening(0)));
         }
         let Some((batches, table)) = &mut self.open else { return Ok(None) };
         let before = batches.get_ref().position;
         if let Some(records) = catch_bad_data(|| batches.next().transpose().map_err(damaged))? {
-            self.ready.extend(table.jobs(&records.project(&table.positions)?, 0));
+            self.ready.extend(table.jobs(&records.project(&table.positions)?, 0, 0));
             return self.next_job();
         }
         // The library does not give its reader back, so an empty one takes its place.

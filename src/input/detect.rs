@@ -9,7 +9,8 @@ use super::compression::unpack;
 use super::encoding::{self, BYTE_ORDER_MARK};
 use super::source::Source;
 use super::{
-    Format, Input, InputOptions, arrow, csv, json, jsonl, lines, parquet, text, tfrecord, webdataset,
+    Format, Input, InputOptions, arrow, csv, json, jsonl, lines, parquet, text, tfrecord, unreadable,
+    webdataset,
 };
 use crate::base::error::{Error, Result};
 use crate::storage::Context;
@@ -19,6 +20,8 @@ pub(super) struct Detected {
     source: Source,
     format: Format,
     is_arrow_file: bool,
+    /// For JSON that has records, whether none of the first is an object.
+    has_bare_values: Option<bool>,
     /// The hash of its first bytes.
     pub preview: Hash,
     warnings: Vec<String>,
@@ -29,12 +32,17 @@ pub(super) fn detect(source: Source, given: Option<Format>, options: &InputOptio
     let preview = Hash::of(&head);
     let (named, mut warnings) = (Format::from_name(&source.name), Vec::new());
     let known = given.or_else(|| Format::from_mark(&head)).or(named);
-    if given.is_none() && Format::from_mark(&head).is_none() {
-        refuse_archives(&head).map_err(|error| error.at(&source.name))?;
+    if given.is_none()
+        && Format::from_mark(&head).is_none()
+        && let Some(other) = unreadable::by_mark(&head)
+    {
+        return Err(other.error().at(&source.name));
+    } else if let Some(error) = unreadable::pointer(&head).filter(|_| given != Some(Format::Text)) {
+        return Err(error.at(&source.name));
     }
     if let Some(format) = known.filter(|format| !format.is_text()) {
         let is_arrow_file = head.starts_with(arrow::FILE_MARK);
-        return Ok(Detected { source, format, is_arrow_file, preview, warnings });
+        return Ok(Detected { source, format, is_arrow_file, has_bare_values: None, preview, warnings });
     }
     let (source, head) = encoding::to_utf8(source, head, known, options, &mut warnings)?;
     let start = head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&head).trim_ascii_start();
@@ -42,23 +50,16 @@ pub(super) fn detect(source: Source, given: Option<Format>, options: &InputOptio
         Some(format) => format,
         None => text_format(start, named, options, &mut warnings).map_err(|error| error.at(&source.name))?,
     };
+    let is_document = json::needs_walking(&options.json);
+    let format = if format == Format::Jsonl && is_document { Format::Json } else { format };
+    let has_bare_values = matches!(format, Format::Json | Format::Jsonl)
+        .then(|| json::has_bare_values(start, format))
+        .flatten();
     let source = match format {
         Format::Csv | Format::Tsv => source,
         _ => encoding::with_line_feeds(source, &head)?,
     };
-    Ok(Detected { source, format, is_arrow_file: false, preview, warnings })
-}
-
-fn refuse_archives(head: &[u8]) -> Result<()> {
-    let (what, help) = match head {
-        [b'P', b'K', 3, 4, ..] => ("a zip archive or a workbook", "unpack it, or save the sheet as CSV"),
-        [0xd0, 0xcf, 0x11, 0xe0, ..] => ("a workbook", "save the sheet as CSV"),
-        [0x04, 0x22, 0x4d, 0x18, ..] => ("compressed with LZ4", "pipe it through `lz4 -dc`"),
-        [b'7', b'z', 0xbc, 0xaf, ..] => ("a 7z archive", "unpack it"),
-        _ if head.starts_with(b"version https://git-lfs") => ("a Git LFS pointer", "run `git lfs pull`"),
-        _ => return Ok(()),
-    };
-    Err(Error::data(format!("the file is {what}, which cannot be read")).with_help(help))
+    Ok(Detected { source, format, is_arrow_file: false, has_bare_values, preview, warnings })
 }
 
 fn text_format(
@@ -140,16 +141,18 @@ fn usual_delimiter(format: Format) -> u8 {
 
 fn csv_types(files: &mut [Detected], options: &Arc<InputOptions>, context: &Context) -> Result<csv::Types> {
     let mut delimited = Vec::new();
-    for file in files
-        .iter_mut()
-        .filter(|file| matches!(file.format, Format::Csv | Format::Tsv) && !options.csv.no_infer)
-    {
-        if file.source.is_pipe() {
+    for file in files.iter_mut().filter(|file| matches!(file.format, Format::Csv | Format::Tsv)) {
+        if file.source.is_pipe() && !options.csv.no_infer {
             file.source = file.source.clone().seekable()?;
         }
         delimited.push((file.source.clone(), usual_delimiter(file.format)));
     }
-    csv::Types::find(delimited, options, context)
+    options.warn_of_each(context, csv::lacking_headers(&delimited, &options.csv))?;
+    if options.csv.no_infer {
+        Ok(csv::Types::default())
+    } else {
+        csv::Types::find(delimited, options, context)
+    }
 }
 
 /// An input for each of `files`.
@@ -161,12 +164,18 @@ pub(super) fn open_all(
     let warnings = files
         .iter()
         .flat_map(|file| file.warnings.iter().map(|warning| format!("{}: {warning}", file.source.name)));
-    super::warn_of_each(warnings, context);
+    options.warn_of_each(context, warnings)?;
+    // Among objects, another value is a bad record.
+    let are_bare =
+        options.json.layout.is_none() && files.iter().all(|file| file.has_bare_values != Some(false));
     let types = Arc::new(csv_types(&mut files, options, context)?);
-    let open = |Detected { source, format, is_arrow_file, .. }| -> Result<Input> {
+    let open = |Detected { source, format, is_arrow_file, has_bare_values, .. }| -> Result<Input> {
         Ok(match format {
+            Format::Jsonl if are_bare && has_bare_values.is_some() => {
+                lines::input(source, jsonl::decode_values)
+            }
             Format::Jsonl => lines::input(source, jsonl::decode),
-            Format::Json => json::input(source),
+            Format::Json => json::input(source, &options.json, are_bare && has_bare_values.is_some())?,
             Format::Text => lines::input(source, text::decode),
             Format::Csv | Format::Tsv => types.input((source, usual_delimiter(format))),
             Format::Parquet => parquet::input(source)?,

@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::discover::{Entry, Listing};
 use super::rows::{Rows, Value};
-use super::{Contents, Decoded, Input, InputOptions};
+use super::{Contents, Decoded, Input, InputOptions, unreadable};
 use crate::base::batch::CHUNK_BYTES;
 use crate::base::error::{Error, Result};
 use crate::base::parallel::{Job, Pending, look_ahead};
@@ -83,7 +83,11 @@ fn decode(
             }
         }
     }
-    Ok(Decoded { input_bytes: files.iter().map(|file| file.size).sum(), ..rows.finish()? })
+    let mut decoded = Decoded { input_bytes: files.iter().map(|file| file.size).sum(), ..rows.finish()? };
+    for pointer in read.iter().filter_map(|(_, data)| unreadable::pointer(data.as_ref()?)) {
+        decoded.warn(&format!("{pointer}; {}", pointer.help().unwrap_or_default()), 1);
+    }
+    Ok(decoded)
 }
 
 /// The names along `path`, without `..` or a root, which a later extraction could be misled by.

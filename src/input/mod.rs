@@ -23,6 +23,7 @@ mod lines;
 mod mds;
 mod numbers;
 mod options;
+mod pandas;
 mod parquet;
 mod partition;
 mod rejects;
@@ -35,15 +36,16 @@ mod stream;
 mod tables;
 mod text;
 mod tfrecord;
+mod unreadable;
 mod webdataset;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-pub(crate) use discover::local_paths;
+pub(crate) use discover::{is_pipe, local_paths};
 pub(crate) use format::Format;
-pub(crate) use options::{CsvOptions, InputOptions, OnError};
+pub(crate) use options::{CsvOptions, InputOptions, JsonLayout, JsonOptions, KeyEnd, OnError};
 use serde_json::json;
 use shardctl_format::Hash;
 use shardctl_format::limits::MAX_COLUMNS;
@@ -167,14 +169,6 @@ pub(crate) fn all_records_bad(skipped: u64) -> Error {
         .with_help("check --format, --encoding and --schema")
 }
 
-/// Shows the first few of `warnings`, and counts the rest.
-fn warn_of_each(mut warnings: impl Iterator<Item = String>, context: &crate::storage::Context) {
-    warnings.by_ref().take(10).for_each(|warning| context.observer.warn(&warning));
-    if let more @ 1.. = warnings.count() {
-        context.observer.warn(&format!("and {more} more such warnings"));
-    }
-}
-
 /// The hash of some `fields`, for a fingerprint.
 pub(crate) fn hash_of(fields: serde_json::Value) -> Hash {
     Hash::of(fields.to_string().as_bytes())
@@ -201,6 +195,7 @@ impl Inputs {
             columns: None,
             on_error: OnError::Skip,
             rejects: None,
+            strict: false,
             ..self.options.as_ref().clone()
         };
         Self { options: Arc::new(options), ..self.clone() }

@@ -1,11 +1,14 @@
 use std::path::PathBuf;
 
 use encoding_rs::Encoding;
+use serde::Serialize;
 use serde_json::json;
+use shardctl_format::Error::TypeConflict;
 use shardctl_format::{Column, Hash, Schema};
 
 use super::{Format, hash_of};
-use crate::base::error::Error;
+use crate::base::error::{Error, Result};
+use crate::storage::Context;
 
 /// What to do with a record that cannot be a sample.
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -17,8 +20,36 @@ pub(crate) enum OnError {
     Skip,
 }
 
+/// How a JSON document holds its records.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, clap::ValueEnum)]
+pub(crate) enum JsonLayout {
+    /// Each is an object: [{"a": 1}, {"a": 2}]
+    Records,
+    /// An object has a member for each column: {"a": [1, 2]}
+    Columns,
+    /// An object has a member for each record, whose name goes into the column `key`: {"x": {"a": 1}}
+    Keyed,
+}
+
+/// Where the key ends in the name of a file in a tar archive.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, clap::ValueEnum)]
+pub(crate) enum KeyEnd {
+    /// As in WebDataset: cat.0.png has the key `cat`
+    FirstDot,
+    /// cat.0.png has the key `cat.0`
+    LastDot,
+}
+
+/// What is otherwise detected in JSON.
+#[derive(Clone, Default, Serialize)]
+pub(crate) struct JsonOptions {
+    /// The keys that lead to the records, with dots between them.
+    pub records: Option<String>,
+    pub layout: Option<JsonLayout>,
+}
+
 /// What is otherwise detected in CSV and TSV.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize)]
 pub(crate) struct CsvOptions {
     pub delimiter: Option<u8>,
     /// The line of the names, from 1, or 0 if there is none.
@@ -26,6 +57,12 @@ pub(crate) struct CsvOptions {
     pub no_quotes: bool,
     pub decimal_comma: bool,
     pub no_infer: bool,
+    /// What comes before a quote inside a quoted cell, besides a second quote.
+    pub escape: Option<u8>,
+    /// What sets off the thousands of a number.
+    pub thousands: Option<char>,
+    /// The name of a first column that the header does not name.
+    pub row_names: Option<String>,
 }
 
 /// Everything but the inputs that decides which samples they give.
@@ -39,7 +76,13 @@ pub(crate) struct InputOptions {
     /// The encoding of text that has no byte order mark. Detected, if absent.
     pub encoding: Option<&'static Encoding>,
     pub csv: CsvOptions,
+    pub json: JsonOptions,
+    pub key_ends: Option<KeyEnd>,
     pub max_sample_size: u64,
+    /// The most values in one JSON record.
+    pub max_values: u64,
+    /// Whether a warning about the input is an error.
+    pub strict: bool,
     pub on_error: OnError,
     pub rejects: Option<PathBuf>,
 }
@@ -52,7 +95,11 @@ impl Default for InputOptions {
             schema: None,
             encoding: None,
             csv: CsvOptions::default(),
+            json: JsonOptions::default(),
+            key_ends: None,
             max_sample_size: 1 << 30,
+            max_values: u64::MAX,
+            strict: false,
             on_error: OnError::Fail,
             rejects: None,
         }
@@ -63,13 +110,70 @@ impl InputOptions {
     /// Differs between options that may give other samples. It has no path, since machines differ in those.
     pub(crate) fn fingerprint(&self) -> Hash {
         // Every field is named, so that a new one cannot be forgotten.
-        let Self { format, columns, schema, encoding, csv, max_sample_size, on_error, rejects: _ } = self;
-        let CsvOptions { delimiter, header_line, no_quotes, decimal_comma, no_infer } = csv;
+        let Self {
+            format,
+            columns,
+            schema,
+            encoding,
+            csv,
+            json,
+            key_ends,
+            max_sample_size,
+            max_values,
+            strict,
+            on_error,
+            rejects: _,
+        } = self;
         let (format, encoding) = (format.map(|format| format.to_string()), encoding.map(Encoding::name));
-        hash_of(json!([
-            [format, columns, schema, encoding, max_sample_size, *on_error == OnError::Skip],
-            [delimiter, header_line, no_quotes, decimal_comma, no_infer],
-        ]))
+        let limits = json!([max_sample_size, max_values, strict, *on_error == OnError::Skip]);
+        hash_of(json!([format, columns, schema, encoding, csv, json, key_ends, limits]))
+    }
+
+    /// Tells of something in the input that may not be read as it was meant. `--strict` makes it an error.
+    pub(crate) fn warn(&self, context: &Context, warning: &str) -> Result<()> {
+        if self.strict {
+            return Err(
+                Error::data(warning).with_help("--strict makes every warning about the input an error")
+            );
+        }
+        context.observer.warn(warning);
+        Ok(())
+    }
+
+    /// As [`Self::warn`] for the first few of `warnings`. The rest are counted.
+    pub(crate) fn warn_of_each(
+        &self,
+        context: &Context,
+        warnings: impl IntoIterator<Item = String>,
+    ) -> Result<()> {
+        let mut warnings = warnings.into_iter();
+        warnings.by_ref().take(10).try_for_each(|warning| self.warn(context, &warning))?;
+        match warnings.count() {
+            0 => Ok(()),
+            more => self.warn(context, &format!("and {more} more such warnings")),
+        }
+    }
+
+    /// Options that get past `error`, if that came from files which hold a column's times in different units.
+    ///
+    /// A Parquet file with Spark's times gets microseconds only if it has a year that nanoseconds cannot hold,
+    /// and one with intervals gets months only if it has any. Reading all files first to agree on that would slow
+    /// every run down for a rare case.
+    pub(crate) fn with_wider_unit(&self, error: &Error) -> Option<Self> {
+        let TypeConflict { column, earlier, later } = std::error::Error::source(error)?.downcast_ref()?
+        else {
+            return None;
+        };
+        let [wider, other] = [earlier, later].map(|name| {
+            name.replace("timestamp[ns", "timestamp[us").replace("[day_time]", "[month_day_nano]")
+        });
+        // A time that does not fit must stop the run, since nobody asked for the cast.
+        if wider != other || self.declared(column).is_some() || self.on_error == OnError::Skip {
+            return None;
+        }
+        let mut schema = self.schema.clone().unwrap_or_default();
+        schema.columns.push(Column::parse(column, &wider).ok()?);
+        Some(Self { schema: Some(schema), ..self.clone() })
     }
 
     pub(super) fn too_large(&self) -> Error {

@@ -8,13 +8,16 @@ use serde_json::Value;
 use shardctl_format::{Column, Schema};
 
 use crate::base::error::{At, Error, Result};
+use crate::dataset::meanings::ClassNames;
 
 /// A data file may be named by mistake.
 const MOST_BYTES: u64 = 64 << 20;
 const FORMS: &str = r#"write {"id": "int64", "text": "string"}, or save what `shardctl info --json` prints"#;
 
 /// Reads an object of names and types, or the `columns` that `info --json` prints, or all of that.
-pub(crate) fn read(path: &Path) -> Result<Schema> {
+///
+/// In the last form it also has the `class_names`.
+pub(crate) fn read(path: &Path) -> Result<(Schema, ClassNames)> {
     let invalid = |cause: String| Error::usage(cause).at(path.display()).with_help(FORMS);
     let mut bytes = Vec::new();
     match File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes)) {
@@ -41,6 +44,7 @@ pub(crate) fn read(path: &Path) -> Result<Schema> {
             .map_err(|error| invalid(format!("column `{name}`: {error}")).with_source(error)),
         _ => Err(invalid("each column needs a name and a type, both as text".into())),
     };
-    Schema::new(pairs.into_iter().map(column).collect::<Result<_>>()?)
-        .map_err(|error| invalid(error.to_string()).with_source(error))
+    let schema = Schema::new(pairs.into_iter().map(column).collect::<Result<_>>()?)
+        .map_err(|error| invalid(error.to_string()).with_source(error))?;
+    Ok((schema, serde_json::from_value(value["class_names"].clone()).unwrap_or_default()))
 }

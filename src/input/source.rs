@@ -162,6 +162,15 @@ impl Source {
         if self.size().is_some() {
             return Ok(self);
         }
+        self.spooled()
+    }
+
+    /// The same bytes on this machine, for a reader that jumps about in small steps.
+    pub fn local_copy(self) -> Result<Self> {
+        if self.is_remote() { self.spooled() } else { self.seekable() }
+    }
+
+    fn spooled(self) -> Result<Self> {
         let mut file = tempfile::tempfile().at(std::env::temp_dir().display())?;
         let size = io::copy(&mut self.stream(0)?, &mut file).at(&self.name)?;
         Ok(Self::new(&self.name, Origin::Spooled(Arc::new(file)), Some(size), None))

@@ -163,6 +163,10 @@ impl<T> Reading<T> {
         self.position.records += decoded.records;
         self.position.input_bytes += decoded.input_bytes;
         for (warning, times) in decoded.warnings {
+            // Otherwise it is shown once, at the end.
+            if self.inputs.options.strict {
+                self.inputs.options.warn(&self.context, &warning).at(self.input_name())?;
+            }
             *self.position.warnings.entry(warning).or_default() += times;
         }
         for name in decoded.other_columns {
@@ -197,7 +201,7 @@ impl<T> Reading<T> {
                 return Err(Error::data(cause).at(place).with_help(help).with_source(reject.error.clone()));
             }
             if self.position.skipped < SHOWN_REJECTS {
-                self.context.observer.warn(&format!("skipped {place}: {cause}"));
+                self.inputs.options.warn(&self.context, &format!("skipped {place}: {cause}"))?;
             }
             self.position.skipped += 1;
         }
@@ -210,14 +214,17 @@ impl<T> Reading<T> {
 
     /// Ends the reading with its warnings. Gives the counts, and `schema` in the order of `--columns`.
     pub fn finish(self, mut schema: Schema) -> Result<(Position, Schema)> {
-        let (options, observer) = (&self.inputs.options, &self.context.observer);
+        let (options, context) = (&self.inputs.options, &self.context);
         for (warning, times) in &self.position.warnings {
             let often = if *times > 1 { format!(" ({})", counted(*times, "time")) } else { String::new() };
-            observer.warn(&format!("{warning}{often}"));
+            options.warn(context, &format!("{warning}{often}"))?;
         }
         for column in options.schema.iter().flat_map(|declared| &declared.columns) {
             if options.wants(&column.name) && schema.column(&column.name).is_none() {
-                observer.warn(&format!("--schema names the column `{}`, which no sample has", column.name));
+                options.warn(
+                    context,
+                    &format!("--schema names the column `{}`, which no sample has", column.name),
+                )?;
                 schema.columns.push(column.clone());
             }
         }

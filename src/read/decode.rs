@@ -1,12 +1,13 @@
 //! Checking the stored bytes of blocks, and turning them into rows of the chosen columns.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
 use arrow_schema::{ArrowError, SchemaRef};
 use arrow_select::interleave::interleave_record_batch;
-use arrow_select::take::take_record_batch;
+use arrow_select::take::take;
 use bytes::Bytes;
 use shardctl_format::{Samples, Schema};
 
@@ -120,10 +121,20 @@ pub(crate) fn unknown_column<'a>(name: &str, known: impl IntoIterator<Item = &'a
 
 /// A copy of `rows`, which keeps nothing else of `records` in memory.
 pub(crate) fn copy_rows(records: &RecordBatch, rows: &[u32]) -> Result<RecordBatch> {
-    if records.num_columns() == 0 {
-        return gather(&[records], &vec![(0, 0); rows.len()]);
-    }
-    Ok(take_record_batch(records, &UInt32Array::from(rows.to_vec()))?)
+    let (indices, mut nulls) = (UInt32Array::from(rows.to_vec()), HashMap::new());
+    let copy = |array: &ArrayRef| {
+        if array.null_count() < array.len() {
+            return take(array, &indices, None);
+        }
+        // Columns without a value share one array, as they did in the block.
+        Ok(nulls
+            .entry(array.data_type().clone())
+            .or_insert_with_key(|kind| new_null_array(kind, rows.len()))
+            .clone())
+    };
+    let arrays = records.columns().iter().map(copy).collect::<Result<_, _>>()?;
+    let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
+    Ok(RecordBatch::try_new_with_options(records.schema(), arrays, &options)?)
 }
 
 /// For each of `rows`, that row of that one of `parts`.

@@ -29,6 +29,12 @@ impl Context {
         })
     }
 
+    /// The same with fewer threads, if all would need more than `memory` at `bytes_a_thread` each.
+    pub fn within(&self, memory: u64, bytes_a_thread: u64) -> Result<Self> {
+        let affordable = usize::try_from(memory / bytes_a_thread).unwrap_or(usize::MAX).max(1);
+        Ok(Self { pool: Pool::shared(self.pool.threads().min(affordable))?, ..self.clone() })
+    }
+
     /// The same, for work that the person need not hear of.
     pub fn unobserved(&self) -> Self {
         Self { observer: Arc::new(Unobserved), ..self.clone() }

@@ -168,11 +168,16 @@ impl Store for LocalStore {
 
     fn create_as(&self, _: &str, _: u64, progress: Arc<dyn Observer>) -> Result<Box<dyn NewFile>> {
         let folder = self.path(UNFINISHED_FOLDER);
-        create_folder(&folder).at(self.locate(""))?;
         let mut builder = tempfile::Builder::new();
         // The umask decides, as for any other new file.
         builder.prefix(TEMPORARY_PREFIX).permissions(fs::Permissions::from_mode(0o666));
-        let (file, path) = builder.tempfile_in(folder).at(self.locate(""))?.into_parts();
+        let (file, path) = loop {
+            // Another process may remove the folder at any moment while it is empty.
+            create_folder(&folder).at(self.locate(""))?;
+            if let Some(file) = if_present(builder.tempfile_in(&folder)).at(self.locate(""))? {
+                break file.into_parts();
+            }
+        };
         // Tasks write without the folder's lock, and this tells its holder that the file is in use.
         let _ = file.try_lock();
         let file = NamedTempFile::from_parts(BufWriter::with_capacity(256 << 10, file), path);

@@ -1,6 +1,6 @@
 //! From batches to the stored bytes of blocks.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -19,6 +19,8 @@ const MOST_CELLS: usize = 1 << 20;
 /// A batch that is ready to be written. Preparing is the costly part, and needs no order.
 pub(crate) struct Prepared {
     pub(super) schema: Schema,
+    /// The columns in which no sample has a value.
+    pub(super) unfilled: BTreeSet<String>,
     pub(super) hashes: Vec<SampleHash>,
     pub(super) source: Arc<Rows>,
 }
@@ -31,20 +33,26 @@ pub(super) enum Rows {
 impl Prepared {
     pub fn new(batch: &Batch) -> Result<Self> {
         let (samples, schema) = Samples::from_batch(&batch.records)?;
-        let hashes = samples.hash()?;
+        let (hashes, unfilled) = (samples.hash()?, unfilled(&samples).collect());
         let source =
             if batch.has_inferred_types() { Rows::Inferred(batch.clone()) } else { Rows::Typed(samples) };
-        Ok(Self { schema, hashes, source: Arc::new(source) })
+        Ok(Self { schema, unfilled, hashes, source: Arc::new(source) })
     }
 
-    /// Takes the types in `whole`, the schema of the batch that these samples were picked from.
-    pub fn typed_as(mut self, whole: &Schema) -> Self {
+    /// Takes the types in `whole`, the schema of `all` the samples that these were picked from.
+    pub fn typed_as(mut self, whole: &Schema, all: &Samples) -> Self {
+        self.unfilled = unfilled(all).filter(|name| self.unfilled.contains(name)).collect();
         for column in &mut self.schema.columns {
             whole.column(&column.name).inspect(|wider| column.clone_from(wider));
         }
         self.schema.metadata.clone_from(&whole.metadata);
         self
     }
+}
+
+fn unfilled(samples: &Samples) -> impl Iterator<Item = String> {
+    let empty = samples.columns().filter(|(_, array)| array.logical_null_count() == samples.len());
+    empty.map(|(column, _)| column.name.clone())
 }
 
 /// The samples of one block, before they are encoded.

@@ -9,7 +9,7 @@ use shardctl_format::{Column, Hash, Manifest, Schema, shard};
 
 use super::Mode;
 use crate::base::error::{Error, Result};
-use crate::dataset::{Dataset, pages, versions};
+use crate::dataset::{Dataset, pages, refuse_own_files, versions};
 use crate::storage::{self, Context, Lock, Revision, Store};
 
 pub(crate) struct Destination {
@@ -37,7 +37,7 @@ impl Destination {
         if store.obstacle("").is_some_and(|found| !found.is_dir()) {
             return Err(Error::usage("a dataset is a folder, and this is a file").at(store.locate("")));
         }
-        Ok(store)
+        refuse_own_files(root, context).map(|()| store)
     }
 
     /// Opens `location` for writing, and keeps other writers out where the store can.

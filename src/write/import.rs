@@ -8,6 +8,7 @@ use super::transfer::Transfer;
 use super::{Catalog, Destination, ShardOptions, check_extension};
 use crate::base::error::{At, Result};
 use crate::dataset::Dataset;
+use crate::dataset::meanings::Meanings;
 
 /// An import that is planned. Nothing has been written yet.
 pub(crate) struct Import<'a> {
@@ -29,8 +30,11 @@ impl<'a> Import<'a> {
         known: Option<Catalog>,
     ) -> Result<Self> {
         let mut schema = destination.base().map(|base| base.columns().clone()).unwrap_or_default();
+        let mut meanings = Meanings::default();
+        meanings.add(&schema)?;
         for source in sources {
             let (later, place) = (source.columns(), source.store().locate(""));
+            meanings.add(later).at(&place)?;
             check_extension(&schema, later).at(&place)?;
             schema = schema.join(later).at(&place)?;
         }

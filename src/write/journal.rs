@@ -3,6 +3,7 @@
 //! Nothing here is part of a dataset. File times and paths go into the journal's key, and never
 //! into a shard, which is why a resumed run ends with the same bytes as an unbroken one.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
@@ -25,6 +26,9 @@ const EXTENSION: &str = ".record";
 pub(super) struct Progress {
     pub content: Content,
     pub schema: Option<Arc<Schema>>,
+    /// The columns that have had no value yet.
+    #[serde(default)]
+    pub unfilled: Arc<BTreeSet<String>>,
     /// The caller's note of a place in its input.
     pub bookmark: Arc<Value>,
     /// How many samples came after that place.

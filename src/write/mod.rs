@@ -19,6 +19,7 @@ mod shard_file;
 mod tasks;
 mod traces;
 mod transfer;
+mod typing;
 
 pub(crate) use blocks::Prepared;
 pub(crate) use commit::{copy_to_versions, publish, wait_for_gc};

@@ -12,9 +12,9 @@ use shardctl_format::{Hash, Schema, shard};
 use super::packer::Packer;
 use super::pipeline::Pipeline;
 use super::traces::refuse_orphans;
+use super::typing::Typing;
 use super::{
-    Assignment, Catalog, Destination, FinishedTask, Journal, LeftOut, Mode, Prepared, ShardOptions,
-    check_extension, published,
+    Assignment, Catalog, Destination, FinishedTask, Journal, LeftOut, Mode, Prepared, ShardOptions, published,
 };
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::task::Task;
@@ -37,8 +37,7 @@ pub(crate) struct Run {
     journal: Journal,
     /// Set if the run is one task of a job.
     assignment: Option<Assignment>,
-    /// The columns that an append may turn into JSON text.
-    declared_json: Vec<String>,
+    typing: Typing,
 }
 
 fn journal(destination: &Destination, options: ShardOptions, source: Option<Hash>) -> Journal {
@@ -126,10 +125,8 @@ impl Run {
             Packer::new(destination.store.clone(), options.shard_size, catalog.shards.clone(), catalog.salt);
         packer.keep_journal(journal.clone(), &finished);
         let pipeline = Pipeline::new(progress.unwrap_or_default(), packer, catalog, options, &context.pool);
-        Ok((
-            Box::new(Self { pipeline, destination, journal, assignment: None, declared_json: Vec::new() }),
-            bookmark,
-        ))
+        let typing = Typing::new(destination.base().map(Dataset::columns), &pipeline.progress)?;
+        Ok((Box::new(Self { pipeline, destination, journal, assignment: None, typing }), bookmark))
     }
 
     /// Notes a place in the input from which all the samples that follow can be read again.
@@ -141,7 +138,7 @@ impl Run {
     /// Lets an append change the type of the columns that `declared` makes JSON text.
     pub fn declare(&mut self, declared: &Schema) {
         let json = declared.columns.iter().filter(|column| column.is_json());
-        self.declared_json = json.map(|column| column.name.clone()).collect();
+        self.typing.declared_json = json.map(|column| column.name.clone()).collect();
     }
 
     /// The schema of the samples so far.
@@ -155,27 +152,8 @@ impl Run {
     }
 
     pub fn write(&mut self, batch: Prepared) -> Result<()> {
-        self.widen_schema(&batch.schema)?;
+        self.typing.widen(&mut self.pipeline.progress, &batch)?;
         self.pipeline.write(batch)
-    }
-
-    fn widen_schema(&mut self, schema: &Schema) -> Result<()> {
-        let known = &mut self.pipeline.progress.schema;
-        let joined = match known.as_deref() {
-            Some(known) if known == schema => return Ok(()),
-            Some(known) => known.join(schema)?,
-            None => schema.clone(),
-        };
-        if known.as_deref() != Some(&joined) {
-            if let Some(base) = self.destination.base() {
-                let mut undeclared = joined.clone();
-                undeclared.columns.retain(|column| !self.declared_json.contains(&column.name));
-                check_extension(base.columns(), &undeclared)?;
-                base.columns().join(&joined)?;
-            }
-            *known = Some(Arc::new(joined));
-        }
-        Ok(())
     }
 
     /// Publishes the samples under `schema`, which is [`Self::schema`] in any order of columns.

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::process::{Command, Stdio};
 
 use crate::inputs::writers::mds;
-use crate::support::{Sandbox, documents, to_lines, wait_until};
+use crate::support::{Output, Sandbox, documents, skipped, to_lines, wait_until};
 
 const LAYOUT: &str = "--block-size 16KiB --shard-size 40KB";
 
@@ -125,4 +125,28 @@ fn a_changed_index_of_mds_starts_afresh() {
     index["shards"][0]["column_names"][0] = "text".into();
     sandbox.write("in/index.json", index.to_string());
     assert_eq!(sandbox.json(&command)["id"], sandbox.json("convert in -o fresh")["id"]);
+}
+
+#[test]
+fn gc_frees_a_disk_that_is_full() {
+    let sandbox = Sandbox::new();
+    for version in 0..2 {
+        sandbox.write("in.jsonl", to_lines(&documents(version * 500..version * 500 + 500)));
+        sandbox.run("convert in.jsonl -o ds --overwrite").ok();
+    }
+    sandbox.write("disk/empty", "");
+    let on_small_disk = |script: &str| {
+        let mut shell = Command::new("unshare");
+        shell.args(["-rm", "sh", "-c", &format!("mount -t tmpfs -o size=1m none disk && {script}")]);
+        Output::from(
+            shell.arg(env!("CARGO_BIN_EXE_shardctl")).current_dir(sandbox.path("")).output().unwrap(),
+        )
+    };
+    if on_small_disk("true").code != 0 {
+        return skipped("a full disk: no file system can be mounted");
+    }
+    let script = r#"cp -r ds disk && ! cat /dev/zero >disk/filler && "$0" gc disk/ds --keep 1 --json && cp -r disk/ds after"#;
+    assert_eq!(on_small_disk(script).exits(0, &[]).json()["dropped_versions"], serde_json::json!([1]));
+    sandbox.run("verify after --deep").ok();
+    assert_eq!((sandbox.shards("after").len(), sandbox.samples("after")), (1, documents(500..1000)));
 }

@@ -15,6 +15,7 @@ mod interrupted;
 mod killed;
 mod layers;
 mod limits;
+mod memory;
 mod pages;
 mod parquet_files;
 mod paths;

@@ -50,3 +50,19 @@ fn info_tells_sizes_and_columns_and_quiet_prints_nothing() {
         assert_eq!(output.stdout + &output.stderr, "");
     }
 }
+
+#[test]
+fn a_terminal_gets_no_control_characters_and_little_base64() {
+    let (sandbox, text) = (Sandbox::new(), "\u{9b}2J\u{202e}é\u{7f}");
+    sandbox.write(&format!("in/{text}.png"), [0; 3000]);
+    sandbox.run("convert in -o ds").ok();
+    let piped = sandbox.run("cat ds").ok();
+    assert!(piped.contains(text) && piped.contains(&"A".repeat(4000)));
+    for command in [r#""$BINARY" cat ds"#, r#""$BINARY" cat ds --shuffle"#] {
+        let mut script = std::process::Command::new("script");
+        script.args(["-qec", command, "/dev/null"]).env("BINARY", env!("CARGO_BIN_EXE_shardctl"));
+        let shown = String::from_utf8(script.current_dir(sandbox.path("")).output().unwrap().stdout).unwrap();
+        assert!(shown.contains(r"\u009b2J\u202eé\u007f") && shown.contains("(3000 bytes)"), "{shown}");
+        assert!(shown.len() < 300, "{shown}");
+    }
+}

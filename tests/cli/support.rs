@@ -217,13 +217,15 @@ pub fn to_lines(samples: &[Value]) -> String {
     samples.iter().map(|sample| format!("{sample}\n")).collect()
 }
 
+/// Says that a test cannot run here, past the test runner's capture so that it is seen.
+pub fn skipped(what: &str) {
+    std::io::stderr().write_all(format!("skipped {what}\n").as_bytes()).unwrap();
+}
+
 /// The files of this extension in a folder of other projects' test files, if those are at hand.
 pub fn public_files(folder: &str, extension: &str) -> Option<Vec<PathBuf>> {
     let Some(root) = std::env::var_os("SHARDCTL_PUBLIC_FILES") else {
-        // Past the test runner's capture, so that it is seen.
-        std::io::stderr()
-            .write_all(format!("skipped {folder}: SHARDCTL_PUBLIC_FILES is not set\n").as_bytes())
-            .unwrap();
+        skipped(&format!("{folder}: SHARDCTL_PUBLIC_FILES is not set"));
         return None;
     };
     let entries = walkdir::WalkDir::new(Path::new(&root).join(folder)).sort_by_file_name().into_iter();

@@ -204,3 +204,28 @@ fn tasks_that_found_only_bad_records_publish_nothing() {
     sandbox.run("index ds").exits(1, &["no record could be read: 10 bad records"]);
     assert_eq!(sandbox.samples("ds"), documents(0..10));
 }
+
+#[test]
+fn a_task_that_loses_a_race_with_gc_blames_the_environment() {
+    let sandbox = sandbox_with(3000);
+    sandbox.run("convert in.jsonl -o ds").ok();
+    let task = "convert in.jsonl -o ds --append --task 0/1 --shard-size 8KiB --block-size 2KiB";
+    for _ in 0..4 {
+        let mut child = sandbox.command(task).spawn().unwrap();
+        while child.try_wait().unwrap().is_none() {
+            sandbox.run("gc ds --grace 0s").ok();
+        }
+        let output = Output::from(child.wait_with_output().unwrap());
+        assert!(matches!(output.code, 0 | 3), "{}", output.stderr);
+    }
+    // The shards of a long task are older than its record.
+    sandbox.run(task).ok();
+    let long_ago = std::time::SystemTime::UNIX_EPOCH;
+    for shard in sandbox.shards("ds") {
+        fs::File::open(sandbox.path(&shard)).unwrap().set_modified(long_ago).unwrap();
+    }
+    sandbox.run("gc ds").ok();
+    sandbox.run("index ds").exits(3, &["`gc`", "run that task again"]);
+    sandbox.run(task).ok();
+    assert_eq!(sandbox.json("index ds")["samples"], 6000);
+}

@@ -24,15 +24,20 @@ pub struct JsonWriter(Write);
 impl JsonWriter {
     /// A writer of whole samples, as objects with every column.
     pub fn samples(batch: &RecordBatch) -> Result<Self> {
+        Self::shortened(batch, usize::MAX)
+    }
+
+    /// As [`Self::samples`], but a binary value of more than `most` bytes is cut short, and says its size.
+    pub fn shortened(batch: &RecordBatch, most: usize) -> Result<Self> {
         let columns = Schema::from_arrow(batch.schema_ref())?.plain().columns;
         let arrays = batch.columns().iter().zip(&columns).map(|(array, column)| to_plain(array, column));
-        Ok(Self(object(&columns, &arrays.collect::<Result<Vec<_>>>()?)?))
+        Ok(Self(object(&columns, &arrays.collect::<Result<Vec<_>>>()?, most)?))
     }
 
     /// A writer of the values of one column.
     pub fn values(column: &Column, array: &ArrayRef) -> Result<Self> {
         let plain = column.plain();
-        Ok(Self(writer(&plain, &to_plain(array, &plain)?)?))
+        Ok(Self(writer(&plain, &to_plain(array, &plain)?, usize::MAX)?))
     }
 
     /// Appends the JSON of `row` to `out`, without a line end.
@@ -41,7 +46,7 @@ impl JsonWriter {
     }
 }
 
-fn writer(column: &Column, array: &ArrayRef) -> Result<Write> {
+fn writer(column: &Column, array: &ArrayRef, most: usize) -> Result<Write> {
     let write: Write = match &column.kind {
         Kind::Json => {
             let texts = array.as_string::<i32>().clone();
@@ -49,10 +54,10 @@ fn writer(column: &Column, array: &ArrayRef) -> Result<Write> {
             let flatten = |&byte: &u8| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte };
             Box::new(move |row, out| out.extend(texts.value(row).as_bytes().iter().map(flatten)))
         }
-        Kind::Struct => object(&column.children, array.as_struct().columns())?,
+        Kind::Struct => object(&column.children, array.as_struct().columns(), most)?,
         Kind::Map { .. } => {
             let (map, pair) = (array.as_map(), &column.children[0].children);
-            let (key, value) = (writer(&pair[0], map.keys())?, writer(&pair[1], map.values())?);
+            let (key, value) = (writer(&pair[0], map.keys(), most)?, writer(&pair[1], map.values(), most)?);
             let entry = move |row, out: &mut Vec<u8>| {
                 out.push(b'[');
                 key(row, out);
@@ -62,8 +67,8 @@ fn writer(column: &Column, array: &ArrayRef) -> Result<Write> {
             };
             list(array, Box::new(entry))
         }
-        Kind::Scalar(_) => scalar(array)?,
-        _ => list(array, writer(&column.children[0], &items(array))?),
+        Kind::Scalar(_) => scalar(array, most)?,
+        _ => list(array, writer(&column.children[0], &items(array), most)?),
     };
     Ok(match array.nulls().cloned() {
         None => write,
@@ -77,13 +82,13 @@ fn writer(column: &Column, array: &ArrayRef) -> Result<Write> {
     })
 }
 
-fn object(columns: &[Column], arrays: &[ArrayRef]) -> Result<Write> {
+fn object(columns: &[Column], arrays: &[ArrayRef], most: usize) -> Result<Write> {
     let mut members = Vec::with_capacity(columns.len());
     for (column, array) in columns.iter().zip(arrays) {
         let mut key = if members.is_empty() { Vec::new() } else { vec![b','] };
         serialize(&column.name, &mut key);
         key.push(b':');
-        members.push((key, writer(column, array)?));
+        members.push((key, writer(column, array, most)?));
     }
     Ok(Box::new(move |row, out| {
         out.push(b'{');
@@ -113,7 +118,7 @@ fn serialize(value: &(impl serde::Serialize + ?Sized), out: &mut Vec<u8>) {
     serde_json::to_writer(out, value).expect("a string or a number can be written to memory");
 }
 
-fn scalar(array: &ArrayRef) -> Result<Write> {
+fn scalar(array: &ArrayRef, most: usize) -> Result<Write> {
     macro_rules! integers {
         ($type:ty) => {{
             let values = array.as_primitive::<$type>().values().clone();
@@ -138,7 +143,11 @@ fn scalar(array: &ArrayRef) -> Result<Write> {
             let values = arrow_cast::cast(array, &DataType::Binary)?.as_binary::<i32>().clone();
             Box::new(move |row, out| {
                 out.push(b'"');
-                out.extend_from_slice(STANDARD.encode(values.value(row)).as_bytes());
+                let value = values.value(row);
+                out.extend_from_slice(STANDARD.encode(&value[..value.len().min(most)]).as_bytes());
+                if value.len() > most {
+                    out.extend_from_slice(format!("… ({} bytes)", value.len()).as_bytes());
+                }
                 out.push(b'"');
             })
         }

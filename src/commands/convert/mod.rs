@@ -16,10 +16,11 @@ use crate::base::error::{At, Result};
 use crate::base::task::Task;
 use crate::commands::convert::prepare::{Carried, Preparation, RequiredPaths, Tally};
 use crate::dataset::Dataset;
-use crate::input::{InputOptions, Inputs, Position, all_records_bad, hash_of};
+use crate::input::{InputOptions, Inputs, Position, all_records_bad, hash_of, is_pipe};
 use crate::storage::Context;
 use crate::write::{Assignment, Destination, LeftOut, Mode, Run, ShardOptions, Start};
 
+#[derive(Clone)]
 pub(crate) struct Conversion {
     pub inputs: Vec<OsString>,
     pub options: InputOptions,
@@ -43,8 +44,22 @@ impl Bookmark {
 }
 
 impl Conversion {
+    /// About how much memory each thread takes.
+    pub const BYTES_A_THREAD: u64 = 32 << 20;
+
     /// Publishes the samples of all inputs. Gives the new version, and the bookmark of the end.
     pub fn run(&self, context: &Context) -> Result<(Dataset, Bookmark)> {
+        self.run_once(context).or_else(|error| {
+            let can_read_again = !self.inputs.iter().any(|name| is_pipe(name));
+            let Some(options) = self.options.with_wider_unit(&error).filter(|_| can_read_again) else {
+                return Err(error);
+            };
+            context.observer.note(&format!("{error}; starting again with the unit that holds both"));
+            Self { options, ..self.clone() }.run(context)
+        })
+    }
+
+    fn run_once(&self, context: &Context) -> Result<(Dataset, Bookmark)> {
         let destination = Destination::open(&self.output, self.mode, context)?;
         let (inputs, required) = self.discover(false, context)?;
         let (mut run, start) = match Run::start(destination, self.layout, self.fingerprint(&inputs))? {
@@ -57,8 +72,10 @@ impl Conversion {
                 Err(run.abandon(all_records_bad(end.position.skipped)))
             }
             Ok((end, schema)) => {
-                if run.samples() == 0 {
-                    context.observer.warn(why_empty(&end));
+                if run.samples() == 0
+                    && let Err(error) = self.options.warn(context, why_empty(&end))
+                {
+                    return Err(run.abandon(error));
                 }
                 run.bookmark(&end);
                 Ok((run.publish(schema)?, end))

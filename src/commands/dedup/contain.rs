@@ -36,7 +36,8 @@ fn map_texts<T>(batch: &Batch, paths: &[String], each: impl Fn(&[u8]) -> T) -> R
     (0..batch.rows()).map(|row| contents.read(row, &mut content).map(|()| each(&content.text))).collect()
 }
 
-fn reference_grams(text: &[u8]) -> Box<[u32]> {
+/// The grams by which a reference is looked for. There are none if it is too short.
+pub(super) fn reference_grams(text: &[u8]) -> Box<[u32]> {
     let mut chosen = if text.len() > SHORTEST_REFERENCE { grams(text).collect() } else { Vec::new() };
     keep_smallest(&mut chosen, MOST_GRAMS);
     // A row of dashes is long, and still says little.

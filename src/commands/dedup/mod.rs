@@ -6,6 +6,7 @@
 //!
 //! A *reference* is a sample of `--against`. It is never removed, and only removes inputs.
 
+mod blind_spots;
 mod chunks;
 mod contain;
 mod content;
@@ -29,9 +30,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use blind_spots::Profile;
 pub(crate) use pair::{Relation, Similarity};
 use report::Report;
-pub(crate) use report::{Example, Summary};
+pub(crate) use report::{Against, Example, Summary};
 use serde_json::json;
 use shardctl_format::Hash;
 use sign::Share;
@@ -43,7 +45,7 @@ use write::Bookmark;
 
 use crate::base::error::Result;
 use crate::base::task::Task;
-use crate::base::text::{counted, listed};
+use crate::base::text::counted;
 use crate::dataset::Dataset;
 use crate::expr::select::SeenPaths;
 use crate::input::{InputOptions, Inputs, all_records_bad};
@@ -130,6 +132,7 @@ impl Request {
         let chosen_columns = self.options.columns.as_deref().unwrap_or_default();
         Work {
             rules: &self.rules,
+            options: &self.options,
             chosen_columns,
             work_files: WorkFiles::private(&scratch),
             scratch,
@@ -142,6 +145,7 @@ impl Request {
 /// What every stage needs.
 struct Work<'a> {
     rules: &'a Rules,
+    options: &'a InputOptions,
     chosen_columns: &'a [String],
     work_files: WorkFiles,
     scratch: Scratch,
@@ -157,35 +161,43 @@ impl Work<'_> {
         references.check(self.rules.reference_paths()).map_err(|error| error.at("--against"))
     }
 
-    /// A gate that passes because nothing could match is worse than none.
-    fn warn_of_useless_references(&self, shares: &[Share]) {
-        let samples = shares.iter().flat_map(|share| &share.references).map(|signed| signed.samples);
-        let Some(samples) = samples.reduce(|a, b| a + b) else { return };
-        let (inputs, references) = seen_paths(shares);
-        let differing: Vec<_> = inputs.differences(&references).map(|name| format!("`{name}`")).collect();
-        if samples == 0 {
-            self.context.observer.warn("--against holds no sample, so nothing can match it");
-        } else if self.rules.on.is_empty() && !differing.is_empty() {
-            self.context.observer.warn(&format!(
-                "whole samples are compared, and only one side of --against has {}: name the columns to \
-                 compare with --on and --against-on",
-                listed(differing)
-            ));
+    /// Adds the counts of `--against` to `summary`, and warns of what the run could not have found.
+    fn check_blind_spots(&self, shares: &[Share], summary: &mut Summary) -> Result<()> {
+        let (mut inputs, mut references) = (Profile::default(), None::<Profile>);
+        for share in shares {
+            inputs.add(&share.inputs.profile);
+            share
+                .references
+                .iter()
+                .for_each(|signed| references.get_or_insert_default().add(&signed.profile));
         }
+        let mut warnings = Vec::new();
+        if let Some(references) = &references {
+            let Profile { samples, blank, too_short, .. } = *references;
+            summary.against = Some(Against { samples, usable: references.usable(), blank, too_short });
+            warnings = blind_spots::of_references(self.rules, &inputs, references);
+            // A leak that was found shows that the column is not unique.
+            warnings
+                .extend(blind_spots::of_unique_columns(self.rules, &inputs).filter(|_| summary.leaked == 0));
+        }
+        self.options.warn_of_each(self.context, warnings)
     }
 
-    fn warn_of_surprises(&self, summary: &Summary) {
-        let observer = &self.context.observer;
+    fn warn_of_surprises(&self, summary: &Summary) -> Result<()> {
         if summary.samples == 0 {
-            observer.warn("the input is empty: it holds no sample");
+            self.options.warn(self.context, "the input is empty: it holds no sample")?;
         } else if summary.samples >= FEW_SAMPLES && summary.removed_fraction() > PLAUSIBLE_FRACTION {
-            observer.warn(&format!(
-                "{:.0}% of {} are duplicates, which is implausibly many: check that --on names what \
+            self.options.warn(
+                self.context,
+                &format!(
+                    "{:.0}% of {} are duplicates, which is implausibly many: check that --on names what \
                  tells samples apart, and that no input is given twice",
-                100.0 * summary.removed_fraction(),
-                counted(summary.samples, "sample"),
-            ));
+                    100.0 * summary.removed_fraction(),
+                    counted(summary.samples, "sample"),
+                ),
+            )?;
         }
+        Ok(())
     }
 
     /// The first three stages, as one task.
@@ -208,8 +220,8 @@ impl Work<'_> {
         if summary.samples == 0 && summary.skipped > 0 {
             return Err(all_records_bad(summary.skipped));
         }
-        self.warn_of_useless_references(shares);
-        self.warn_of_surprises(&summary);
+        self.check_blind_spots(shares, &mut summary)?;
+        self.warn_of_surprises(&summary)?;
         self.add_excerpts(&mut summary.examples, sources)?;
         Ok((removals, summary))
     }

@@ -53,6 +53,16 @@ pub(crate) struct Cluster {
     pub removed: u64,
 }
 
+/// How many samples `--against` has, and how many of them could be looked for.
+#[derive(Serialize)]
+pub(crate) struct Against {
+    pub samples: u64,
+    pub usable: u64,
+    pub blank: u64,
+    /// Those that can only match a whole value, although `--near` looks inside values.
+    pub too_short: u64,
+}
+
 #[derive(Default, Serialize)]
 pub(crate) struct Summary {
     pub samples: u64,
@@ -60,6 +70,8 @@ pub(crate) struct Summary {
     pub removed: u64,
     /// Of the removed, those that occur in `--against`.
     pub leaked: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub against: Option<Against>,
     /// The bad records that were left out.
     pub skipped: u64,
     pub bytes: u64,

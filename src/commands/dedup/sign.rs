@@ -7,7 +7,9 @@ use shardctl_format::limits::MAX_COLUMNS;
 use shardctl_format::{Hash, Schema, expanded_size};
 
 use super::Work;
+use super::blind_spots::{Profile, is_blank};
 use super::chunks::Chunker;
+use super::contain::reference_grams;
 use super::content::{Content, ContentReader};
 use super::pair::Id;
 use super::sketch::{Bands, reduce};
@@ -28,6 +30,8 @@ pub(super) struct Signed {
     pub samples: u64,
     pub skipped: u64,
     pub seen: SeenPaths,
+    #[serde(default)]
+    pub profile: Profile,
     /// Records of a 128-bit key and an [`Id`], in one part for each task of the next stage.
     pub keys: Runs,
     /// The size of each sample.
@@ -56,6 +60,7 @@ impl Share {
 #[derive(Default)]
 struct Signatures {
     seen: SeenPaths,
+    profile: Profile,
     keys: Vec<[u64; 3]>,
     sizes: Vec<u64>,
     sketches: Vec<u8>,
@@ -63,14 +68,16 @@ struct Signatures {
 }
 
 impl Signatures {
-    fn new(batch: &Batch, paths: &[String], bands: Option<Bands>) -> Result<Self> {
+    /// `are_sought` says that these samples will also be looked for inside others.
+    fn new(batch: &Batch, paths: &[String], bands: Option<Bands>, are_sought: bool) -> Result<Self> {
         let samples = checked(batch)?;
         let size = |row| samples.columns().map(|(_, array)| expanded_size(array, row..row + 1)).sum();
         let mut signatures = Self { sizes: (0..samples.len()).map(size).collect(), ..Self::default() };
         let selected = select(&samples, paths, &mut signatures.seen)?;
         let whole = paths.is_empty();
+        signatures.profile = Profile::of(&selected, samples.len());
         match bands {
-            Some(bands) => signatures.add_near(&selected, whole, bands)?,
+            Some(bands) => signatures.add_near(&selected, whole, bands, are_sought)?,
             None => {
                 for (row, sample) in hash(&selected, samples.len())?.iter().enumerate() {
                     if whole || !selected.iter().all(|values| values.is_empty(row)) {
@@ -87,13 +94,19 @@ impl Signatures {
         self.keys.push([first, second | IDENTITY, row as u64]);
     }
 
-    fn add_near(&mut self, selected: &[Values], whole: bool, bands: Bands) -> Result<()> {
+    fn add_near(&mut self, selected: &[Values], whole: bool, bands: Bands, are_sought: bool) -> Result<()> {
         let contents = ContentReader::new(selected)?;
         let (mut content, mut sketch) = (Content::default(), Vec::new());
         for row in 0..self.sizes.len() {
             contents.read(row, &mut content)?;
             if whole || !content.is_empty() {
                 self.add_identity(row, content.identity());
+            }
+            if are_sought
+                && content.binaries.is_empty()
+                && !selected.iter().all(|values| is_blank(values, row))
+            {
+                self.profile.too_short += u64::from(reference_grams(&content.text).is_empty());
             }
             sketch.clear();
             Chunker::TEXT.hash_chunks(&content.text, &mut sketch);
@@ -134,7 +147,8 @@ impl Work<'_> {
         let mut keys = Sorter::new(work_files, tasks, self.memory / 2, &context.pool)?;
         let (mut sizes, mut sketches, mut offsets) =
             (work_files.create()?, work_files.create()?, work_files.create()?);
-        let (mut samples, mut seen) = (0, SeenPaths::default());
+        let (mut samples, mut seen, mut profile) = (0, SeenPaths::default(), Profile::default());
+        let are_sought = first.is_reference() && self.rules.containment;
         let (paths, bands) = (paths.to_vec(), self.rules.threshold.map(Bands::new));
         if bands.is_some() {
             offsets.push([0])?;
@@ -142,7 +156,7 @@ impl Work<'_> {
         context.observer.begin("signing", inputs.size());
         let sign = move |batch: &Batch| {
             let schema = Schema::from_arrow(batch.records.schema_ref())?;
-            Ok((Signatures::new(batch, &paths, bands)?, schema))
+            Ok((Signatures::new(batch, &paths, bands, are_sought)?, schema))
         };
         let mut reading = inputs.read(Position::default(), context, sign)?;
         let mut names = Schema::default();
@@ -156,6 +170,7 @@ impl Work<'_> {
                 sketches.write(&batch.sketches)?;
                 samples += batch.sizes.len() as u64;
                 seen.add(&batch.seen);
+                profile.add(&batch.profile);
                 add_columns(&mut names, schema);
             }
         }
@@ -165,6 +180,7 @@ impl Work<'_> {
             samples,
             skipped: reading.finish(names)?.0.skipped,
             seen,
+            profile,
             keys: keys.finish()?,
             sizes: Runs::whole(sizes)?,
             sketches: sketches.finish()?,

@@ -14,7 +14,7 @@ use super::{Request, Work};
 use crate::base::error::{At, Error, Result};
 use crate::base::observer::Observer;
 use crate::base::task::Task;
-use crate::input::{InputOptions, Inputs, local_paths};
+use crate::input::{CsvOptions, InputOptions, Inputs, is_pipe, local_paths};
 use crate::storage::Context;
 use crate::write::{Destination, Mode};
 
@@ -75,13 +75,26 @@ fn discover_references(names: &[OsString], request: &Request, context: &Context)
 
 /// The references are parsed as the inputs are, but may have another format and other columns.
 fn reference_options(request: &Request) -> InputOptions {
-    let InputOptions { columns, schema, encoding, csv, max_sample_size, on_error, .. } =
-        request.options.clone();
+    let InputOptions {
+        columns,
+        schema,
+        encoding,
+        csv,
+        key_ends,
+        max_sample_size,
+        max_values,
+        strict,
+        on_error,
+        ..
+    } = request.options.clone();
     InputOptions {
         columns: columns.filter(|_| request.rules.on.is_empty()),
         schema: schema.filter(|_| request.rules.against_on.is_empty()),
         encoding,
-        csv,
+        csv: CsvOptions { row_names: None, ..csv },
+        key_ends,
+        max_values,
+        strict,
         max_sample_size,
         on_error,
         ..InputOptions::default()
@@ -113,10 +126,6 @@ fn discover(
 
 fn discover_again(names: &[OsString], request: &Request, work: &Work) -> Result<Inputs> {
     discover(names, InputOptions { rejects: None, ..request.options.clone() }, request, &work.silent())
-}
-
-pub(super) fn is_pipe(name: &OsStr) -> bool {
-    name == "-" || Path::new(name).metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
 }
 
 /// `name`, or if that is a pipe, the name of a copy of what comes through it.

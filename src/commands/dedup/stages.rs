@@ -14,7 +14,7 @@ use super::pair::MOST_TASKS;
 use super::report::Report;
 use super::sign::Share;
 use super::sort::Runs;
-use super::sources::{Sources, is_pipe, refuse_overwriting, share};
+use super::sources::{Sources, refuse_overwriting, share};
 use super::work_files::WorkFiles;
 use super::write::Bookmark;
 use super::{Output, Request, Summary, WHOLE, Work};
@@ -22,8 +22,8 @@ use crate::base::error::{At, Error, Result};
 use crate::base::parallel::Job;
 use crate::base::task::Task;
 use crate::base::text::listed;
-use crate::storage::Context;
-use crate::storage::{Store, UNFINISHED_FOLDER};
+use crate::input::is_pipe;
+use crate::storage::{Context, Store, UNFINISHED_FOLDER};
 use crate::write::{Assignment, Destination, Run, STAGE_FILES, Settings};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

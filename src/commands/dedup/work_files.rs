@@ -67,7 +67,18 @@ impl WorkFiles {
     /// Starts to read exactly `range` of a file.
     pub fn fetch(&self, name: &str, range: Range<u64>) -> Pending<bytes::Bytes> {
         match self {
-            Self::Shared(store, prefix) => store.fetch(&format!("{prefix}{name}"), range),
+            Self::Shared(store, prefix) => {
+                let (store, name) = (store.clone(), format!("{prefix}{name}"));
+                let fetch = store.fetch(&name, range);
+                Pending::new(async move {
+                    fetch.await.map_err(|error| match store.stat(&name) {
+                        Ok(None) => Error::conflict("an intermediate file is gone, as after a `gc`")
+                            .at(store.locate(&name))
+                            .with_help("run every stage again"),
+                        _ => error,
+                    })
+                })
+            }
             Self::Private(scratch, files) => {
                 let (scratch, file) = (scratch.clone(), lock(files).get(name).cloned());
                 Pending::new(async move {

@@ -32,7 +32,13 @@ impl Target for JsonLines {
     }
 
     fn encode(&self, chunk: Chunk) -> Result<Bytes> {
-        Ok(chunk.batches.iter().map(json_lines).collect::<Result<Vec<_>>>()?.concat().into())
+        Ok(chunk
+            .batches
+            .iter()
+            .map(|batch| json_lines(batch, usize::MAX))
+            .collect::<Result<Vec<_>>>()?
+            .concat()
+            .into())
     }
 
     fn add(&self, (): &mut (), lines: Bytes) -> Result<Bytes> {

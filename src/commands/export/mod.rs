@@ -23,10 +23,11 @@ use shardctl_format::Schema;
 
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Job;
-use crate::dataset::Dataset;
+use crate::dataset::{Dataset, refuse_own_files};
 use crate::read::Scan;
 
 /// A row group outweighs all that may wait for a thread. Counted in full, one would run at a time.
+/// A sample that is far larger than a row group counts for more.
 const HEAVIEST_JOB: u64 = 4 << 20;
 
 pub(crate) struct ExportOptions {
@@ -75,7 +76,13 @@ trait Target: Send + Sync + 'static {
     }
 }
 
+/// About how much memory each thread of an export to `path` takes. One for Parquet holds whole row groups.
+pub(crate) fn bytes_a_thread(path: &OsStr, format: Option<Format>) -> Result<u64> {
+    Ok(if Format::choose(path, format)?.0 == Format::Parquet { 128 << 20 } else { 48 << 20 })
+}
+
 pub(crate) fn export(dataset: &Dataset, path: &OsStr, options: ExportOptions) -> Result<Exported> {
+    refuse_own_files(path, dataset.context())?;
     let (format, file) = Format::choose(path, options.format)?;
     let part_size = match (&file, options.part_size) {
         (None, size) => format.part_size(size)?,
@@ -138,7 +145,9 @@ impl Export<'_> {
             chunks::chunks(batches, samples.start, target.chunk_size().within(part_size)).map(|chunk| {
                 let (chunk, target) = (chunk?, target.clone());
                 let (size, rows) = (chunk.size, chunk.rows());
-                Ok(Job::new(size.min(HEAVIEST_JOB), move || Ok((size, rows, target.encode(chunk)?))))
+                Ok(Job::new(size.min(HEAVIEST_JOB.max(size / 8)), move || {
+                    Ok((size, rows, target.encode(chunk)?))
+                }))
             });
         let end_part = |state: &mut T::State, output: &mut Output| {
             target.end_part(state)?.into_iter().try_for_each(|bytes| output.write(bytes))?;

@@ -128,7 +128,7 @@ fn fault_of_key(key: &str) -> Option<&'static str> {
         Some("is too long for a path")
     } else if has_unsafe_character(key) {
         Some("holds a backslash or a control character")
-    } else if key.split('/').any(|part| part.is_empty() || part == "..") {
+    } else if key.split('/').any(|part| part.is_empty() || part == "..") || starts_with_drive(key) {
         Some("is not a plain relative path")
     } else if last.contains('.') {
         Some("has a dot in its last part, where readers would end it")
@@ -137,6 +137,11 @@ fn fault_of_key(key: &str) -> Option<&'static str> {
     } else {
         None
     }
+}
+
+/// On Windows, a member such as `C:/x` or `C:x` unpacks outside the folder.
+fn starts_with_drive(key: &str) -> bool {
+    matches!(key.trim_start_matches("./").as_bytes(), [letter, b':', ..] if letter.is_ascii_alphabetic())
 }
 
 /// Whether readers pass over a member whose path starts with this part.

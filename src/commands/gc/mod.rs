@@ -50,6 +50,35 @@ pub(crate) struct Collected {
 }
 
 pub(crate) fn collect(location: &OsStr, options: GcOptions, context: &Context) -> Result<Collected> {
+    let mut deleted_first = Vec::new();
+    loop {
+        match try_collect(location, options, context) {
+            Err(error) if error.is_full_disk() => {
+                deleted_first.push(make_room(location, options, context)?.ok_or(error)?)
+            }
+            collected => {
+                let mut collected = collected?;
+                collected.deleted_files += deleted_first.len() as u64;
+                collected.freed_bytes += deleted_first.iter().sum::<u64>();
+                return Ok(collected);
+            }
+        }
+    }
+}
+
+/// Deletes one file of the garbage without saying so in the manifest first, and gives its size.
+///
+/// On a full disk nothing can be written there. For the same reason no writer can commit meanwhile.
+fn make_room(location: &OsStr, options: GcOptions, context: &Context) -> Result<Option<u64>> {
+    let store = Destination::store(location, context)?;
+    let _lock = store.lock().or_else(|error| if error.is_full_disk() { Ok(None) } else { Err(error) })?;
+    let current = current(&Destination::inspect(store.clone(), Mode::Overwrite, context)?)?;
+    let plan = Plan::make(&current, Vec::new(), oldest_kept(&current, options.keep), options.grace)?;
+    let Some(file) = plan.garbage.first() else { return Ok(None) };
+    store.delete(std::slice::from_ref(&file.name)).map(|()| Some(file.size))
+}
+
+fn try_collect(location: &OsStr, options: GcOptions, context: &Context) -> Result<Collected> {
     let mut destination =
         Destination::inspect(Destination::store(location, context)?, Mode::Overwrite, context)?;
     current(&destination)?;

@@ -10,6 +10,7 @@ use crate::base::error::{At, Error, ErrorKind, Result};
 use crate::base::parallel::Job;
 use crate::base::text::{counted, listed};
 use crate::dataset::Dataset;
+use crate::dataset::meanings::Meanings;
 use crate::input::all_records_bad;
 use crate::storage::Context;
 use crate::write::{
@@ -141,17 +142,22 @@ fn disagreement(jobs: &BTreeMap<Hash, Vec<FinishedTask>>) -> Error {
 
 /// The samples of all `tasks`, whose shards must still be there.
 fn joined(tasks: &[FinishedTask], destination: &Destination) -> Result<Snapshot> {
-    let mut joined = Snapshot::default();
+    let (mut joined, mut meanings) = (Snapshot::default(), Meanings::default());
+    destination.base().map(|base| meanings.add(base.columns())).transpose()?;
     for task in tasks {
-        joined.append(&task.snapshot).at(format!("task {}", task.assignment.task))?;
+        let place = format!("task {}", task.assignment.task);
+        meanings.add(&task.snapshot.schema).at(&place)?;
+        joined.append(&task.snapshot).at(&place)?;
     }
     if let Some(shard) = first_missing(destination.store.as_ref(), &joined.shards)?
         && let Some(task) = tasks.iter().find(|task| task.snapshot.shards.contains(shard))
     {
         let cause = format!("this shard of task {} is missing or has the wrong size", task.assignment.task);
-        return Err(Error::data(cause)
-            .at(destination.store.locate(&shard.file()))
-            .with_help("run that task again"));
+        let is_collected =
+            destination.gc_state().round > 0 && destination.store.stat(&shard.file())?.is_none();
+        let error =
+            if is_collected { Error::conflict(format!("{cause}, after a `gc`")) } else { Error::data(cause) };
+        return Err(error.at(destination.store.locate(&shard.file())).with_help("run that task again"));
     }
     if let Some(base) = destination.base() {
         check_extension(base.columns(), &joined.schema)?;

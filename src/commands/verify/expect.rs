@@ -4,15 +4,17 @@ use shardctl_format::Schema;
 use shardctl_format::manifest::CURRENT_FILE;
 
 use super::Problem;
+use crate::base::text::listed;
 use crate::dataset::Dataset;
+use crate::dataset::meanings::{ClassNames, class_names};
 
 #[derive(Default)]
 pub(crate) struct Expectations {
     pub samples: Option<u64>,
     /// The id, or its start.
     pub id: Option<String>,
-    /// Every column with its type, in any order.
-    pub schema: Option<Schema>,
+    /// Every column with its type, in any order, and the class names of some.
+    pub schema: Option<(Schema, ClassNames)>,
 }
 
 impl Expectations {
@@ -24,8 +26,16 @@ impl Expectations {
         if let Some(expected) = self.id.as_ref().filter(|expected| !dataset.id().starts_with(*expected)) {
             messages.push(format!("expected the id {expected}, and it is {}", dataset.id()));
         }
-        if let Some(expected) = &self.schema {
-            let actual = dataset.columns();
+        if let Some((expected, expected_classes)) = &self.schema {
+            let (actual, classes) = (dataset.columns(), class_names(dataset.columns()));
+            for (path, names) in
+                expected_classes.iter().filter(|(path, names)| classes.get(*path) != Some(names))
+            {
+                let (names, found) = (listed(names), listed(classes.get(path).into_iter().flatten()));
+                messages.push(format!(
+                    "expected column `{path}` to have the classes {names}, and it has {found}"
+                ));
+            }
             for column in &expected.columns {
                 match actual.column(&column.name) {
                     Some(found) if found.to_string() == column.to_string() => {}

@@ -28,7 +28,7 @@ pub(crate) struct Values {
 /// Which paths have led to a value so far. In JSON, a column may first appear in a late sample.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct SeenPaths {
-    /// The paths that some sample has. If no path was asked for, the columns that hold a value.
+    /// The paths that some sample has.
     found: BTreeSet<String>,
     /// What the samples had where a path led nowhere, for the message about a misspelt name.
     known: BTreeSet<String>,
@@ -43,11 +43,6 @@ impl SeenPaths {
 
     pub fn has(&self, path: &str) -> bool {
         self.found.contains(path)
-    }
-
-    /// The paths that only one of the two has found.
-    pub fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a String> {
-        self.found.symmetric_difference(&other.found)
     }
 
     /// Fails if no sample had one of `paths`. An input without any column is not an error.
@@ -90,8 +85,6 @@ pub(crate) fn hash(values: &[Values], rows: usize) -> Result<Vec<SampleHash>> {
 pub(crate) fn select(samples: &Samples, paths: &[String], seen: &mut SeenPaths) -> Result<Vec<Values>> {
     let mut all = columns(samples);
     if paths.is_empty() {
-        let filled = all.iter().filter(|values| values.array.logical_null_count() < samples.len());
-        seen.found.extend(filled.map(|values| values.column.name.clone()));
         all.sort_by(|a, b| a.column.name.cmp(&b.column.name));
         return Ok(all);
     }

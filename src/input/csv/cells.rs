@@ -1,5 +1,7 @@
 //! What the cells of a column look like, and the type that holds them all.
 
+use std::borrow::Cow;
+
 use crate::input::numbers::{keeps_digits, not_finite};
 
 /// A float gives back this many digits, whatever they are.
@@ -28,6 +30,11 @@ const SURE_MARK: u16 = 1 << 10;
 const ODD_COMMA: u16 = 1 << 11;
 /// Such as `1,234,567` or `1.234,5`.
 const GROUPED: u16 = 1 << 12;
+/// An integer below 1,000, and one that would have had its thousands set off.
+const SHORT_INTEGER: u16 = 1 << 13;
+const LONG_INTEGER: u16 = 1 << 14;
+/// A point in a file whose delimiter suggests decimal commas.
+const ODD_POINT: u16 = 1 << 15;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Type {
@@ -54,11 +61,11 @@ pub(super) struct Survey {
 }
 
 impl Survey {
-    pub fn add(&mut self, cell: &[u8], expects_commas: bool) {
+    pub fn add(&mut self, cell: &[u8], expects_commas: bool, thousands: Option<char>) {
         if self.is_mostly_words {
             return;
         }
-        let seen = Seen::of(cell, expects_commas);
+        let seen = ungrouped(cell, thousands).map_or(Seen(TEXT), |cell| Seen::of(&cell, expects_commas));
         self.seen.0 |= seen.0;
         self.numbers += u64::from(seen.has(NUMBER));
         if seen.has(TEXT) {
@@ -100,6 +107,24 @@ pub(super) fn boolean(cell: &[u8]) -> Option<bool> {
     }
 }
 
+/// `cell` without the marks that set off its thousands. `None` if it has one in another place.
+pub(super) fn ungrouped(cell: &[u8], mark: Option<char>) -> Option<Cow<'_, [u8]>> {
+    let Some(mark) = mark else { return Some(cell.into()) };
+    let text = str::from_utf8(cell).ok()?.trim_ascii();
+    // Spreadsheets write a space that does not break.
+    let is_mark = |letter: char| letter == mark || mark == ' ' && letter.is_whitespace();
+    let Some((first, rest)) = text.split_once(is_mark) else { return Some(cell.into()) };
+    let mut groups = rest.split(is_mark).map(digits).peekable();
+    while let Some((group, after)) = groups.next() {
+        if group.len() != 3 || !after.is_empty() && groups.peek().is_some() {
+            return None;
+        }
+    }
+    let (leading, after) = digits(first.strip_prefix('-').unwrap_or(first));
+    let is_number = (1..=3).contains(&leading.len()) && after.is_empty() && !leading.starts_with('0');
+    is_number.then(|| text.replace(is_mark, "").into_bytes().into())
+}
+
 fn digits(text: &str) -> (&str, &str) {
     text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
 }
@@ -114,13 +139,15 @@ fn number(text: &str, expects_commas: bool) -> Option<u16> {
             text.parse().ok().filter(|value| (i64::MIN.into()..=u64::MAX.into()).contains(value))?;
         let facts = [
             (value < 0, NEGATIVE),
+            (whole.len() <= 3, SHORT_INTEGER),
+            (whole.len() > 3, LONG_INTEGER),
             (value.abs() > 1 << 53, OVER_53_BITS),
             (value > i64::MAX.into(), OVER_63_BITS),
         ];
         return Some(facts.iter().filter(|(holds, _)| *holds).fold(NUMBER, |seen, (_, fact)| seen | fact));
     }
     let (mark, (fraction, rest)) = match rest.as_bytes().first() {
-        Some(b'.') => (POINT, digits(&rest[1..])),
+        Some(b'.') => (if expects_commas { POINT | ODD_POINT } else { POINT }, digits(&rest[1..])),
         Some(b',') => (if expects_commas { COMMA } else { COMMA | ODD_COMMA }, digits(&rest[1..])),
         _ => (0, ("", rest)),
     };
@@ -164,6 +191,11 @@ impl Seen {
     /// Whether the column shows that its input writes decimal commas.
     pub fn proves_commas(self) -> bool {
         self.0 & (COMMA | SURE_MARK | POINT | ODD_COMMA | TEXT | GROUPED) == COMMA | SURE_MARK
+    }
+
+    /// Whether every point has three digits after it, in a file or beside integers that suggest thousands.
+    pub fn may_have_thousands(self) -> bool {
+        self.has(POINT) && !self.has(SURE_MARK | LONG_INTEGER) && self.has(ODD_POINT | SHORT_INTEGER)
     }
 
     /// The type that loses nothing. `commas` is whether the input is known to write decimal commas.

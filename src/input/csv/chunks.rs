@@ -6,7 +6,7 @@ use bytes::{Buf, Bytes};
 
 use super::header::Header;
 use super::syntax::{Cell, Record, Scanner};
-use super::{NO_QUOTES, unclosed_quote};
+use super::{ESCAPE, NO_QUOTES, has_escaped_quote, unclosed_quote};
 use crate::base::batch::CHUNK_BYTES;
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Job;
@@ -23,6 +23,7 @@ const ALWAYS_READ: u64 = 64 << 20;
 const MOST_LEFT_OUT: usize = 8;
 const EMPTY_ROW: &str = "passed over a row whose cells are all empty";
 const HEADER_AGAIN: &str = "passed over a row that repeats the header";
+const ROW_NAMES: &str = "every row has one cell more: --row-names COLUMN names the first, as R writes it, and --header-line N passes over a title";
 const WRONG_WIDTH: &str =
     "a cell that holds the delimiter needs quotes; --delimiter and --header-line correct a wrong guess";
 
@@ -114,10 +115,10 @@ impl Chunk {
         let named = named.max(width.saturating_sub(MOST_LEFT_OUT));
         let is_empty = |cell: &Cell| text[cell.range.clone()].trim_ascii().is_empty();
         while let Some(record) = scanner.next() {
-            let (written, cells, line) =
-                (&text[record.range.clone()], &mut scanner.cells, record.lines.start);
+            let (written, line) = (&text[record.range.clone()], record.lines.start);
+            let (cells, count) = (&mut scanner.cells, scanner.count);
             let error = if record.is_broken {
-                unclosed_quote()
+                unclosed_quote(written)
             } else if matches!(written.trim_ascii(), [] | [0x1a]) && cells.len() == 1 {
                 continue;
             } else if width > 1 && cells.iter().all(is_empty) {
@@ -132,8 +133,13 @@ impl Chunk {
             } else if !is_utf8 && str::from_utf8(written).is_err() {
                 not_utf8()
             } else if cells.len() < named || !cells.iter().skip(width).all(is_empty) {
-                let cells = counted(cells.len() as u64, "cell");
-                Error::data(format!("the row has {cells}, and the header {width}")).with_help(WRONG_WIDTH)
+                let cells = counted(count as u64, "cell");
+                let help = match header.syntax.escape {
+                    _ if header.lacks_first_name => ROW_NAMES,
+                    None if has_escaped_quote(written) => ESCAPE,
+                    _ => WRONG_WIDTH,
+                };
+                Error::data(format!("the row has {cells}, and the header {width}")).with_help(help)
             } else if self.swallows_rows(&record) {
                 Error::data("a quoted cell runs over lines that each look like a row").with_help(NO_QUOTES)
             } else {

@@ -8,7 +8,7 @@ use arrow_array::{ArrayRef, BooleanArray, Float64Array, Int64Array, NullArray, S
 use arrow_schema::{DataType, Field};
 use shardctl_format::{Column, Kind};
 
-use super::cells::{Type, boolean};
+use super::cells::{Type, boolean, ungrouped};
 use super::syntax::Cell;
 use crate::base::error::{Error, Result};
 
@@ -17,6 +17,8 @@ pub(super) struct Cells<'a, I> {
     pub name: &'a str,
     pub text: &'a [u8],
     pub cells: I,
+    /// The mark that sets off thousands.
+    pub thousands: Option<char>,
 }
 
 impl<'a, I: ExactSizeIterator<Item = &'a Cell> + Clone> Cells<'a, I> {
@@ -50,8 +52,13 @@ impl<'a, I: ExactSizeIterator<Item = &'a Cell> + Clone> Cells<'a, I> {
         }
         let value = |cell: &Cell| {
             let mut value = cell.value(self.text);
-            if has_decimal_commas && target.is_numeric() {
-                value = swap_marks(&value).into();
+            if target.is_numeric() {
+                value = match ungrouped(&value, self.thousands) {
+                    Some(number) if has_decimal_commas => swap_marks(&number).into(),
+                    Some(number) => number.into_owned().into(),
+                    None if has_decimal_commas => swap_marks(&value).into(),
+                    None => value,
+                };
             }
             let value = String::from_utf8_lossy(&value);
             match value.trim_ascii() {
@@ -70,7 +77,10 @@ impl<'a, I: ExactSizeIterator<Item = &'a Cell> + Clone> Cells<'a, I> {
     fn parsed<T, A: FromIterator<Option<T>>>(&self, parse: impl Fn(&[u8]) -> Option<T>) -> Result<A> {
         let value = |cell: &Cell| match self.text[cell.range.clone()].trim_ascii() {
             [] => Ok(None),
-            cell => parse(cell).map(Some).ok_or_else(|| Error::data("the file changed while it was read")),
+            cell => ungrouped(cell, self.thousands)
+                .and_then(|cell| parse(&cell))
+                .map(Some)
+                .ok_or_else(|| Error::data("the file changed while it was read")),
         };
         Ok(self.cells.clone().map(value).collect::<Result<Vec<_>>>()?.into_iter().collect())
     }

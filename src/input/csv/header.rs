@@ -25,6 +25,8 @@ pub(super) struct Header {
     pub written: Vec<u8>,
     /// Whether a space follows every delimiter.
     pub is_spaced: bool,
+    /// Whether every row has one cell more than the header.
+    pub lacks_first_name: bool,
     /// Where the first sample starts, in bytes and in lines.
     pub body: (usize, u64),
     pub warnings: Vec<String>,
@@ -84,11 +86,28 @@ impl Trial {
         }
         let first = rows.iter().position(|row| !row.is_blank()).unwrap_or(rows.len());
         let mut trial = Self { syntax, rows, header: first };
-        if options.header_line.is_none() {
+        if let Some(name) = &options.row_names {
+            trial.name_first_column(name);
+        } else if options.header_line.is_none() {
             let mut later = (first + 1..trial.rows.len()).take(MOST_TITLE_ROWS);
             trial.header = later.find(|row| trial.follows_a_title(first, *row)).unwrap_or(first);
         }
         trial
+    }
+
+    fn lacks_first_name(&self) -> bool {
+        let mut widths = self.body(self.header).map(|row| row.cells.len()).peekable();
+        widths.peek().is_some() && widths.all(|width| width == self.columns() + 1)
+    }
+
+    /// R's `write.csv` leaves the cell above the row names empty, and its `write.table` leaves it out.
+    fn name_first_column(&mut self, name: &str) {
+        let is_left_out = self.body(self.header).next().is_none_or(|row| row.cells.len() != self.columns());
+        match self.rows.get_mut(self.header).map(|header| &mut header.cells) {
+            Some(names) if names.first().is_some_and(String::is_empty) => names[0] = name.into(),
+            Some(names) if is_left_out => names.insert(0, name.into()),
+            _ => {}
+        }
     }
 
     fn body(&self, header: usize) -> impl Iterator<Item = &Row> {
@@ -137,9 +156,20 @@ impl Trial {
     }
 }
 
+/// Whether `text` is read without quotes only because its quotes have backslashes before them.
+fn needs_escape(text: &[u8], trial: &Trial, options: &CsvOptions) -> bool {
+    let is_unasked = !trial.syntax.quotes && !options.no_quotes && options.escape.is_none();
+    is_unasked && super::has_escaped_quote(text) && {
+        let escaped =
+            Trial::new(text, Syntax { quotes: true, escape: Some(b'\\'), ..trial.syntax }, 0, options);
+        escaped.agreement(escaped.header) == 100
+    }
+}
+
 /// Many TSV writers never quote, so that a cell can start with a quote of its own.
 fn trial(text: &[u8], delimiter: u8, first_line: u64, options: &CsvOptions) -> Trial {
-    let with = |quotes| Trial::new(text, Syntax { delimiter, quotes }, first_line, options);
+    let with =
+        |quotes| Trial::new(text, Syntax { delimiter, quotes, escape: options.escape }, first_line, options);
     let usual = with(!options.no_quotes);
     let is_odd = |row: &Row| row.record.is_broken || row.record.lines.end - row.record.lines.start > 1;
     if delimiter == b'\t' && usual.rows.iter().any(is_odd) {
@@ -213,18 +243,35 @@ impl Header {
                 return Err(Error::usage("the start of the file has no such line as --header-line names"));
             }
             let (names, unnamed, written) = Default::default();
-            return Ok(Self { syntax, names, unnamed, written, is_spaced: false, body: (0, 0), warnings });
+            return Ok(Self {
+                syntax,
+                names,
+                unnamed,
+                written,
+                is_spaced: false,
+                lacks_first_name: false,
+                body: (0, 0),
+                warnings,
+            });
         };
         let (place, written) =
             (format!("{name}:{}", header.record.lines.start + 1), &text[header.record.range.clone()]);
         if header.record.is_broken {
-            return Err(super::unclosed_quote().at(place));
+            return Err(super::unclosed_quote(written).at(place));
         } else if str::from_utf8(written).is_err() {
             return Err(not_utf8().at(place));
         } else if header.cells.len() > MAX_COLUMNS {
             return Err(
                 Error::data(format!("the header has more than the limit of {MAX_COLUMNS} columns")).at(place)
             );
+        }
+        if let Some(name) = options.row_names.as_ref().filter(|name| header.cells.first() != Some(name)) {
+            let error = Error::usage(format!(
+                "the header names every column, so there is none for --row-names {name}"
+            ));
+            return Err(error.at(place));
+        } else if needs_escape(text, &trial, options) {
+            warnings.push(format!("quotes were taken for ordinary characters; {}", super::ESCAPE));
         }
         let has_names = options.header_line != Some(0);
         if let Some(title) = trial.rows[..trial.header].iter().find(|row| !row.is_blank()) {
@@ -254,6 +301,15 @@ impl Header {
         } else {
             (Vec::new(), (range.start, lines.start))
         };
-        Ok(Self { syntax, names, unnamed, written, is_spaced, body, warnings })
+        Ok(Self {
+            syntax,
+            names,
+            unnamed,
+            written,
+            is_spaced,
+            lacks_first_name: trial.lacks_first_name(),
+            body,
+            warnings,
+        })
     }
 }

@@ -12,17 +12,22 @@ use std::sync::{Arc, Mutex};
 use cells::{Survey, Type};
 use chunks::{Chunk, Chunks, Decode};
 use columns::Cells;
+use header::Header;
 pub(super) use header::looks_tabular;
 
+use super::encoding::BYTE_ORDER_MARK;
 use super::file::{self, LINE};
 use super::source::Source;
-use super::{Decoded, Input, InputOptions, Inputs};
+use super::{CsvOptions, Decoded, Input, InputOptions, Inputs};
 use crate::base::batch::Batch;
 use crate::base::error::{Error, Result};
 use crate::base::process::lock;
 use crate::storage::Context;
 
 const NO_QUOTES: &str = "--no-quotes takes quotes for ordinary characters";
+const ESCAPE: &str = r#"--escape '\' reads \" as a quote inside a cell, as Spark writes it"#;
+/// Any two files show that they have no header.
+const COMPARED_HEADERS: usize = 8;
 
 /// A file, and the delimiter that its format suggests.
 pub(super) type Delimited = (Source, u8);
@@ -31,8 +36,41 @@ pub(super) type Delimited = (Source, u8);
 #[derive(Default)]
 pub(super) struct Types(BTreeMap<String, Type>);
 
-fn unclosed_quote() -> Error {
-    Error::data("a quote opens a cell here and is not closed at the end of a cell").with_help(NO_QUOTES)
+fn has_escaped_quote(text: &[u8]) -> bool {
+    memchr::memmem::find(text, b"\\\"").is_some()
+}
+
+fn unclosed_quote(record: &[u8]) -> Error {
+    let help = if has_escaped_quote(record) { ESCAPE } else { NO_QUOTES };
+    Error::data("a quote opens a cell here and is not closed at the end of a cell").with_help(help)
+}
+
+/// A warning if the first lines of `files` differ as rows do, and so may not be headers.
+pub(super) fn lacking_headers(files: &[Delimited], options: &CsvOptions) -> Option<String> {
+    if options.header_line.is_some() || files.len() < 2 {
+        return None;
+    }
+    let names = |(source, delimiter): &Delimited| {
+        let head = source.head().ok()?;
+        let header = Header::of(
+            head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&head),
+            &source.name,
+            *delimiter,
+            options,
+        )
+        .ok()?;
+        Some((source.name.clone(), header.names)).filter(|(_, names)| !names.is_empty())
+    };
+    let mut headers = files.iter().take(COMPARED_HEADERS).filter_map(names);
+    let (first, own) = headers.next()?;
+    // Rows may share a value, such as a label.
+    let is_unlike = |names: &[String]| {
+        names.len() == own.len() && 2 * names.iter().filter(|name| own.contains(name)).count() <= own.len()
+    };
+    let (other, _) = headers.find(|(_, names)| is_unlike(names))?;
+    Some(format!(
+        "the first lines of {first} and {other} name different columns; --header-line 0 reads them as samples, and --header-line 1 says that they are headers"
+    ))
 }
 
 /// The input that hands each chunk of a file to `decode`.
@@ -72,14 +110,19 @@ impl Types {
                 "column `{name}` is mostly numbers, and stays text for cells such as `{}`; --schema sets its type",
                 String::from_utf8_lossy(cell)
             )),
-            None => (column.seen.narrowest(commas) == Type::Ambiguous).then(|| {
-                format!(
-                    "column `{name}` stays text: its commas or points could mark decimals or thousands; \
-                     --decimal-comma or --schema says how to read it"
-                )
-            }),
+            None => match column.seen.narrowest(commas) {
+                Type::Ambiguous => Some(format!(
+                    "column `{name}` stays text: its commas or points could mark decimals or thousands; --decimal-comma, --thousands or --schema says how to read it"
+                )),
+                Type::Float if options.csv.thousands.is_none() && column.seen.may_have_thousands() => {
+                    Some(format!(
+                        "column `{name}` is read with decimal points, which could also set off thousands; --thousands . reads 1.234 as 1234, and --thousands , says that they are decimals"
+                    ))
+                }
+                _ => None,
+            },
         };
-        super::warn_of_each(columns.iter().filter_map(doubt), context);
+        options.warn_of_each(context, columns.iter().filter_map(doubt))?;
         Ok(Self(columns.into_iter().map(|(name, column)| (name, column.seen.narrowest(commas))).collect()))
     }
 
@@ -98,7 +141,7 @@ impl Types {
         for (position, name) in header.names.iter().enumerate() {
             let found = self.0.get(name).copied().unwrap_or(Type::Text);
             let cells = cells.chunks_exact(header.names.len()).map(|row| &row[position]);
-            let cells = Cells { name, text: &chunk.text, cells };
+            let cells = Cells { name, text: &chunk.text, cells, thousands: options.csv.thousands };
             match options.declared(name) {
                 _ if !options.wants(name) => decoded.other_columns.push(name.clone()),
                 Some(declared) => {
@@ -121,7 +164,7 @@ fn survey(chunk: &Chunk, options: &InputOptions) -> Vec<Survey> {
     let expects_commas = options.csv.decimal_comma || chunk.header.syntax.delimiter == b';';
     chunk.scan(options, |_, cells| {
         for (column, cell) in columns.iter_mut().zip(cells) {
-            column.add(&chunk.text[cell.range.clone()], expects_commas);
+            column.add(&chunk.text[cell.range.clone()], expects_commas, options.csv.thousands);
         }
     });
     columns

@@ -7,11 +7,14 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use memchr::{memchr, memchr2, memchr3};
+use shardctl_format::limits::MAX_COLUMNS;
 
 #[derive(Clone, Copy)]
 pub(super) struct Syntax {
     pub delimiter: u8,
     pub quotes: bool,
+    /// Inside quotes, it makes an ordinary character of a quote or of itself.
+    pub escape: Option<u8>,
 }
 
 /// What follows an opening quote.
@@ -31,21 +34,22 @@ enum Quoted {
 pub(super) struct Cell {
     pub range: Range<usize>,
     pub quoted: bool,
-    has_doubled_quotes: bool,
+    /// Set if it has escaped characters: to the escape, or to the quote if there is none.
+    escape: Option<u8>,
 }
 
 impl Cell {
-    pub const EMPTY: Self = Self { range: 0..0, quoted: false, has_doubled_quotes: false };
+    pub const EMPTY: Self = Self { range: 0..0, quoted: false, escape: None };
 
     pub fn value<'a>(&self, text: &'a [u8]) -> Cow<'a, [u8]> {
         let mut rest = &text[self.range.clone()];
-        if !self.has_doubled_quotes {
-            return rest.into();
-        }
+        let Some(escape) = self.escape else { return rest.into() };
         let mut value = Vec::with_capacity(rest.len());
-        while let Some(quote) = memchr(b'"', rest) {
-            value.extend_from_slice(&rest[..=quote]);
-            rest = &rest[quote + 2..];
+        while let Some(at) = memchr2(b'"', escape, rest) {
+            let escapes = rest.get(at + 1).is_some_and(|next| *next == b'"' || *next == escape);
+            value.extend_from_slice(&rest[..at]);
+            value.push(rest[at + usize::from(escapes)]);
+            rest = &rest[at + usize::from(escapes) + 1..];
         }
         value.extend_from_slice(rest);
         value.into()
@@ -74,19 +78,25 @@ impl Syntax {
         from + text[from..].iter().take_while(|byte| self.is_padding(**byte)).count()
     }
 
+    /// Whether the character after `before` is escaped. Two escapes stand for one that escapes nothing.
+    fn is_escaped(self, before: &[u8]) -> bool {
+        self.escape
+            .is_some_and(|escape| before.iter().rev().take_while(|byte| **byte == escape).count() % 2 == 1)
+    }
+
     fn quoted(self, text: &[u8], open: usize) -> Quoted {
-        let (mut at, mut lines, mut has_doubled_quotes) = (open + 1, 0, false);
+        let (mut at, mut lines, mut escape) = (open + 1, 0, self.escape);
         while let Some(found) = memchr3(b'"', b'\n', b'\r', &text[at..]) {
             at += found;
             if text[at] != b'"' {
                 (at, lines) = (next_line(text, at), lines + 1);
+            } else if self.is_escaped(&text[open + 1..at]) {
+                at += 1;
             } else if text.get(at + 1) == Some(&b'"') {
-                (at, has_doubled_quotes) = (at + 2, true);
+                (at, escape) = (at + 2, escape.or(Some(b'"')));
             } else {
-                let (cell, end) = (
-                    Cell { range: open + 1..at, quoted: true, has_doubled_quotes },
-                    self.after_padding(text, at + 1),
-                );
+                let (cell, end) =
+                    (Cell { range: open + 1..at, quoted: true, escape }, self.after_padding(text, at + 1));
                 let is_closed = text.get(end).is_none_or(|byte| self.ends_cell(*byte));
                 return if is_closed { Quoted::Closed { cell, end, lines } } else { Quoted::Stray };
             }
@@ -135,13 +145,25 @@ pub(super) struct Scanner<'a> {
     /// Where the next record starts, in bytes and in lines.
     pub at: usize,
     pub line: u64,
-    /// The cells of the latest record.
+    /// The cells of the latest record. Beyond the limit on columns, only the first that is not blank is among them.
     pub cells: Vec<Cell>,
+    /// How many cells it has.
+    pub count: usize,
 }
 
 impl<'a> Scanner<'a> {
     pub fn new(text: &'a [u8], syntax: Syntax) -> Self {
-        Self { text, syntax, at: 0, line: 0, cells: Vec::new() }
+        Self { text, syntax, at: 0, line: 0, cells: Vec::new(), count: 0 }
+    }
+
+    #[inline]
+    fn push(&mut self, cell: Cell) {
+        self.count += 1;
+        let is_surplus =
+            || self.cells.len() > MAX_COLUMNS + 1 || self.text[cell.range.clone()].trim_ascii().is_empty();
+        if self.cells.len() <= MAX_COLUMNS || !is_surplus() {
+            self.cells.push(cell);
+        }
     }
 
     pub fn next(&mut self) -> Option<Record> {
@@ -150,12 +172,13 @@ impl<'a> Scanner<'a> {
             return None;
         }
         self.cells.clear();
+        self.count = 0;
         let mut at = start;
         let is_broken = loop {
             let open = syntax.after_padding(text, at);
             match (syntax.quotes && text.get(open) == Some(&b'"')).then(|| syntax.quoted(text, open)) {
                 Some(Quoted::Closed { cell, end, lines }) => {
-                    self.cells.push(cell);
+                    self.push(cell);
                     (at, self.line) = (end, self.line + lines);
                 }
                 Some(_) if open == at => {
@@ -165,7 +188,7 @@ impl<'a> Scanner<'a> {
                 _ => {
                     let end = memchr3(syntax.delimiter, b'\n', b'\r', &text[at..])
                         .map_or(text.len(), |found| at + found);
-                    self.cells.push(Cell { range: at..end, quoted: false, has_doubled_quotes: false });
+                    self.push(Cell { range: at..end, quoted: false, escape: None });
                     at = end;
                 }
             }
@@ -192,7 +215,8 @@ mod tests {
     fn text_that_is_cut_gives_the_records_of_the_whole() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
-            let syntax = Syntax { delimiter: b',', quotes: random.u8(..8) > 0 };
+            let syntax =
+                Syntax { delimiter: b',', quotes: random.u8(..8) > 0, escape: random.bool().then_some(b'a') };
             let text: Vec<u8> = (0..random.usize(..24)).map(|_| b"a ,,\"\"\n\r"[random.usize(..8)]).collect();
             let known = random.usize(..=text.len());
             let Some(cut) = syntax.cut(&text[..known], random.usize(..24), known == text.len()) else {

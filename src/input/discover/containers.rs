@@ -103,6 +103,7 @@ impl Finder<'_> {
             Container::Dataset => self.add_dataset(&listing.location(folder))?,
             Container::Mds => {
                 let index: mds::MdsIndex = listing.parse(marker)?;
+                self.warn(listing, index.unchecked_hashes())?;
                 let shards =
                     index.inputs(|name| Ok(find(name).map(|file| listing.source(file)))).at(&place)?;
                 self.found.extend(shards.into_iter().map(Found::Input));

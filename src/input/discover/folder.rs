@@ -5,12 +5,12 @@ use std::path::Path;
 
 use super::containers::Container;
 use super::listing::Entry;
-use super::{Finder, Found, Listing};
+use super::{Finder, Found, Listing, numbering, table_formats};
 use crate::base::error::{Error, Result};
 use crate::base::text::{counted, listed};
 use crate::input::Format;
 use crate::input::compression::unpack;
-use crate::input::files;
+use crate::input::{files, unreadable};
 
 const SPLITS: [&str; 6] = ["train", "test", "validation", "valid", "val", "dev"];
 
@@ -53,6 +53,13 @@ impl Finder<'_> {
         if self.add_containers(&listing)? {
             return Ok(());
         }
+        let guessed = self.options.format.is_none();
+        if self.options.format != Some(Format::Files) {
+            self.warn(&listing, table_formats::check(&listing, !guessed)?)?;
+        }
+        self.warn(&listing, unfinished_download(&listing))?;
+        // Spark leaves out the parts that are empty, and this file says that it has written all others.
+        let is_complete = listing.files.iter().any(|file| name(file) == "_success");
         let chosen = match self.options.format {
             Some(Format::Files) => None,
             Some(Format::Mds) => {
@@ -60,7 +67,6 @@ impl Finder<'_> {
             }
             wanted => choose_records(&listing, wanted)?,
         };
-        let guessed = self.options.format.is_none();
         let is_sample = |file: &Entry| {
             !(is_litter(file) || guessed && steps(file).count() == 1 && is_documentation(file))
         };
@@ -74,7 +80,17 @@ impl Finder<'_> {
         if listing.files.is_empty() {
             return Err(Error::usage("the folder holds no file to read").at(&listing.name));
         }
-        self.warn_of_splits(&listing, listing.files.iter().map(|file| file.path.as_path()), chosen.is_some());
+        self.warn_of_splits(
+            &listing,
+            listing.files.iter().map(|file| file.path.as_path()),
+            chosen.is_some(),
+        )?;
+        if chosen.is_some() && !is_complete {
+            self.warn(&listing, numbering::missing_parts(&listing, true))?;
+        } else if chosen.is_none() {
+            self.warn(&listing, guessed.then(|| unreadable_records(&listing)).transpose()?.flatten())?;
+            self.warn(&listing, one_label(&listing).filter(|_| self.options.wants("label")))?;
+        }
         self.add_files(listing, chosen.is_none())
     }
 
@@ -86,10 +102,18 @@ impl Finder<'_> {
             let error = Error::usage("this is an input, and --rejects would overwrite it");
             return Err(error.at(listing.locate(&file.path)));
         }
+        let is_repeat = |file: &&Entry| file.fingerprint.is_some_and(|file| !self.seen_files.insert(file));
+        let repeats: Vec<_> =
+            listing.files.iter().filter(is_repeat).map(|file| file.path.display()).collect();
+        let twice = repeats
+            .first()
+            .map(|_| format!("these files are named twice, and so are read twice: {}", listed(&repeats)));
+        self.warn(&listing, twice)?;
         if as_samples {
             self.found.push(Found::Input(files::input(listing)));
             return Ok(());
         }
+        self.warn(&listing, numbering::out_of_order(&listing))?;
         self.found.extend(listing.files.iter().map(|file| Found::File {
             source: listing.source(file),
             format: self.options.format,
@@ -127,7 +151,7 @@ impl Finder<'_> {
         }
         if !first.as_os_str().is_empty() {
             self.note_passed_over(listing, &outside);
-            self.warn_of_splits(listing, containers.keys().copied(), true);
+            self.warn_of_splits(listing, containers.keys().copied(), true)?;
         }
         containers.into_values().try_for_each(|(kind, marker)| self.add_container(kind, marker, listing))?;
         Ok(true)
@@ -148,18 +172,73 @@ impl Finder<'_> {
         listing: &Listing,
         paths: impl Iterator<Item = &'a Path>,
         by_file_name: bool,
-    ) {
+    ) -> Result<()> {
         let split = |path: &Path| {
             let path = if by_file_name { path } else { path.parent()? }.to_string_lossy().to_lowercase();
             let mut words = path.split(|letter: char| !letter.is_alphabetic());
             words.find_map(|word| SPLITS.into_iter().find(|split| *split == word))
         };
         let splits: BTreeSet<&str> = paths.filter_map(split).collect();
-        if splits.len() > 1 {
-            let (name, splits) = (&listing.name, listed(splits));
-            self.context.observer.warn(&format!("{name}: the splits {splits} all go into one dataset"));
-        }
+        self.warn(
+            listing,
+            (splits.len() > 1).then(|| format!("the splits {} all go into one dataset", listed(splits))),
+        )
     }
+}
+
+/// A warning if some files only stand in for others that were never fetched.
+fn unfinished_download(listing: &Listing) -> Option<String> {
+    let is_placeholder = |file: &&Entry| match file.path.extension().and_then(|extension| extension.to_str())
+    {
+        Some("incomplete" | "crdownload" | "partial" | "aria2" | "icloud" | "gstmp") => true,
+        Some("part") => Format::from_name(name(file).trim_end_matches(".part")).is_some(),
+        Some("dvc") => {
+            !listing.files.iter().any(|other| other.path.starts_with(file.path.with_extension("")))
+        }
+        _ => steps(file).any(|step| step == "_temporary"),
+    };
+    let mut placeholders =
+        listing.files.iter().filter(is_placeholder).map(|file| file.path.display()).peekable();
+    placeholders.peek()?;
+    Some(format!(
+        "the folder may be incomplete, since these stand for files that are not there yet: {}",
+        listed(placeholders)
+    ))
+}
+
+/// Fails if the files that would each be a sample hold records. Gives a warning if some may.
+fn unreadable_records(listing: &Listing) -> Result<Option<String>> {
+    let found = |file: &Entry| unreadable::by_name(&name(file));
+    let first = &listing.files[0];
+    // Hive gives its parts no extension.
+    let by_content = || unreadable::by_mark(&listing.source(first).head().ok()?);
+    let of_all = listing.files.iter().map(found).reduce(|one, other| one.and(other)).flatten();
+    if let Some(format) = of_all
+        .or_else(|| if name(first).contains('.') { None } else { by_content() })
+        .filter(|format| format.is_rows)
+    {
+        return Err(format.error().at(listing.locate(&first.path)));
+    }
+    Ok(listing.files.iter().find_map(|file| {
+        let (path, what) = (file.path.display(), found(file)?.what);
+        Some(format!(
+            "{path} is {what}, and becomes one sample of bytes; --format files says that this is meant"
+        ))
+    }))
+}
+
+/// A warning if the classes seem to lie one folder further down, so that the label tells nothing.
+fn one_label(listing: &Listing) -> Option<String> {
+    let mut folders =
+        listing.files.iter().filter_map(|file| file.path.parent()).filter(|folder| *folder != Path::new(""));
+    let first = folders.next()?;
+    let wrapper = first.iter().next()?;
+    (folders.clone().all(|folder| folder.starts_with(wrapper)) && folders.any(|folder| folder != first)).then(
+        || {
+            let (label, inner) = (wrapper.display(), listing.locate(wrapper.as_ref()));
+            format!("the only label is `{label}`; with {inner} as the input, its sub-folders are the labels")
+        },
+    )
 }
 
 /// The formats, by name, of the files that hold the records. `None` if each file is a sample.

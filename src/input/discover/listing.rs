@@ -43,6 +43,10 @@ fn entry(root: &Path, path: &Path, file: &fs::Metadata) -> Result<Entry> {
     Ok(Entry { path: path.strip_prefix(root).unwrap_or(path).into(), size: file.len(), fingerprint })
 }
 
+pub(super) fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+}
+
 fn order(path: &Path) -> &[u8] {
     path.as_os_str().as_encoded_bytes()
 }
@@ -58,8 +62,6 @@ impl Listing {
         let mut listing = Self::local(folder);
         let mut walk = walkdir::WalkDir::new(folder).min_depth(1).follow_links(true).into_iter();
         let relative = |path: &Path| path.strip_prefix(folder).unwrap_or(path).to_owned();
-        let is_hidden =
-            |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
         while let Some(found) = walk.next() {
             let found = match found {
                 // Editors leave hidden links that lead nowhere.
@@ -108,6 +110,11 @@ impl Listing {
         };
         let (name, files) = (store.locate(""), files.into_iter().map(entry).collect());
         Self { name, root: Root::Remote { url: url.into(), store, read_ahead }, files, unlisted: Vec::new() }
+    }
+
+    /// Whether there is anything at `path`, listed or not. `None` if it would take a request to tell.
+    pub(super) fn exists(&self, path: &Path) -> Option<bool> {
+        if let Root::Local(root) = &self.root { Some(root.join(path).exists()) } else { None }
     }
 
     pub fn store(&self) -> Option<&dyn Store> {
@@ -175,7 +182,7 @@ impl Listing {
     }
 }
 
-fn walk_error(error: walkdir::Error, folder: &Path) -> Error {
+pub(super) fn walk_error(error: walkdir::Error, folder: &Path) -> Error {
     let failure = match error.io_error() {
         None => Error::data("the link leads to a folder that holds it"),
         Some(cause) if cause.kind() == ErrorKind::NotFound => Error::data("the link leads nowhere"),

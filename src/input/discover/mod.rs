@@ -3,17 +3,20 @@
 mod containers;
 mod folder;
 mod listing;
+mod numbering;
 mod patterns;
+mod table_formats;
 mod urls;
 
+use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use containers::Container;
 pub(super) use listing::{Entry, Listing};
-pub(crate) use patterns::local_paths;
 use patterns::{WILDCARDS, expand_braces, expand_glob, no_such_file};
+pub(crate) use patterns::{is_pipe, local_paths};
 use shardctl_format::Hash;
 use shardctl_format::manifest::CURRENT_FILE;
 
@@ -49,6 +52,7 @@ impl Inputs {
             found: Vec::new(),
             previews: Vec::new(),
             loose_files: Vec::new(),
+            seen_files: HashSet::new(),
         };
         names.iter().try_for_each(|name| finder.add(name))?;
         finder.end_loose_files()?;
@@ -125,9 +129,17 @@ struct Finder<'a> {
     previews: Vec<Hash>,
     /// Files that were named one after the other. They share a root, whoever expanded the glob.
     loose_files: Vec<PathBuf>,
+    /// The fingerprints of the files so far.
+    seen_files: HashSet<Hash>,
 }
 
 impl Finder<'_> {
+    /// Warns of something about the files of `listing`.
+    fn warn(&self, listing: &Listing, warnings: impl IntoIterator<Item = String>) -> Result<()> {
+        let placed = warnings.into_iter().map(|warning| format!("{}: {warning}", listing.name));
+        self.options.warn_of_each(self.context, placed)
+    }
+
     fn add(&mut self, name: &OsStr) -> Result<()> {
         if name == "-" {
             return self.add_pipe(Source::pipe("<stdin>", Box::new(std::io::stdin()))?);
@@ -207,6 +219,16 @@ impl Finder<'_> {
             return Ok(());
         }
         let listing = Listing::of_files(&std::mem::take(&mut self.loose_files))?;
-        self.add_files(listing, self.options.format == Some(Format::Files))
+        self.add_named_files(listing)
+    }
+
+    /// Adds files that were named or matched, and that may be only some of their folder's.
+    fn add_named_files(&mut self, listing: Listing) -> Result<()> {
+        let as_samples = self.options.format == Some(Format::Files);
+        if !as_samples && listing.files.len() > 1 {
+            self.warn(&listing, table_formats::around(&listing))?;
+            self.warn(&listing, numbering::missing_parts(&listing, false))?;
+        }
+        self.add_files(listing, as_samples)
     }
 }

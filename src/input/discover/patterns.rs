@@ -1,8 +1,12 @@
 //! Brace ranges and globs.
 
 use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use glob::Pattern;
+use walkdir::WalkDir;
+
+use super::listing::{is_hidden, walk_error};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::dataset::versions;
 
@@ -51,14 +55,62 @@ fn choices(inner: &str) -> Box<dyn Iterator<Item = String> + '_> {
     }
 }
 
-/// The paths that the glob `pattern` matches, sorted.
+/// The files and folders that the glob `pattern` matches, sorted. Hidden ones and pipes never match.
+///
+/// The glob crate's own walk goes round a loop of links, and panics at a name that is not UTF-8.
 pub(super) fn expand_glob(pattern: &str) -> Result<Vec<PathBuf>> {
-    let matches = glob::glob_with(pattern, MATCHING)
-        .map_err(|error| Error::wrap(ErrorKind::Usage, error).at(pattern))?;
-    let paths = matches
-        .collect::<Result<Vec<_>, _>>()
-        .map_err(|error| Error::wrap(ErrorKind::Environment, error).at(pattern))?;
+    let parse =
+        |text: &str| Pattern::new(text).map_err(|error| Error::wrap(ErrorKind::Usage, error).at(pattern));
+    let mut steps: Vec<&str> = pattern.split('/').filter(|step| !step.is_empty()).collect();
+    steps.dedup_by(|step, before| *step == "**" && step == before);
+    let steps = steps.into_iter().map(parse).collect::<Result<Vec<_>>>()?;
+    let mut paths = Vec::new();
+    add_matches(if pattern.starts_with('/') { "/" } else { "" }.into(), &steps, &mut paths)?;
+    // A link that leads nowhere stays, so that it is reported.
+    paths.retain(|path| path.is_dir() || !pattern.ends_with('/') && (path.is_file() || !path.exists()));
     if paths.is_empty() { Err(no_match(pattern)) } else { Ok(paths) }
+}
+
+/// Adds what `steps` lead to from `start`.
+fn add_matches(start: PathBuf, steps: &[Pattern], paths: &mut Vec<PathBuf>) -> Result<()> {
+    let (name, rest, depth) = match steps {
+        [] => {
+            paths.extend(start.symlink_metadata().is_ok().then_some(start));
+            return Ok(());
+        }
+        [any, rest @ ..] if any.as_str() == "**" => {
+            (rest.first(), rest.get(1..).unwrap_or_default(), usize::MAX)
+        }
+        [name, rest @ ..] if name.as_str().contains(WILDCARDS) => (Some(name), rest, 1),
+        [name, rest @ ..] => return add_matches(start.join(name.as_str()), rest, paths),
+    };
+    let folder = Path::new(".").join(&start);
+    if !folder.is_dir() {
+        return Ok(());
+    }
+    let walk = WalkDir::new(&folder).min_depth(1).max_depth(depth).follow_links(true).sort_by_file_name();
+    for entry in walk.into_iter().filter_entry(|entry| !is_hidden(entry.path())) {
+        let path = match entry {
+            Ok(entry) => entry.into_path(),
+            Err(error) if error.loop_ancestor().is_some() => continue,
+            Err(error) => match error.path().filter(|path| path.is_symlink() && !path.exists()) {
+                Some(dead_link) => dead_link.into(),
+                None => return Err(walk_error(error, &folder)),
+            },
+        };
+        let own_name = path.file_name().unwrap_or_default().to_string_lossy();
+        if !is_hidden(&path)
+            && name.map_or_else(|| path.is_dir(), |name| name.matches_with(&own_name, MATCHING))
+        {
+            add_matches(start.join(path.strip_prefix(&folder).unwrap_or(&path)), rest, paths)?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether the input `name` can be read only once.
+pub(crate) fn is_pipe(name: &OsStr) -> bool {
+    name == "-" || Path::new(name).metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
 }
 
 /// Every path on this machine that the input `name` may stand for.

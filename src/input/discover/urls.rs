@@ -87,7 +87,7 @@ impl Finder<'_> {
             return Ok(());
         }
         let listing = Listing::of_store(root, store.clone(), files, self.read_ahead.clone());
-        self.add_files(listing, self.options.format == Some(Format::Files))
+        self.add_named_files(listing)
     }
 
     fn add_prefix(&mut self, location: &str, is_web: bool) -> Result<()> {

@@ -78,6 +78,26 @@ pub(super) fn minify(text: &[u8], out: &mut Vec<u8>) -> Result<(), Failure> {
     Ok(())
 }
 
+/// Whether the JSON `text` has more than about `most` values. Only a text long enough for that is looked at.
+pub(super) fn has_more_values(text: &[u8], most: u64) -> bool {
+    if text.len() as u64 / 2 <= most {
+        return false;
+    }
+    let (mut at, mut commas) = (0, 0);
+    while let Some(found) =
+        text.get(at..).and_then(|rest| memchr::memchr2(b'"', b',', rest)).filter(|_| commas < most)
+    {
+        at += found;
+        if text[at] == b'"' {
+            at = closing_quote(text, at + 1)
+        } else {
+            commas += 1
+        }
+        at += 1;
+    }
+    commas >= most
+}
+
 /// Where the string that goes on at `at` ends.
 fn closing_quote(text: &[u8], mut at: usize) -> usize {
     while let Some(found) = text.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {

@@ -1,8 +1,9 @@
 //! MosaicML's MDS: an `index.json` and shards. Each shard is an input.
 
 mod encodings;
+mod hashes;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use encodings::{Encoding, take_length};
@@ -17,6 +18,7 @@ use super::{Decoded, Input, InputOptions, hash_of};
 use crate::base::batch::CHUNK_BYTES;
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Job;
+use crate::base::text::listed;
 
 const HEADER: &str = "the header of the shard";
 const SAMPLE: &str = "a sample";
@@ -43,6 +45,9 @@ struct MdsShard {
 #[derive(Serialize, Deserialize)]
 struct ShardFile {
     basename: String,
+    /// Each hash of the file, by the name of its algorithm.
+    #[serde(default)]
+    hashes: BTreeMap<String, String>,
 }
 
 struct MdsColumn {
@@ -53,6 +58,16 @@ struct MdsColumn {
 }
 
 impl MdsIndex {
+    /// A warning if it has hashes, but only of kinds that cannot be checked.
+    pub fn unchecked_hashes(&self) -> Option<String> {
+        let mut all = self.shards.iter().map(|shard| &shard.raw_data.hashes);
+        let unknown = all.find(|hashes| !hashes.is_empty() && !hashes::can_check(hashes))?;
+        Some(format!(
+            "the shards are not checked, since their hashes ({}) are not supported",
+            listed(unknown.keys())
+        ))
+    }
+
     /// The shards. `find` gives the file of a name, if the index's own folder has one.
     pub fn inputs(self, find: impl Fn(&str) -> Result<Option<Source>>) -> Result<Vec<Input>> {
         if self.version != 2 {
@@ -64,7 +79,11 @@ impl MdsIndex {
         let input = |shard: MdsShard| {
             let (columns, samples) = (shard.columns()?, shard.samples);
             let open = move |reader| ShardSplitter::new(reader, samples, columns.clone());
-            let input = file::sequential(shard.source(&find)?, "sample", open);
+            let input = file::sequential(
+                hashes::checked(shard.source(&find)?, &shard.raw_data.hashes)?,
+                "sample",
+                open,
+            );
             // The index says how the shard's bytes are read.
             Ok(Input { fingerprint: input.fingerprint.map(|file| hash_of(json!([file, shard]))), ..input })
         };

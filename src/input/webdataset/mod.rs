@@ -2,7 +2,7 @@
 
 mod members;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use arrow_schema::DataType;
@@ -14,7 +14,7 @@ pub(super) use members::starts;
 use super::file::{self, Reader, Splitter};
 use super::rows::{Rows, Value};
 use super::source::Source;
-use super::{Decoded, Input, InputOptions};
+use super::{Decoded, Input, InputOptions, KeyEnd};
 use crate::base::batch::CHUNK_BYTES;
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Job;
@@ -22,6 +22,7 @@ use crate::base::parallel::Job;
 const KEY: &str = "__key__";
 const NO_FIELD: &str = "passed over a member of a tar archive that is hidden, or has no extension";
 const NO_CONTENT: &str = "passed over a member of a tar archive that is a link or a device";
+const DOTTED: &str = "names in a tar archive have several dots, and their keys end at the first, so files of several samples may have become one; --key-ends last-dot keeps them apart, and --key-ends first-dot says that this is meant";
 
 pub(super) fn input(source: Source) -> Input {
     file::sequential(source, "sample", |reader| Ok(Archive { reader, waiting: None, ended: false }))
@@ -51,9 +52,10 @@ struct Sample {
 }
 
 /// The key and the field that a member's name stands for.
-fn split_name(name: &[u8]) -> Option<(&[u8], String)> {
+fn split_name(name: &[u8], key_ends: Option<KeyEnd>) -> Option<(&[u8], String)> {
     let last = memchr::memrchr(b'/', name).map_or(0, |at| at + 1);
     let dot = last + memchr::memchr(b'.', &name[last..]).filter(|at| *at > 0)?;
+    let dot = if key_ends == Some(KeyEnd::LastDot) { memchr::memrchr(b'.', name)? } else { dot };
     let first = name.split(|byte| *byte == b'/').next()?;
     let is_metadata = first == b"__MACOSX" || first.starts_with(b"__") && first.ends_with(b"__");
     (!is_metadata).then(|| (&name[..dot], String::from_utf8_lossy(&name[dot + 1..]).to_lowercase()))
@@ -78,7 +80,9 @@ impl Archive {
                 self.ended = true;
                 return Ok(read);
             };
-            let Some((key, field)) = split_name(&member.name).filter(|_| member.is_file) else {
+            let Some((key, field)) =
+                split_name(&member.name, self.reader.options.key_ends).filter(|_| member.is_file)
+            else {
                 read.warnings.push(if member.is_file { NO_FIELD } else { NO_CONTENT });
                 members::skip_content(&mut self.reader, member.size)?;
                 continue;
@@ -109,6 +113,27 @@ impl Archive {
 }
 
 impl Chunk {
+    /// Whether a field such as `0.png` or `rf.3fa9.jpg` seems to start with the rest of a key.
+    fn has_keys_in_fields(&self) -> bool {
+        let mut counts = HashMap::<&str, usize>::new();
+        for (field, _) in self.samples.iter().flat_map(|sample| &sample.fields) {
+            if let Some((stem, _)) =
+                field.rsplit_once('.').filter(|(stem, _)| stem.contains(char::is_numeric))
+            {
+                *counts.entry(stem).or_default() += 1;
+            }
+        }
+        // A field that every sample has is meant as one, however it is named.
+        let samples = self.samples.len();
+        counts.iter().any(|(stem, count)| {
+            if samples > 1 {
+                *count < samples && (*count <= 2 || stem.parse::<u64>().is_ok())
+            } else {
+                stem.parse::<u64>().is_ok()
+            }
+        })
+    }
+
     fn decode(self, name: &str, options: &InputOptions) -> Result<Decoded> {
         let mut rows = Rows::new(options);
         for sample in &self.samples {
@@ -121,8 +146,15 @@ impl Chunk {
             }
         }
         let mut decoded = rows.finish()?;
-        decoded.other_columns.extend(self.other_columns);
         self.warnings.iter().for_each(|warning| decoded.warn(warning, 1));
+        if options.key_ends.is_none() && self.has_keys_in_fields() {
+            decoded.warn(DOTTED, 1);
+            // It is also why a sample would have too many fields.
+            for reject in &mut decoded.rejects {
+                reject.error = Error::data(reject.error.cause()).with_help(DOTTED);
+            }
+        }
+        decoded.other_columns.extend(self.other_columns);
         let (name, samples) = (name.to_owned(), self.samples);
         let place = move |record: usize| {
             format!("{name}: sample `{}`", String::from_utf8_lossy(&samples[record].key))

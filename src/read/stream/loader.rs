@@ -12,6 +12,7 @@ use shardctl_format::order::{self, CheckpointSource, ORDER_VERSION, Order, Sourc
 use super::sharing::Sharing;
 use super::{Checkpoint, Mix, Stream, StreamOptions};
 use crate::base::error::{At, Error, Result};
+use crate::dataset::meanings::Meanings;
 use crate::dataset::{Dataset, Stats};
 use crate::read::choose_columns;
 use crate::read::decode::Columns;
@@ -181,8 +182,17 @@ impl Loader {
         Sharing { samples: dataset.len(), blocks, lanes, batch_size: *batch_size, world_size: *world_size }
     }
 
-    /// Warns if this rank will read much more than its share of the dataset that gives the most samples.
+    /// Warns if this rank will read much more than its share of the dataset that gives the most samples,
+    /// or if the datasets of a mix disagree on what a label means.
     pub(super) fn advise(&self) {
+        let (mut meanings, chosen) = (Meanings::default(), self.options().columns.as_ref());
+        for dataset in &self.0.datasets {
+            let mut read = dataset.columns().clone();
+            read.columns.retain(|column| chosen.is_none_or(|names| names.contains(&column.name)));
+            if let Err(conflict) = meanings.add(&read) {
+                dataset.advise_once(conflict.cause());
+            }
+        }
         let sources = self.0.start.sources.iter().enumerate();
         let Some((source, _)) = sources.max_by_key(|(_, source)| source.quota) else { return };
         let dataset = &self.0.datasets[source];

@@ -100,12 +100,15 @@ pub(super) struct RoundBuilder {
     bundle_bytes: u64,
     /// What a pick takes apart from its rows.
     pick_overhead: u64,
+    /// The least that a row counts for in a bundle, where it has a place in every column, even if it is sparse.
+    lightest_row: u64,
 }
 
 impl RoundBuilder {
     /// A bundle ends once it has `bundle_bytes`.
     pub fn new(columns: usize, bundle_bytes: u64) -> Self {
-        Self { bundle_bytes, pick_overhead: 256 * (1 + columns as u64), ..Self::default() }
+        let columns = columns as u64;
+        Self { bundle_bytes, pick_overhead: 256 * (1 + columns), lightest_row: columns, ..Self::default() }
     }
 
     /// Each of `samples` is the position of its unit in `units`, and its number in its dataset.
@@ -117,7 +120,7 @@ impl RoundBuilder {
             let (pick, bytes) = self.add_sample(batch, &mut units[unit], sample);
             bundle.picks.push(u32::try_from(pick).unwrap_or(u32::MAX));
             bundle.reads = bundle.reads.max(self.round.picks[pick].read + 1);
-            bundle.bytes += bytes;
+            bundle.bytes += bytes.max(self.lightest_row);
         }
         self.round.bundles.push(bundle);
     }

@@ -15,6 +15,7 @@ fn a_dataset_goes_to_a_bucket_to_another_and_back_unchanged() {
     let sent = bucket.json("upload data s3:one");
     assert_eq!([&sent["id"], &sent["uploaded_bytes"]], [&local["id"], &local["stored_bytes"]]);
     assert_eq!(planned["uploaded_bytes"], sent["uploaded_bytes"]);
+    assert_eq!([&planned["published"], &planned["new_version"], &sent["published"]], [false, true, true]);
     bucket.run("upload s3:one s3:two").ok();
     bucket.run("upload s3:two back").ok();
     assert!(bucket.sandbox.files("back") == bucket.sandbox.files("data"));

@@ -1,6 +1,7 @@
 //! `dedup`, and texts to try it on.
 
 mod against;
+mod blind_spots;
 mod exact;
 mod failures;
 mod near;

@@ -74,3 +74,23 @@ fn a_killed_export_shows_no_part_and_runs_again() {
     sandbox.run("export data -o out --format jsonl --overwrite").ok();
     assert!(sandbox.files("out").into_iter().eq([("part-00000.jsonl".to_owned(), sandbox.read("in.jsonl"))]));
 }
+
+#[test]
+fn nothing_is_written_among_the_files_of_a_dataset() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.jsonl", "{\"a\":1}\n");
+    sandbox.run("convert in.jsonl -o ds").ok();
+    std::os::unix::fs::symlink("ds/shards", sandbox.path("link")).unwrap();
+    let before = sandbox.files("ds");
+    for command in [
+        "export ds -o ds/shards --format jsonl --overwrite",
+        "export ds -o ds/versions/a.parquet",
+        "export ds -o link/more/a.jsonl",
+        "convert in.jsonl -o ds/shards/inner",
+        "convert in.jsonl -o other --rejects ds/manifest.json",
+        "dedup in.jsonl --dry-run --report ds/manifest.json",
+    ] {
+        sandbox.run(command).exits(2, &["part of a dataset"]);
+    }
+    assert!(sandbox.files("ds") == before);
+}

@@ -41,6 +41,8 @@ fn a_key_that_would_leave_the_folder_or_change_is_refused() {
         "../up",
         "a/../../up",
         "/etc/x",
+        "C:/x",
+        "c:x",
         "..",
         "a//b",
         "a/",

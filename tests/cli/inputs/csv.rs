@@ -147,3 +147,30 @@ fn a_file_without_rows_keeps_its_columns() {
         assert_eq!((converted(&sandbox, "a.csv", &["empty"]), types(&sandbox).len()), (json!([]), columns));
     }
 }
+
+#[test]
+fn backslashes_escape_quotes_and_themselves_when_asked() {
+    let text = "a,b\n\"say \\\"hi\\\", then\nstop\",\"C:\\\\\"\n\"x\\y\",\"\"\"\"\n";
+    let expected = json!([{"a": "say \"hi\", then\nstop", "b": "C:\\"}, {"a": "x\\y", "b": "\""}]);
+    assert_eq!(read("a.csv", text, "--escape \\"), expected);
+}
+
+#[test]
+fn row_names_get_a_column_however_r_wrote_the_header() {
+    let expected = json!([{"name": "x", "n": 1}, {"name": "y", "n": 2}]);
+    for text in ["\"n\"\r\n\"x\",1\r\n\"y\",2\r\n", "\"\",\"n\"\n\"x\",1\n\"y\",2\n"] {
+        assert_eq!(read("a.csv", text, "--row-names name --strict"), expected);
+    }
+    with_files(&[("a.csv", b"a,b\n1,2\n")])
+        .run("convert a.csv -o ds --row-names name")
+        .exits(2, &["every column"]);
+}
+
+#[test]
+fn thousands_are_taken_out_only_where_they_stand_rightly() {
+    for (mark, cells) in [(",", "1,234.5;12,34"), (".", "1.234,5;12.34"), ("'", "1'234.5;1'2")] {
+        let samples = read("a.csv", format!("a;b\n{cells}\n"), &format!("--thousands {mark}"));
+        assert_eq!(samples, json!([{"a": 1234.5, "b": cells.split(';').next_back()}]));
+    }
+    assert_eq!(read("a.csv", "a,b\n0.125,1.5\n1.250,2\n", "--strict")[1], json!({"a": 1.25, "b": 2}));
+}

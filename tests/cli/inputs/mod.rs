@@ -1,10 +1,14 @@
 //! The formats that `convert` reads, and the ways of naming them.
 
+mod compressions;
 mod containers;
 mod csv;
+mod documents;
 mod folders;
+mod globs;
 mod large;
 mod schema;
+mod suspicious;
 mod text;
 mod urls;
 pub mod writers;
@@ -25,6 +29,14 @@ fn with_files(files: &[(&str, &[u8])]) -> Sandbox {
 fn converted(sandbox: &Sandbox, arguments: &str, texts: &[&str]) -> Value {
     sandbox.run(&format!("convert {arguments} -o ds --overwrite")).exits(0, texts);
     sandbox.samples("ds").into()
+}
+
+/// As [`converted`], for a result that comes with a warning, and that `--strict` therefore refuses.
+#[track_caller]
+fn doubted(sandbox: &Sandbox, arguments: &str, texts: &[&str]) -> Value {
+    sandbox.run(&format!("convert {arguments} -o strict --strict")).exits(1, texts);
+    assert!(!sandbox.path("strict").exists());
+    converted(sandbox, &format!("{arguments} --quiet"), texts)
 }
 
 /// The samples of one file.

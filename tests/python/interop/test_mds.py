@@ -179,3 +179,17 @@ def test_an_export_without_samples_reads(cli):
     cli.run("export", "data", "-o", "out", "--format", "mds", "--range", "0..0")
     assert read(cli.folder / "out") == []
     assert cli.json("convert", "out", "-o", "back")["samples"] == 0
+
+
+@pytest.mark.parametrize("algorithm", ["md5", "sha1", "sha256", "sha512", "xxh32", "xxh64", "xxh3_64", "xxh128"])
+def test_a_shard_is_checked_against_its_hash(cli, algorithm):
+    write(cli.folder / "in", DOCUMENT, [{"id": 1, "text": "intact"}], hashes=[algorithm])
+    cli.run("convert", "in", "-o", "data", "--strict")
+    shard = cli.folder / "in/shard.00000.mds"
+    shard.write_bytes(shard.read_bytes().replace(b"intact", b"broken"))
+    assert algorithm in cli.run("convert", "in", "-o", "other", "--on-error", "skip", code=1).stderr
+
+
+def test_a_hash_that_cannot_be_checked_is_named(cli):
+    write(cli.folder / "in", DOCUMENT, documents(range(3)), hashes=["blake2b"])
+    assert "blake2b" in cli.run("convert", "in", "-o", "data").stderr

@@ -147,12 +147,15 @@ impl Preparation {
         tally.filtered = (batch.rows() - kept.num_rows()) as u64;
         // The dataset has the types of all the input, whichever samples are kept.
         schema.columns.retain(|column| self.keeps(&column.name));
-        let output = self.output(&kept, &schema, &mut tally).map_err(|error| match (error.row(), &mask) {
-            (Some(row), Some(mask)) => {
-                let before_filter = mask.iter().enumerate().filter(|(_, kept)| *kept == Some(true)).nth(row);
-                Error::bad_row(before_filter.map_or(row, |(row, _)| row), error.cause())
+        let output = self.output(&kept, &schema, &samples, &mut tally).map_err(|error| {
+            match (error.row(), &mask) {
+                (Some(row), Some(mask)) => {
+                    let before_filter =
+                        mask.iter().enumerate().filter(|(_, kept)| *kept == Some(true)).nth(row);
+                    Error::bad_row(before_filter.map_or(row, |(row, _)| row), error.cause())
+                }
+                _ => error,
             }
-            _ => error,
         })?;
         Ok(Worked { tally, output })
     }
@@ -164,7 +167,13 @@ impl Preparation {
         }
     }
 
-    fn output(&self, kept: &RecordBatch, schema: &Schema, tally: &mut Tally) -> Result<Output> {
+    fn output(
+        &self,
+        kept: &RecordBatch,
+        schema: &Schema,
+        all: &Samples,
+        tally: &mut Tally,
+    ) -> Result<Output> {
         let fields = kept.schema_ref().fields().iter().map(|field| field.as_ref().clone());
         let mut columns: Vec<(Field, ArrayRef)> = fields.zip(kept.columns().iter().cloned()).collect();
         columns.retain(|(field, _)| self.keeps(field.name()));
@@ -182,7 +191,9 @@ impl Preparation {
             }
             columns.push(tokenizer.lists(documents)?);
         }
-        Ok(Output::Samples(Prepared::new(&Batch::from_columns(columns, kept.num_rows())?)?.typed_as(schema)))
+        Ok(Output::Samples(
+            Prepared::new(&Batch::from_columns(columns, kept.num_rows())?)?.typed_as(schema, all),
+        ))
     }
 
     /// The samples that `worked` completes. Batches must come in order.

@@ -1,19 +1,19 @@
 //! Compression around a whole file.
 
-use std::io::{self, BufReader, Cursor, Read};
+mod blocks;
+
+use std::io::{self, BufReader, Read};
 
 use bytes::Bytes;
 
 use super::source::{Source, Stream, cut_short};
-use super::tfrecord;
+use super::{Format, tfrecord};
 use crate::base::error::{Error, Result};
 use crate::base::panics::catch_bad_data;
 
 const BUFFER_BYTES: usize = 128 << 10;
 /// Corpora are often made with `zstd --long=31`.
 const LARGEST_ZSTD_WINDOW_LOG: u32 = 31;
-/// More than Snappy can make of one byte.
-const LARGEST_SNAPPY_RATIO: usize = 32;
 
 #[derive(Clone, Copy)]
 pub(super) enum Codec {
@@ -23,7 +23,13 @@ pub(super) enum Codec {
     Xz,
     Zlib,
     Brotli,
+    /// One block of Snappy, as in MDS.
     Snappy,
+    SnappyFrames,
+    Lz4Frames,
+    /// Blocks of Snappy or LZ4 behind their lengths, as Hadoop and Spark write them.
+    HadoopSnappy,
+    HadoopLz4,
 }
 
 impl Codec {
@@ -35,6 +41,9 @@ impl Codec {
             "xz" => Self::Xz,
             "br" => Self::Brotli,
             "snappy" => Self::Snappy,
+            "sz" => Self::SnappyFrames,
+            "lz4" => Self::HadoopLz4,
+            "deflate" | "zz" => Self::Zlib,
             _ => return None,
         })
     }
@@ -49,6 +58,8 @@ impl Codec {
                 Self::Bzip2
             }
             [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Self::Xz,
+            [0x04, 0x22, 0x4d, 0x18, ..] => Self::Lz4Frames,
+            [0xff, 6, 0, 0, b's', b'N', b'a', b'P', b'p', b'Y', ..] => Self::SnappyFrames,
             // Text can start as zlib does, and only TFRecord uses it.
             [0x78, ..] => {
                 let mut start = [0; 12];
@@ -67,7 +78,8 @@ impl Codec {
             Self::Xz => "xz",
             Self::Zlib => "zlib",
             Self::Brotli => "Brotli",
-            Self::Snappy => "Snappy",
+            Self::Snappy | Self::SnappyFrames | Self::HadoopSnappy => "Snappy",
+            Self::Lz4Frames | Self::HadoopLz4 => "LZ4",
         }
     }
 
@@ -78,7 +90,7 @@ impl Codec {
     }
 
     fn decoder(self, stream: Stream) -> io::Result<Stream> {
-        let mut stored = BufReader::with_capacity(BUFFER_BYTES, stream);
+        let stored = BufReader::with_capacity(BUFFER_BYTES, stream);
         Ok(match self {
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(stored)),
             Self::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(stored)),
@@ -90,34 +102,43 @@ impl Codec {
                 decoder.window_log_max(LARGEST_ZSTD_WINDOW_LOG)?;
                 Box::new(decoder)
             }
-            // One block, which cannot be decoded in parts.
-            Self::Snappy => {
-                let mut block = Vec::new();
-                stored.read_to_end(&mut block)?;
-                if snap::raw::decompress_len(&block)? / LARGEST_SNAPPY_RATIO > block.len() {
-                    return Err(io::Error::other("the Snappy data declares more bytes than it can hold"));
-                }
-                Box::new(Cursor::new(snap::raw::Decoder::new().decompress_vec(&block)?))
-            }
+            Self::SnappyFrames => Box::new(snap::read::FrameDecoder::new(stored)),
+            Self::Lz4Frames => blocks::lz4_frames(stored),
+            Self::HadoopSnappy => blocks::hadoop(stored, blocks::snappy),
+            Self::HadoopLz4 => blocks::hadoop(stored, blocks::lz4),
+            Self::Snappy => blocks::one(stored, blocks::snappy)?,
         })
     }
 }
 
-/// `source` without the compression that its content shows, and its head.
+/// `source` without its compression, and its head.
 pub(super) fn unpack(source: Source) -> Result<(Source, Bytes)> {
     let head = source.head()?;
-    let Some(codec) = Codec::from_content(&head) else {
-        let extension = source.name.rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
-        return match Codec::from_extension(&extension) {
-            Some(codec) if head.is_empty() => {
-                Err(cut_short(format!("before its {} header", codec.name())).at(&source.name))
-            }
-            _ => Ok((source, head)),
-        };
+    let extension = source.name.rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
+    // A download often takes the compression off and leaves the name.
+    let is_plain = || Format::from_mark(&head).is_some() || is_text(&head);
+    let codec = match (Codec::from_content(&head), Codec::from_extension(&extension)) {
+        (Some(codec), _) => codec,
+        (_, Some(codec)) if head.is_empty() => {
+            return Err(cut_short(format!("before its {} header", codec.name())).at(&source.name));
+        }
+        // These have no mark, so only the name tells.
+        (_, Some(Codec::Snappy)) if head[0] == 0 => Codec::HadoopSnappy,
+        (_, Some(codec @ (Codec::Snappy | Codec::HadoopLz4 | Codec::Brotli | Codec::Zlib)))
+            if !is_plain() =>
+        {
+            codec
+        }
+        _ => return Ok((source, head)),
     };
     let source = codec.around(source)?;
     let head = source.head()?;
     Ok((source, head))
+}
+
+fn is_text(head: &[u8]) -> bool {
+    let is_utf8 = str::from_utf8(head).err().is_none_or(|error| error.error_len().is_none());
+    is_utf8 && head.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace())
 }
 
 /// A decompressor whose errors say that the file is cut short or damaged.
