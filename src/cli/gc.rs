@@ -25,6 +25,9 @@ pub(super) struct Gc {
     /// Spare the files that no version names until they are this old; a writer may need them
     #[arg(long, value_parser = humantime::parse_duration, value_name = "DURATION", default_value = "7d")]
     grace: Duration,
+    /// Where there is no manifest, delete the shards even if nothing shows that a writer left them unfinished
+    #[arg(long)]
+    unpublished: bool,
     /// Say what would be deleted, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -36,8 +39,8 @@ fn versions_kept(text: &str) -> Result<NonZeroUsize, &'static str> {
 
 impl Gc {
     pub fn run(self, context: &Context, terminal: &Terminal) -> Result<Outcome> {
-        let Self { dataset, keep, compact, grace, dry_run } = self;
-        let report = collect(&dataset, GcOptions { keep, compact, grace, dry_run }, context)?;
+        let Self { dataset, keep, compact, grace, unpublished, dry_run } = self;
+        let report = collect(&dataset, GcOptions { keep, compact, grace, unpublished, dry_run }, context)?;
         let versions = |numbers: &[u64]| listed(numbers.iter().map(|number| format!("@{number}")));
         let mut lines = vec![
             format!("kept      {}", versions(&report.kept_versions)),
@@ -46,6 +49,9 @@ impl Gc {
         ];
         if report.rewritten_bytes > 0 {
             lines.push(format!("rewrote   {}, as version {}", size(report.rewritten_bytes), report.version));
+        }
+        if report.aborted_uploads > 0 {
+            lines.push(format!("aborted   {}", counted(report.aborted_uploads, "unfinished upload")));
         }
         if report.spared_bytes > 0 {
             lines.push(format!(

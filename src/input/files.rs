@@ -42,8 +42,11 @@ fn contents(listing: &Arc<Listing>, options: Arc<InputOptions>) -> Contents {
         while weight < CHUNK_BYTES
             && let Some(file) = listing.files.get(end)
         {
-            let size = if options.wants("data") { file.size } else { 0 };
-            fetches.push((size <= options.max_sample_size).then(|| listing.fetch(file, size)));
+            fetches.push(match options.wants("data") {
+                true => (file.size <= options.max_sample_size)
+                    .then(|| listing.fetch(file, options.max_sample_size)),
+                false => Some(Pending::new(async { Ok(Bytes::new()) })),
+            });
             (weight, end) = (weight + file.size + FILE_WEIGHT, end + 1);
         }
         let job = Job::new(weight, move || decode(&listing, &listing.files[start..end], fetches, &options));
@@ -68,7 +71,8 @@ fn decode(
     let mut read = Vec::with_capacity(files.len());
     for (file, fetch) in files.iter().zip(fetches) {
         let path = steps(&file.path).collect::<Option<Vec<_>>>().map(|steps| steps.join("/"));
-        read.push((path, fetch.map(Pending::wait).transpose()?));
+        let data = fetch.map(Pending::wait).transpose()?;
+        read.push((path, data.filter(|data| data.len() as u64 <= options.max_sample_size)));
     }
     let mut rows = Rows::new(options);
     for (file, read) in files.iter().zip(&read) {

@@ -15,7 +15,7 @@ use super::source::{HEAD_BYTES, Stream, cut_short};
 use crate::base::error::Result;
 use crate::base::parallel::Pending;
 use crate::base::process::lock;
-use crate::storage::Store;
+use crate::storage::{Pinned, Store};
 
 const RANGE_BYTES: u64 = 4 << 20;
 /// How far to read ahead.
@@ -51,7 +51,7 @@ struct State {
 
 struct Object {
     store: Arc<dyn Store>,
-    name: String,
+    pinned: Arc<Pinned>,
     size: u64,
 }
 
@@ -72,8 +72,9 @@ pub(super) struct RemoteFile {
 
 impl ReadAhead {
     /// A file that will be read after those that were added before.
-    pub fn add(&self, store: Arc<dyn Store>, name: String, size: u64) -> RemoteFile {
-        let (object, mut state) = (Arc::new(Object { store, name, size }), lock(&self.0));
+    pub fn add(&self, store: Arc<dyn Store>, pinned: Arc<Pinned>) -> RemoteFile {
+        let (object, mut state) =
+            (Arc::new(Object { store, size: pinned.listed.size, pinned }), lock(&self.0));
         state.files.push(object.clone());
         RemoteFile { ahead: self.clone(), number: state.files.len() - 1, object }
     }
@@ -86,7 +87,7 @@ impl State {
 
     fn start(&mut self, key: Key) -> FetchedRange {
         let (file, range) = (&self.files[key.file], self.bytes_of(key));
-        let (size, bytes) = (range.end - range.start, file.store.fetch(&file.name, range).shared());
+        let (size, bytes) = (range.end - range.start, file.store.fetch_pinned(&file.pinned, range).shared());
         self.requested.insert(key);
         FetchedRange { key, size, served: 0, bytes }
     }
@@ -194,7 +195,8 @@ impl Read for RemoteStream {
             None => self.file.read_some(up_to(buffer.len() as u64))?,
             Some(probed) => {
                 if probed.is_empty() {
-                    *probed = object.store.fetch(&object.name, up_to(HEAD_BYTES.max(3 * start))).wait()?;
+                    *probed =
+                        object.store.fetch_pinned(&object.pinned, up_to(HEAD_BYTES.max(3 * start))).wait()?;
                 }
                 probed.split_to(probed.len().min(buffer.len()))
             }

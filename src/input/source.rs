@@ -15,7 +15,7 @@ use shardctl_format::Hash;
 use super::remote::RemoteFile;
 use crate::base::error::{At, Error, Result};
 use crate::base::process::lock;
-use crate::storage::read_range;
+use crate::storage::{changed, read_range};
 
 /// How much of a file's start its format is told from.
 pub(super) const HEAD_BYTES: u64 = 64 << 10;
@@ -38,7 +38,7 @@ pub(super) struct Source {
 }
 
 enum Origin {
-    File(PathBuf),
+    File(LocalFile),
     Remote(RemoteFile),
     /// What was read of it to detect its format, and the rest until somebody takes it.
     Pipe {
@@ -57,13 +57,38 @@ pub(super) fn fingerprint_of(path: &Path, file: &fs::Metadata) -> Result<Hash> {
     Ok(Hash::of(&[times.as_flattened(), &file.len().to_le_bytes(), absolute.as_os_str().as_bytes()].concat()))
 }
 
+/// A file on this machine that has to stay as it was found.
+#[derive(Clone)]
+pub(super) struct LocalFile {
+    pub path: PathBuf,
+    pub fingerprint: Option<Hash>,
+}
+
+impl LocalFile {
+    /// Called after a read, so that it vouches for the bytes of that read.
+    fn check(&self, now: io::Result<fs::Metadata>) -> Result<()> {
+        match now {
+            Ok(now) if Some(fingerprint_of(&self.path, &now)?) == self.fingerprint => Ok(()),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
+            _ => Err(changed()),
+        }
+        .at(self.path.display())
+    }
+
+    pub fn read(&self, range: Range<u64>) -> Result<Bytes> {
+        let bytes = read_range(&self.path, range);
+        self.check(fs::metadata(&self.path)).and(bytes)
+    }
+}
+
 impl Source {
     fn new(name: &str, origin: Origin, stored_size: Option<u64>, fingerprint: Option<Hash>) -> Self {
         Self { name: name.into(), stored_size, fingerprint, origin: Arc::new(origin), transforms: Vec::new() }
     }
 
-    pub fn file(path: PathBuf, size: u64, fingerprint: Option<Hash>) -> Self {
-        Self::new(&path.display().to_string(), Origin::File(path), Some(size), fingerprint)
+    pub fn file(file: LocalFile, size: u64) -> Self {
+        let (name, fingerprint) = (file.path.display().to_string(), file.fingerprint);
+        Self::new(&name, Origin::File(file), Some(size), fingerprint)
     }
 
     pub fn remote(name: String, file: RemoteFile, fingerprint: Option<Hash>) -> Self {
@@ -116,7 +141,7 @@ impl Source {
     pub fn read_at(&self, range: Range<u64>) -> Result<Bytes> {
         assert!(self.size().is_some(), "a stream can only be read from front to back");
         match &*self.origin {
-            Origin::File(path) => read_range(path, range),
+            Origin::File(file) => file.read(range),
             Origin::Remote(file) => file.read_at(range).at(&self.name),
             _ => {
                 let (mut bytes, length) = (Vec::new(), range.end.saturating_sub(range.start));
@@ -140,10 +165,11 @@ impl Source {
 
     fn stored(&self, start: u64) -> Result<Stream> {
         Ok(match &*self.origin {
-            Origin::File(path) => {
-                Box::new(FileFrom { file: File::open(path).at(&self.name)?.into(), position: start })
+            Origin::File(found) => {
+                let file = File::open(&found.path).at(&self.name)?.into();
+                Box::new(FileFrom { file, position: start, found: Some(found.clone()) })
             }
-            Origin::Spooled(file) => Box::new(FileFrom { file: file.clone(), position: start }),
+            Origin::Spooled(file) => Box::new(FileFrom { file: file.clone(), position: start, found: None }),
             Origin::Remote(file) => file.stream(start),
             Origin::Pipe { head, rest } => {
                 let rest = lock(rest).take();
@@ -192,11 +218,14 @@ fn read_head(stream: &mut Stream) -> io::Result<Bytes> {
 struct FileFrom {
     file: Arc<File>,
     position: u64,
+    /// Absent for a copy of our own.
+    found: Option<LocalFile>,
 }
 
 impl Read for FileFrom {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let read = std::os::unix::fs::FileExt::read_at(&*self.file, buffer, self.position)?;
+        self.found.iter().try_for_each(|found| found.check(self.file.metadata()))?;
         self.position += read as u64;
         Ok(read)
     }

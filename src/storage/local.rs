@@ -5,12 +5,12 @@ use std::io::{self, BufWriter, Read, Write};
 use std::ops::Range;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 
 use bytes::Bytes;
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
-use tempfile::NamedTempFile;
+use tempfile::TempPath;
 
 use super::lock_file::LockFile;
 use super::{
@@ -20,34 +20,59 @@ use super::{
 use crate::base::error::{At, Error, Result};
 use crate::base::observer::{Observer, Unobserved};
 use crate::base::parallel::Pending;
+use crate::base::process::lock;
 
 const TEMPORARY_PREFIX: &str = "partial-";
+/// For the files of the writer that holds the lock.
+const HOLDER_PREFIX: &str = "partial-locked-";
 /// Up to this size, allocating in vain costs less than asking for the size of the file.
 const SMALL_READ: u64 = 1 << 20;
 
 #[derive(Clone)]
 pub(super) struct LocalStore {
     root: PathBuf,
+    /// The lock, while this store holds it.
+    held: Arc<Mutex<Weak<LockFile>>>,
 }
 
 impl LocalStore {
     pub fn new(root: PathBuf) -> Self {
-        Self { root }
+        Self { root, held: Arc::default() }
     }
 
     fn path(&self, name: &str) -> PathBuf {
         if name.is_empty() { self.root.clone() } else { self.root.join(name) }
     }
 
-    /// Removes what killed writers left half written. What stays behind is never read, so errors are ignored.
-    fn remove_partial_files(&self) {
-        for entry in fs::read_dir(self.path(UNFINISHED_FOLDER)).into_iter().flatten().flatten() {
+    /// Fails if another writer has taken the lock over.
+    fn check_lock(&self) -> Result<()> {
+        let held = lock(&self.held).upgrade();
+        if held.map_or(Ok(true), |held| held.is_held()).at(self.locate(LOCK_FILE))? {
+            return Ok(());
+        }
+        let error = Error::conflict(
+            "another writer has taken this dataset over, since the file system's locks did not keep it out",
+        );
+        Err(error.at(self.locate("")).with_help("run the command again when it has ended"))
+    }
+
+    /// Removes what killed writers left half written, and what the writer before us may be about to commit.
+    fn remove_partial_files(&self) -> Result<()> {
+        let files = self.list(UNFINISHED_FOLDER)?;
+        // Otherwise they could be those of a writer after us.
+        self.check_lock()?;
+        for file in files {
+            let (name, path) = (&file.name[UNFINISHED_FOLDER.len() + 1..], self.path(&file.name));
             let is_abandoned =
-                || File::options().append(true).open(entry.path()).is_ok_and(|file| file.try_lock().is_ok());
-            if entry.file_name().to_string_lossy().starts_with(TEMPORARY_PREFIX) && is_abandoned() {
-                let _ = fs::remove_file(entry.path());
+                || File::options().append(true).open(&path).is_ok_and(|file| file.try_lock().is_ok());
+            if name.starts_with(HOLDER_PREFIX) {
+                if_present(fs::remove_file(&path)).at(path.display())?;
+            } else if name.starts_with(TEMPORARY_PREFIX) && is_abandoned() {
+                // What stays behind is never read.
+                let _ = fs::remove_file(&path);
             }
         }
+        Ok(())
     }
 }
 
@@ -167,10 +192,10 @@ impl Store for LocalStore {
     }
 
     fn create_as(&self, _: &str, _: u64, progress: Arc<dyn Observer>) -> Result<Box<dyn NewFile>> {
-        let folder = self.path(UNFINISHED_FOLDER);
-        let mut builder = tempfile::Builder::new();
+        let (folder, mut builder) = (self.path(UNFINISHED_FOLDER), tempfile::Builder::new());
+        builder.prefix(if lock(&self.held).strong_count() > 0 { HOLDER_PREFIX } else { TEMPORARY_PREFIX });
         // The umask decides, as for any other new file.
-        builder.prefix(TEMPORARY_PREFIX).permissions(fs::Permissions::from_mode(0o666));
+        builder.permissions(fs::Permissions::from_mode(0o666));
         let (file, path) = loop {
             // Another process may remove the folder at any moment while it is empty.
             create_folder(&folder).at(self.locate(""))?;
@@ -180,43 +205,62 @@ impl Store for LocalStore {
         };
         // Tasks write without the folder's lock, and this tells its holder that the file is in use.
         let _ = file.try_lock();
-        let file = NamedTempFile::from_parts(BufWriter::with_capacity(256 << 10, file), path);
-        Ok(Box::new(LocalFile { store: self.clone(), file, unsynced: 0, progress }))
+        let file = BufWriter::with_capacity(256 << 10, file);
+        Ok(Box::new(LocalFile { store: self.clone(), file, path, unsynced: 0, progress }))
     }
 
-    /// Whoever swaps holds [`Store::lock`], so nothing comes between the look and the rename.
+    /// Whoever swaps holds [`Store::lock`]. A writer that takes it over first signs it, then removes our new
+    /// file, and then reads. So either we see its signature, or our rename fails, or it sees what we wrote.
     fn swap(&self, name: &str, expected: Option<&Revision>, bytes: Bytes) -> Result<bool> {
+        let mut file = self.create()?;
         let current = self.read(name, u64::MAX)?;
         let unchanged = current.as_ref().map(|file| &file.bytes) == expected.map(|file| &file.bytes);
         if unchanged {
-            self.put(name, bytes)?;
+            file.write(bytes)?;
+            file.finish(name)?;
         }
         Ok(unchanged)
     }
 
     fn rename(&self, from: &str, to: &str) -> Result<()> {
+        self.check_lock()?;
         fs::rename(self.path(from), self.path(to)).at(self.locate(to))
     }
 
     fn delete(&self, names: &[String]) -> Result<()> {
+        self.check_lock()?;
         names
             .iter()
             .try_for_each(|name| if_present(fs::remove_file(self.path(name))).map(drop).at(self.locate(name)))
     }
 
     fn tidy(&self) {
-        let _ = fs::remove_dir(self.path(UNFINISHED_FOLDER));
+        let folder = self.path(UNFINISHED_FOLDER);
+        // NFS keeps a file that was removed while open, as the lock is, until some time after it is closed.
+        for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
+            if entry.file_name().as_encoded_bytes().starts_with(b".nfs") {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+        let _ = fs::remove_dir(folder);
     }
 
     fn lock(&self) -> Result<Option<Lock>> {
         let made_root = !self.root.exists();
-        let lock = LockFile::try_take(&self.path(LOCK_FILE)).at(self.locate(""))?.ok_or_else(|| {
+        let mut taken = LockFile::try_take(&self.path(LOCK_FILE)).at(self.locate(""))?.ok_or_else(|| {
             let error = Error::conflict("another writer is at work on this dataset").at(self.locate(""));
             error.with_help("run the command again when it has ended")
         })?;
-        self.remove_partial_files();
+        let folders = EmptyFolders { store: self.clone(), made_root };
+        let signed = taken.sign();
         // A pair is dropped from left to right, so the lock's file is gone before its folder is removed.
-        Ok(Some(Arc::new((lock, EmptyFolders { store: self.clone(), made_root }))))
+        let held = Arc::new((Arc::new(taken), folders));
+        signed.at(self.locate(""))?;
+        *lock(&self.held) = Arc::downgrade(&held.0);
+        self.remove_partial_files()?;
+        // Opening the folder makes NFS forget what it remembers of the names in it.
+        let _ = File::open(Path::new(".").join(&self.root));
+        Ok(Some(held))
     }
 }
 
@@ -239,7 +283,9 @@ impl Drop for EmptyFolders {
 
 struct LocalFile {
     store: LocalStore,
-    file: NamedTempFile<BufWriter<File>>,
+    /// It is closed before its path is removed, or NFS would keep it under another name.
+    file: BufWriter<File>,
+    path: TempPath,
     unsynced: usize,
     progress: Arc<dyn Observer>,
 }
@@ -249,7 +295,7 @@ const SYNC_EVERY: usize = 8 << 20;
 
 impl NewFile for LocalFile {
     fn write(&mut self, bytes: Bytes) -> Result<()> {
-        let file = self.file.as_file_mut();
+        let file = &mut self.file;
         self.unsynced += bytes.len();
         let mut written = file.write_all(&bytes);
         if written.is_ok() && self.unsynced >= SYNC_EVERY {
@@ -263,10 +309,17 @@ impl NewFile for LocalFile {
     fn finish(mut self: Box<Self>, name: &str) -> Result<()> {
         let (path, place) = (self.store.path(name), self.store.locate(name));
         let folder = path.parent().unwrap_or(&self.store.root);
-        self.file.as_file_mut().flush().at(&place)?;
-        self.file.as_file().get_ref().sync_all().at(&place)?;
-        create_folder(folder).at(&place)?;
-        self.file.persist(&path).map_err(|failure| failure.error).at(&place)?;
-        sync_folder(folder).at(&place)
+        self.file.flush().at(&place)?;
+        self.file.get_ref().sync_all().at(&place)?;
+        self.store.check_lock()?;
+        loop {
+            create_folder(folder).at(&place)?;
+            match self.path.persist(&path) {
+                Ok(()) => return sync_folder(folder).at(&place),
+                // Another writer has removed the folder, since it was empty.
+                Err(failure) if !folder.exists() => self.path = failure.path,
+                Err(failure) => return self.store.check_lock().and(Err(failure.error).at(&place)),
+            }
+        }
     }
 }

@@ -8,6 +8,7 @@ mod lock_file;
 #[cfg(test)]
 mod memory;
 mod options;
+mod pinned;
 mod remote;
 mod runtime;
 #[cfg(test)]
@@ -27,6 +28,7 @@ pub(crate) use context::Context;
 pub(crate) use hashing::hash_shards;
 pub(crate) use local::read_range;
 pub(crate) use options::{Counters, StoreOptions, Tuning};
+pub(crate) use pinned::{Pinned, changed};
 pub(crate) use remote::Sessions;
 use shardctl_format::manifest::SHARDS_FOLDER;
 
@@ -76,6 +78,11 @@ pub(crate) trait Store: Send + Sync {
     /// Starts to read exactly `range`. A file that is missing or too short is a data error.
     fn fetch(&self, name: &str, range: Range<u64>) -> Pending<Bytes>;
 
+    /// As [`Self::fetch`] for a file that no hash vouches for. It is an error if the file has changed.
+    fn fetch_pinned(&self, file: &Arc<Pinned>, range: Range<u64>) -> Pending<Bytes> {
+        self.fetch(&file.listed.name, range)
+    }
+
     /// What a listing would say of a file, or `None` if there is none.
     fn stat(&self, name: &str) -> Result<Option<Listed>>;
 
@@ -111,6 +118,21 @@ pub(crate) trait Store: Send + Sync {
     /// Stores differ on a file that has been deleted since: MinIO writes it, and S3 does not.
     fn swap(&self, name: &str, expected: Option<&Revision>, bytes: Bytes) -> Result<bool>;
 
+    /// Whether the store lets a swap through whose condition fails. `name` holds `bytes`, and is not `stale`.
+    fn ignores_conditions(&self, _name: &str, _stale: Option<&Revision>, _bytes: Bytes) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// The files that are being sent in parts, or were when their writer was killed. Each tag names an upload.
+    fn open_uploads(&self) -> Result<Vec<Listed>> {
+        Ok(Vec::new())
+    }
+
+    /// Frees the parts of one of the [`Self::open_uploads`].
+    fn abort_upload(&self, _upload: &Listed) -> Result<()> {
+        Ok(())
+    }
+
     /// Moves a file in one step. Only a store whose tuning says [`Tuning::renames`] can.
     fn rename(&self, from: &str, _to: &str) -> Result<()> {
         Err(Error::usage("this store cannot rename files").at(self.locate(from)))
@@ -123,6 +145,8 @@ pub(crate) trait Store: Send + Sync {
     fn tidy(&self) {}
 
     /// Keeps other writers out, where the store can. Fails with a conflict if one is at work.
+    ///
+    /// If the file system does not show that one is, this writer takes over, and the other can write no more.
     fn lock(&self) -> Result<Option<Lock>> {
         Ok(None)
     }

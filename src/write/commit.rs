@@ -11,6 +11,7 @@ use shardctl_format::manifest::{CURRENT_FILE, Pages, version_file};
 use shardctl_format::{Hash, Manifest};
 
 use super::destination::lost_race;
+use super::traces::FIRST_COPY;
 use super::{Destination, first_missing, published};
 use crate::base::error::{Error, Result, damage};
 use crate::dataset::{Dataset, pages, versions};
@@ -28,6 +29,9 @@ pub(crate) fn publish(destination: &Destination, manifest: Manifest) -> Result<D
     if let Err(error) = put_version(destination.store.as_ref(), &manifest) {
         let warning = format!("the new version is published, but its spare manifest is not: {error}");
         destination.context.observer.warn(&warning);
+    } else if destination.ignores_conditions(&manifest).unwrap_or(false) {
+        let warning = "this store ignores conditional writes, so let only one writer or `gc` work on a dataset at a time";
+        destination.context.observer.warn(&format!("{}: {warning}", destination.store.locate("")));
     }
     Ok(Dataset::new(&destination.context, destination.store.clone(), committed))
 }
@@ -52,11 +56,15 @@ fn commit(destination: &Destination, manifest: &Manifest) -> Result<Manifest> {
         }
         put_pages(store, manifest, now.current().map(Dataset::manifest))?;
         let mut bytes = manifest.bytes().to_vec();
-        if gc != destination.gc_state() {
-            // A `gc` ran meanwhile. It did not know of our shards, and the versions that it dropped stay dropped.
-            if let Some(gone) = first_missing(store, &pages::snapshot(store, manifest)?.shards)? {
-                return Err(removed_by_gc(store.locate(&gone.file())));
-            }
+        // A `gc` that ran meanwhile did not know of our shards. Before the first version it leaves no marker.
+        let was_collected = gc != destination.gc_state();
+        if (was_collected || now.current().is_none())
+            && let Some(gone) = first_missing(store, &pages::snapshot(store, manifest)?.shards)?
+        {
+            return Err(removed_by_gc(store.locate(&gone.file())));
+        }
+        // The versions that it dropped stay dropped.
+        if was_collected {
             let mut ended = gc;
             ended.running = false;
             bytes = manifest.with_collection(ended);
@@ -72,7 +80,7 @@ fn commit(destination: &Destination, manifest: &Manifest) -> Result<Manifest> {
 }
 
 fn removed_by_gc(shard: String) -> Error {
-    let error = Error::conflict("a `gc` removed this shard before it was published");
+    let error = Error::conflict("a `gc` removed this shard before it was published, or another writer did");
     error.at(shard).with_help("run the command again")
 }
 
@@ -105,6 +113,10 @@ pub(crate) fn copy_to_versions(destination: &Destination) -> Result<()> {
 }
 
 pub(super) fn put_version(store: &dyn Store, manifest: &Manifest) -> Result<()> {
+    // Here, since whoever comes next does this step if the writer is killed. A sign that stays is left to `gc`.
+    if manifest.history().version == 1 && store.stat(FIRST_COPY).is_ok_and(|sign| sign.is_some()) {
+        let _ = store.delete(&[FIRST_COPY.into()]);
+    }
     store.put(&version_file(manifest.history().version), Bytes::copy_from_slice(manifest.bytes()))
 }
 

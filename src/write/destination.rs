@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::sync::Arc;
 
-use shardctl_format::manifest::{CURRENT_FILE, Collection, History, Snapshot, VERSIONS_FOLDER};
+use shardctl_format::manifest::{CURRENT_FILE, Collection, History, Snapshot, VERSIONS_FOLDER, version_file};
 use shardctl_format::{Column, Hash, Manifest, Schema, shard};
 
 use super::Mode;
@@ -73,6 +73,14 @@ impl Destination {
     /// Replaces `manifest.json`, unless it has changed since it was read. Says whether it did.
     pub fn swap_manifest(&self, bytes: Vec<u8>) -> Result<bool> {
         self.store.swap(CURRENT_FILE, self.current.as_ref().map(|(_, revision)| revision), bytes.into())
+    }
+
+    /// Whether the store would have let `published` replace a manifest that had changed. The same condition is
+    /// tried on its spare copy, where it must fail, and where no harm is done if it does not.
+    pub(super) fn ignores_conditions(&self, published: &Manifest) -> Result<bool> {
+        let (name, stale) =
+            (version_file(published.history().version), self.current.as_ref().map(|(_, revision)| revision));
+        self.store.ignores_conditions(&name, stale, published.bytes().to_vec().into())
     }
 
     pub fn current(&self) -> Option<&Dataset> {

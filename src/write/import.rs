@@ -3,7 +3,7 @@
 use shardctl_format::Manifest;
 use shardctl_format::manifest::Snapshot;
 
-use super::traces::{leave_trace, warn_of_orphans};
+use super::traces::{leave_trace, signed, warn_of_orphans};
 use super::transfer::Transfer;
 use super::{Catalog, Destination, ShardOptions, check_extension};
 use crate::base::error::{At, Result};
@@ -49,6 +49,10 @@ impl<'a> Import<'a> {
 
     /// Stores what is missing. Gives the manifest to publish, and the bytes sent.
     pub fn run(self) -> Result<(Manifest, u64)> {
+        signed(self.destination, || self.copy())
+    }
+
+    fn copy(self) -> Result<(Manifest, u64)> {
         let adds_a_file = self.transfers.iter().any(Transfer::adds_a_file);
         let (mut joined, mut sent_bytes) = (Snapshot::default(), 0);
         for transfer in self.transfers {

@@ -20,6 +20,8 @@ use crate::dataset::Dataset;
 use crate::storage::{Context, Store, UNFINISHED_FOLDER, unfinished_names};
 
 const EXTENSION: &str = ".record";
+/// Stands for the hash of the current manifest where there is none.
+const NO_VERSION: &str = "new";
 
 /// The state of a run between two blocks.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -65,9 +67,16 @@ impl Journal {
     /// The journal of a command. `key` holds everything that decides what the command writes.
     pub fn new(destination: &Destination, key: &str) -> Self {
         let command = format!("{UNFINISHED_FOLDER}/{}", Hash::of(key.as_bytes()).short());
-        let run =
-            format!("{command}-{}", destination.current_hash().map_or("new".into(), |hash| hash.short()));
+        let run = format!(
+            "{command}-{}",
+            destination.current_hash().map_or(NO_VERSION.into(), |hash| hash.short())
+        );
         Self { store: destination.store.clone(), command, run }
+    }
+
+    /// Whether `file` is a record of a run that found no version.
+    pub(super) fn is_of_first_version(file: &str) -> bool {
+        file.ends_with(EXTENSION) && file.rsplit('-').nth(1) == Some(NO_VERSION)
     }
 
     fn shard_file(&self, sequence: u64) -> String {

@@ -6,12 +6,39 @@ use shardctl_format::manifest::{CURRENT_FILE, Snapshot};
 
 use super::destination::lost_race;
 use super::packer::Packer;
-use super::{Destination, Mode};
-use crate::base::error::{Error, Result};
+use super::{Destination, FinishedTask, Journal, Mode};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::dataset::{Dataset, versions};
-use crate::storage::{shard_files, unfinished_files};
+use crate::storage::{Store, shard_files, unfinished_files, unfinished_names};
 
 const ORPHANS: &str = "there are shards here that no manifest names";
+/// A copy keeps no journal. This file shows that one was cut off, and not that a dataset was lost.
+pub(super) const FIRST_COPY: &str = ".shardctl-unfinished/first-copy";
+
+/// Whether a writer has set out to publish a first version here, so that the shards are its own.
+pub(crate) fn has_unfinished_first_version(store: &dyn Store) -> Result<bool> {
+    if !unfinished_names(store, |name| name == FIRST_COPY || Journal::is_of_first_version(name))?.is_empty() {
+        return Ok(true);
+    }
+    let task = FinishedTask::files(store)?.first().map(|file| FinishedTask::read(store, file)).transpose()?;
+    Ok(task.flatten().is_some_and(|task| task.started_on.is_none()))
+}
+
+/// Runs `copy`, under the sign [`FIRST_COPY`] if the destination is empty. Publishing removes the sign.
+pub(super) fn signed<T>(destination: &Destination, copy: impl FnOnce() -> Result<T>) -> Result<T> {
+    let store = destination.store.as_ref();
+    if destination.current().is_some() || !shard_files(store)?.is_empty() {
+        return copy();
+    }
+    store.put(FIRST_COPY, Default::default())?;
+    copy().inspect_err(|error| {
+        if error.kind() != ErrorKind::Environment && shard_files(store).is_ok_and(|shards| shards.is_empty())
+        {
+            // The first error is the one to report.
+            let _ = store.delete(&[FIRST_COPY.into()]);
+        }
+    })
+}
 
 /// The shards that a first version would leave for `gc` to delete, unless the caller means to.
 fn orphans(destination: &Destination) -> Result<HashSet<String>> {

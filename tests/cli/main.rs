@@ -4,6 +4,7 @@
 
 mod buckets;
 mod cases;
+mod cluster;
 mod convert;
 mod damage;
 mod dedup;

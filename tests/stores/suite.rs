@@ -1,6 +1,8 @@
 //! What every store must do. The trait is private, so this is compiled into the library's own tests.
 #![allow(clippy::cast_possible_truncation)]
 
+#[path = "../cli/buckets/gcs.rs"]
+mod gcs;
 #[allow(dead_code)]
 #[path = "../cli/buckets/http.rs"]
 mod http;
@@ -17,6 +19,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 
+use self::servers::Cloud;
 use super::memory::MemoryStore;
 use super::{Context, Store};
 use crate::base::error::ErrorKind;
@@ -112,6 +115,9 @@ fn swaps(store: &dyn Store) {
     let one = store.read("swapped", 9).unwrap();
     assert!(store.swap("swapped", one.as_ref(), "three".into()).unwrap());
     assert!(!store.swap("swapped", one.as_ref(), "four".into()).unwrap());
+    for stale in [None, one.as_ref()] {
+        assert!(!store.ignores_conditions("swapped", stale, "five".into()).unwrap());
+    }
     assert_eq!(content(store, "swapped").unwrap(), "three");
     store.delete(&["swapped".into()]).unwrap();
 }
@@ -136,14 +142,15 @@ fn passes(store: &dyn Store) {
     renames_and_locks_if_it_says_so(store);
 }
 
-/// A bucket's login comes from the environment, so the test runs again in a process that `log_in` sets up.
-fn passes_in_a_bucket(url: &str, log_in: impl FnOnce(&mut Command) -> &mut Command) {
+/// A bucket's login comes from the environment, so the test runs again in a process that has one.
+fn passes_in_a_bucket(cloud: Cloud) {
     if std::env::var_os("SHARDCTL_LOGGED_IN").is_some() {
-        return passes(open(url).as_ref());
+        return passes(open(format!("{}://test/suite", cloud.scheme())).as_ref());
     }
     let mut again = Command::new(std::env::current_exe().unwrap());
     again.args(["--exact", std::thread::current().name().unwrap()]).env("SHARDCTL_LOGGED_IN", "1");
-    let printed = String::from_utf8(log_in(&mut again).output().unwrap().stdout).unwrap();
+    cloud.log_in(&mut again, &format!("http://{}", cloud.address()));
+    let printed = String::from_utf8(again.output().unwrap().stdout).unwrap();
     assert!(printed.contains("ok. 1 passed"), "{printed}");
 }
 
@@ -160,7 +167,17 @@ fn folder() {
 
 #[test]
 fn s3() {
-    passes_in_a_bucket("s3://test/suite", |command| servers::environment(command, &servers::MINIO.url()));
+    passes_in_a_bucket(Cloud::S3);
+}
+
+#[test]
+fn gcs() {
+    passes_in_a_bucket(Cloud::Gcs);
+}
+
+#[test]
+fn azure() {
+    passes_in_a_bucket(Cloud::Azure);
 }
 
 #[test]

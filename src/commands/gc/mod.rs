@@ -4,6 +4,7 @@
 
 mod compact;
 mod plan;
+mod unpublished;
 
 use std::ffi::OsStr;
 use std::num::NonZeroUsize;
@@ -31,11 +32,13 @@ pub(crate) struct GcOptions {
     pub compact: bool,
     /// How old a file that no manifest names must be.
     pub grace: Duration,
+    /// Whether shards that seem to have lost their manifests may be deleted.
+    pub unpublished: bool,
     pub dry_run: bool,
 }
 
 /// The keys are those of `--json`. After a dry run they say what would be.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub(crate) struct Collected {
     pub version: u64,
     pub kept_versions: Vec<u64>,
@@ -46,6 +49,8 @@ pub(crate) struct Collected {
     pub rewritten_bytes: u64,
     /// The bytes of the shards that no manifest names, and that are within the grace period.
     pub spared_bytes: u64,
+    /// The multipart uploads that killed runs had left.
+    pub aborted_uploads: u64,
     pub dry_run: bool,
 }
 
@@ -60,10 +65,23 @@ pub(crate) fn collect(location: &OsStr, options: GcOptions, context: &Context) -
                 let mut collected = collected?;
                 collected.deleted_files += deleted_first.len() as u64;
                 collected.freed_bytes += deleted_first.iter().sum::<u64>();
+                collected.aborted_uploads =
+                    abort_uploads(location, options, context).unwrap_or_else(|error| {
+                        context.observer.warn(&format!("unfinished uploads may remain: {error}"));
+                        0
+                    });
                 return Ok(collected);
             }
         }
     }
+}
+
+/// Aborts the old uploads of files that would have been the dataset's, and counts them.
+fn abort_uploads(location: &OsStr, options: GcOptions, context: &Context) -> Result<u64> {
+    let store = Destination::store(location, context)?;
+    let uploads = plan::abandoned_uploads(store.as_ref(), options.grace)?;
+    uploads.iter().filter(|_| !options.dry_run).try_for_each(|upload| store.abort_upload(upload))?;
+    Ok(uploads.len() as u64)
 }
 
 /// Deletes one file of the garbage without saying so in the manifest first, and gives its size.
@@ -72,8 +90,10 @@ pub(crate) fn collect(location: &OsStr, options: GcOptions, context: &Context) -
 fn make_room(location: &OsStr, options: GcOptions, context: &Context) -> Result<Option<u64>> {
     let store = Destination::store(location, context)?;
     let _lock = store.lock().or_else(|error| if error.is_full_disk() { Ok(None) } else { Err(error) })?;
-    let current = current(&Destination::inspect(store.clone(), Mode::Overwrite, context)?)?;
-    let plan = Plan::make(&current, Vec::new(), oldest_kept(&current, options.keep), options.grace)?;
+    let plan = match Destination::inspect(store.clone(), Mode::Overwrite, context)?.current() {
+        Some(current) => Plan::make(current, Vec::new(), oldest_kept(current, options.keep), options.grace)?,
+        None => unpublished::plan(store.as_ref(), options)?,
+    };
     let Some(file) = plan.garbage.first() else { return Ok(None) };
     store.delete(std::slice::from_ref(&file.name)).map(|()| Some(file.size))
 }
@@ -81,7 +101,9 @@ fn make_room(location: &OsStr, options: GcOptions, context: &Context) -> Result<
 fn try_collect(location: &OsStr, options: GcOptions, context: &Context) -> Result<Collected> {
     let mut destination =
         Destination::inspect(Destination::store(location, context)?, Mode::Overwrite, context)?;
-    current(&destination)?;
+    if destination.current().is_none() {
+        return unpublished::collect(&destination, options);
+    }
     if !options.dry_run {
         destination = wait_for_gc(&Destination::open(location, Mode::Overwrite, context)?)?;
         // The marker of a `gc` that was killed would keep a compacted version out too.
@@ -134,6 +156,7 @@ fn try_collect(location: &OsStr, options: GcOptions, context: &Context) -> Resul
         freed_bytes: plan.bytes(),
         rewritten_bytes,
         spared_bytes: plan.spared_bytes,
+        aborted_uploads: 0,
         dry_run: options.dry_run,
     })
 }

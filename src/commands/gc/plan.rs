@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use shardctl_format::manifest::{PAGES_FOLDER, VERSIONS_FOLDER};
+use shardctl_format::manifest::{PAGES_FOLDER, SHARDS_FOLDER, VERSIONS_FOLDER};
 
 use crate::base::error::{Result, damage};
 use crate::dataset::{Dataset, pages, versions};
-use crate::storage::{Listed, shard_files, unfinished_files};
+use crate::storage::{Listed, Store, UNFINISHED_FOLDER, shard_files, unfinished_files};
 
 pub(super) struct Plan {
     /// In the order of deletion: shards before the manifests that name them.
@@ -25,6 +25,27 @@ fn is_page(file: &Listed) -> bool {
     let name =
         file.name.strip_prefix(PAGES_FOLDER).and_then(|name| name.strip_prefix('/')?.strip_suffix(".json"));
     name.is_some_and(|name| name.parse::<shardctl_format::Hash>().is_ok())
+}
+
+pub(super) fn is_older(file: &Listed, grace: Duration) -> bool {
+    file.modified.elapsed().unwrap_or_default() >= grace
+}
+
+/// The shards and pages in `store`, whether or not a manifest names them.
+pub(super) fn stored_files(store: &dyn Store) -> Result<Vec<Listed>> {
+    let pages = store.list(PAGES_FOLDER)?.into_iter().filter(is_page);
+    Ok(shard_files(store)?.into_iter().filter(is_top_level).chain(pages).collect())
+}
+
+pub(super) fn abandoned_uploads(store: &dyn Store, grace: Duration) -> Result<Vec<Listed>> {
+    let mut uploads = store.open_uploads()?;
+    uploads.retain(|upload| {
+        let folder = upload.name.split('/').next().unwrap_or_default();
+        [SHARDS_FOLDER, UNFINISHED_FOLDER].contains(&folder)
+            && is_top_level(upload)
+            && is_older(upload, grace)
+    });
+    Ok(uploads)
 }
 
 impl Plan {
@@ -59,13 +80,8 @@ impl Plan {
             }
         }
 
-        let is_old = |file: &Listed| file.modified.elapsed().unwrap_or_default() >= grace;
-        let pages = store.list(PAGES_FOLDER)?.into_iter().filter(is_page);
-        let unneeded = shard_files(store)?
-            .into_iter()
-            .filter(is_top_level)
-            .chain(pages)
-            .filter(|file| !needed.contains(&file.name));
+        let is_old = |file: &Listed| is_older(file, grace);
+        let unneeded = stored_files(store)?.into_iter().filter(|file| !needed.contains(&file.name));
         let (mut garbage, spared): (Vec<_>, Vec<_>) =
             unneeded.partition(|file| released.contains(&file.name) || is_old(file));
         garbage.extend(manifests);

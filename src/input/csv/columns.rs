@@ -10,7 +10,8 @@ use shardctl_format::{Column, Kind};
 
 use super::cells::{Type, boolean, ungrouped};
 use super::syntax::Cell;
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
+use crate::storage::changed;
 
 /// The cells of one column in one chunk.
 pub(super) struct Cells<'a, I> {
@@ -77,10 +78,9 @@ impl<'a, I: ExactSizeIterator<Item = &'a Cell> + Clone> Cells<'a, I> {
     fn parsed<T, A: FromIterator<Option<T>>>(&self, parse: impl Fn(&[u8]) -> Option<T>) -> Result<A> {
         let value = |cell: &Cell| match self.text[cell.range.clone()].trim_ascii() {
             [] => Ok(None),
-            cell => ungrouped(cell, self.thousands)
-                .and_then(|cell| parse(&cell))
-                .map(Some)
-                .ok_or_else(|| Error::data("the file changed while it was read")),
+            cell => {
+                ungrouped(cell, self.thousands).and_then(|cell| parse(&cell)).map(Some).ok_or_else(changed)
+            }
         };
         Ok(self.cells.clone().map(value).collect::<Result<Vec<_>>>()?.into_iter().collect())
     }

@@ -2,10 +2,12 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::io::{BufReader, ErrorKind};
+use std::io::{BufReader, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bytes::Bytes;
+use flate2::read::MultiGzDecoder;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use shardctl_format::Hash;
@@ -13,8 +15,8 @@ use shardctl_format::Hash;
 use crate::base::error::{At, Error, Result};
 use crate::base::parallel::Pending;
 use crate::input::remote::ReadAhead;
-use crate::input::source::{Source, fingerprint_of};
-use crate::storage::{Listed, Store, read_range};
+use crate::input::source::{LocalFile, Source, fingerprint_of};
+use crate::storage::{Listed, Pinned, Store};
 
 #[derive(Clone)]
 pub(in crate::input) struct Entry {
@@ -22,6 +24,8 @@ pub(in crate::input) struct Entry {
     pub path: PathBuf,
     pub size: u64,
     pub fingerprint: Option<Hash>,
+    /// Set for a file in a store.
+    pinned: Option<Arc<Pinned>>,
 }
 
 enum Root {
@@ -40,7 +44,12 @@ pub(in crate::input) struct Listing {
 
 fn entry(root: &Path, path: &Path, file: &fs::Metadata) -> Result<Entry> {
     let fingerprint = Some(fingerprint_of(path, file)?);
-    Ok(Entry { path: path.strip_prefix(root).unwrap_or(path).into(), size: file.len(), fingerprint })
+    Ok(Entry {
+        path: path.strip_prefix(root).unwrap_or(path).into(),
+        size: file.len(),
+        fingerprint,
+        pinned: None,
+    })
 }
 
 pub(super) fn is_hidden(path: &Path) -> bool {
@@ -103,10 +112,16 @@ impl Listing {
         files: Vec<Listed>,
         read_ahead: ReadAhead,
     ) -> Self {
-        let entry = |Listed { name, size, tag, .. }| {
+        let entry = |file: Listed| {
+            let (size, place) = (file.size, store.locate(&file.name));
             let fingerprint =
-                tag.map(|tag| Hash::of(format!("{size} {} {}", json!(tag), store.locate(&name)).as_bytes()));
-            Entry { path: name.into(), size, fingerprint }
+                file.tag.as_ref().map(|tag| Hash::of(format!("{size} {} {place}", json!(tag)).as_bytes()));
+            Entry {
+                path: file.name.clone().into(),
+                size,
+                fingerprint,
+                pinned: Some(Pinned::new(file).into()),
+            }
         };
         let (name, files) = (store.locate(""), files.into_iter().map(entry).collect());
         Self { name, root: Root::Remote { url: url.into(), store, read_ahead }, files, unlisted: Vec::new() }
@@ -121,15 +136,26 @@ impl Listing {
         if let Root::Remote { store, .. } = &self.root { Some(store.as_ref()) } else { None }
     }
 
-    /// Starts to read the first `size` bytes of `file`.
-    pub fn fetch(&self, file: &Entry, size: u64) -> Pending<bytes::Bytes> {
-        match &self.root {
-            Root::Local(root) => {
-                let path = root.join(&file.path);
-                Pending::new(async move { read_range(&path, 0..size) })
+    fn local_file(&self, file: &Entry) -> LocalFile {
+        LocalFile { path: self.location(&file.path).into(), fingerprint: file.fingerprint }
+    }
+
+    /// Starts to read all of `file`. If the store keeps it packed, it is unpacked until it exceeds `limit`.
+    pub fn fetch(&self, file: &Entry, limit: u64) -> Pending<Bytes> {
+        let range = 0..file.size;
+        let Some((store, pinned)) = self.store().zip(file.pinned.clone()) else {
+            let file = self.local_file(file);
+            return Pending::new(async move { file.read(range) });
+        };
+        let (fetch, place) = (store.fetch_pinned(&pinned, range), self.locate(&file.path));
+        Pending::new(async move {
+            let (stored, mut unpacked) = (fetch.await?, Vec::new());
+            if !pinned.is_packed() {
+                return Ok(stored);
             }
-            Root::Remote { store, .. } => store.fetch(&file.path.to_string_lossy(), 0..size),
-        }
+            MultiGzDecoder::new(&*stored).take(limit + 1).read_to_end(&mut unpacked).at(place)?;
+            Ok(unpacked.into())
+        })
     }
 
     /// By the bytes of whole paths, as a bucket lists them.
@@ -155,17 +181,18 @@ impl Listing {
     pub(super) fn location(&self, path: &Path) -> OsString {
         match &self.root {
             Root::Local(root) => root.join(path).into(),
-            Root::Remote { url, .. } => Path::new(url).join(path).into(),
+            // A key may start with a slash, and must not become a path on this machine.
+            Root::Remote { url, .. } => format!("{}/{}", url.trim_end_matches('/'), path.display()).into(),
         }
     }
 
     pub fn source(&self, file: &Entry) -> Source {
-        match &self.root {
-            Root::Local(root) => Source::file(root.join(&file.path), file.size, file.fingerprint),
-            Root::Remote { store, read_ahead, .. } => {
-                let remote = read_ahead.add(store.clone(), file.path.to_string_lossy().into(), file.size);
+        match (&self.root, &file.pinned) {
+            (Root::Remote { store, read_ahead, .. }, Some(pinned)) => {
+                let remote = read_ahead.add(store.clone(), pinned.clone());
                 Source::remote(self.locate(&file.path), remote, file.fingerprint)
             }
+            _ => Source::file(self.local_file(file), file.size),
         }
     }
 

@@ -32,6 +32,8 @@ impl<'a> Url<'a> {
         let root = path[host..].find('/').map_or(path.len(), |at| host + at);
         let is_special = |sign| sign == '{' || !is_web && WILDCARDS.contains(&sign);
         let plain = path[root..].find(is_special).map_or(path.len(), |at| root + at);
+        // The root of a store cannot hold two slashes in a row, but the name of a file in it can.
+        let plain = path[root..plain].find("//").filter(|_| !is_web).map_or(plain, |at| root + at);
         let (folder, rest) = path.split_at(path[root..plain].rfind('/').map_or(root, |at| root + at));
         Self { folder, rest: rest.strip_prefix('/').unwrap_or(rest), query, is_web }
     }
@@ -56,12 +58,16 @@ impl Finder<'_> {
         let pool = if names.len() > 1 { waiting_pool()? } else { self.context.pool.clone() };
         let (mut files, mut everything) = (Vec::new(), None);
         for (name, file) in names.iter().zip(pool.run(names.iter().map(|name| Ok(url.stat(&store, name))))) {
-            // A web server may answer for a folder with a page, or with a refusal.
-            let may_be_folder = url.is_web && Format::from_name(name).is_none();
+            // A web server may answer for a folder with a page or a refusal. So does S3 if we may not list.
+            let may_be_folder = if url.is_web { Format::from_name(name).is_none() } else { file.is_err() };
+            // Some tools mark a folder with an empty file of its name.
+            let is_marker = |file: &Listed| {
+                file.size == 0 && !url.is_web && store.list(name).is_ok_and(|files| !files.is_empty())
+            };
             if may_be_folder && self.holds_dataset(&url.with(name)).unwrap_or(false) {
                 self.add_remote_files(&root, &store, std::mem::take(&mut files))?;
                 self.add_dataset(url.with(name).as_ref())?;
-            } else if let Some(file) = file? {
+            } else if let Some(file) = file?.filter(|file| !is_marker(file)) {
                 files.push(file);
             } else if !url.is_web && name.contains(WILDCARDS) {
                 let everything = match &mut everything {

@@ -7,6 +7,7 @@ use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::column::reader::ColumnReaderImpl;
 use parquet::file::serialized_reader::SerializedPageReader;
 
+use super::chunks::Chunks;
 use crate::base::error::Result;
 use crate::input::source::Source;
 
@@ -41,14 +42,18 @@ pub(super) fn scan<T: parquet::data_type::DataType>(
     leaf: usize,
     mut look: impl FnMut(T::T),
 ) -> Result<()> {
-    for group in file.metadata().row_groups() {
-        let rows = usize::try_from(group.num_rows()).unwrap_or_default();
-        let pages = SerializedPageReader::new(Arc::new(source.clone()), group.column(leaf), rows, None)?;
-        let mut reader = ColumnReaderImpl::<T>::new(file.parquet_schema().column(leaf), Box::new(pages));
-        let mut values = Vec::new();
-        while reader.read_records(8192, Some(&mut Vec::new()), Some(&mut Vec::new()), &mut values)?.0 > 0 {
-            values.drain(..).for_each(&mut look);
+    let chunks = Chunks::new(source.clone());
+    chunks.decode(|| {
+        for group in file.metadata().row_groups() {
+            let rows = usize::try_from(group.num_rows()).unwrap_or_default();
+            let pages = SerializedPageReader::new(Arc::new(chunks.clone()), group.column(leaf), rows, None)?;
+            let mut reader = ColumnReaderImpl::<T>::new(file.parquet_schema().column(leaf), Box::new(pages));
+            let mut values = Vec::new();
+            while reader.read_records(8192, Some(&mut Vec::new()), Some(&mut Vec::new()), &mut values)?.0 > 0
+            {
+                values.drain(..).for_each(&mut look);
+            }
         }
-    }
-    Ok(())
+        Ok(())
+    })
 }

@@ -1,25 +1,23 @@
 //! Apache Parquet. Each row group is a part.
 
+mod chunks;
 mod int96;
 mod intervals;
 mod leaves;
 
-use std::io::BufReader;
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_schema::{DataType, Schema};
-use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
-use parquet::errors::ParquetError;
 use parquet::file::metadata::{FileMetaData, ParquetMetaData};
-use parquet::file::reader::{ChunkReader, Length};
 
+use self::chunks::Chunks;
 use super::share::scaled;
-use super::source::{Source, Stream};
+use super::source::Source;
 use super::tables::Table;
 use super::{Contents, Input, InputOptions, Part, file, lazy};
 use crate::base::batch::CHUNK_BYTES;
@@ -63,13 +61,14 @@ fn contents(source: &Source, options: &InputOptions) -> Result<Contents> {
         next = first.saturating_add(group.num_rows().unsigned_abs());
         row_group(source.clone(), file.clone(), table.clone(), number, first, !months.is_empty())
     });
-    Ok(table.contents(source.len(), parts))
+    Ok(table.contents(source.size().unwrap_or_default(), parts))
 }
 
 /// The file's footer. Some old writers leave its count of rows at 0, so that is taken from the row groups.
 fn footer(source: &Source, options: ArrowReaderOptions) -> Result<ArrowReaderMetadata> {
+    let chunks = Chunks::new(source.clone());
     let load = || {
-        let file = ArrowReaderMetadata::load(source, options)?;
+        let file = ArrowReaderMetadata::load(&chunks, options)?;
         let (stated, groups) = (file.metadata().file_metadata(), file.metadata().row_groups());
         let rows = groups.iter().map(|group| group.num_rows()).fold(0, i64::saturating_add);
         if rows == stated.num_rows() {
@@ -83,7 +82,7 @@ fn footer(source: &Source, options: ArrowReaderOptions) -> Result<ArrowReaderMet
             ArrowReaderOptions::new(),
         )?)
     };
-    catch_bad_data(load).map_err(advise_rewriting)
+    chunks.decode(load).map_err(advise_rewriting)
 }
 
 fn advise_rewriting(error: Error) -> Error {
@@ -122,11 +121,12 @@ fn row_group(
     let jobs = lazy(move || {
         let columns = ProjectionMask::roots(file.parquet_schema(), table.positions.iter().copied());
         let place = format!("{}: row group {}", source.name, group + 1);
-        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(source, file);
+        let chunks = Chunks::new(source);
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(chunks.clone(), file);
         let builder =
             builder.with_row_groups(vec![group]).with_projection(columns).with_batch_size(batch_rows);
         let (mut batches, mut read) = (catch_bad_data(|| Ok(builder.build()?)).at(&place)?, 0);
-        let mut next_jobs = move || match catch_bad_data(|| Ok(batches.next().transpose()?))? {
+        let mut next_jobs = move || match chunks.decode(|| Ok(batches.next().transpose()?))? {
             Some(mut records) => {
                 if has_months {
                     let pairs = records.columns().iter().zip(table.schema.fields());
@@ -144,35 +144,4 @@ fn row_group(
             .flat_map(each_or_error))
     });
     Part { size, jobs }
-}
-
-impl From<ParquetError> for Error {
-    fn from(error: ParquetError) -> Self {
-        match error {
-            ParquetError::External(cause) => match cause.downcast::<Self>() {
-                Ok(ours) => *ours,
-                Err(cause) => Self::data(&cause).with_source(cause),
-            },
-            other => Self::wrap(ErrorKind::Data, other),
-        }
-    }
-}
-
-impl Length for Source {
-    fn len(&self) -> u64 {
-        self.size().unwrap_or_default()
-    }
-}
-
-impl ChunkReader for Source {
-    type T = BufReader<Stream>;
-
-    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
-        self.stream(start).map(BufReader::new).map_err(|error| ParquetError::External(error.into()))
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
-        self.read_at(start..start.saturating_add(length as u64))
-            .map_err(|error| ParquetError::External(error.into()))
-    }
 }

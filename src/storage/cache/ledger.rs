@@ -3,9 +3,10 @@
 //! Entries lie in 256 folders, or bins, by the first byte of their hash, and one small file has the size of
 //! each bin. A bin is a fair sample of the whole, so evicting its oldest entries is close to
 //! evicting the oldest of all, for a 256th of the listing. An entry is counted before it is written
-//! and each eviction counts its bin afresh, so a killed process leaves no lasting error.
+//! and each eviction counts its bin afresh, so neither a killed process nor a file system
+//! without locks leaves a lasting error.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -14,6 +15,7 @@ use std::time::{Duration, SystemTime};
 use shardctl_format::Hash;
 
 use super::claim::pauses;
+use crate::storage::lock_file::try_lock;
 
 pub(super) const PARTIAL_PREFIX: &str = "partial-";
 const BINS: usize = 256;
@@ -135,10 +137,10 @@ impl Drop for Ledger<'_> {
 
 fn lock_within(file: &File, patience: Duration) -> io::Result<()> {
     for pause in pauses(patience) {
-        match file.try_lock() {
-            Err(TryLockError::WouldBlock) => std::thread::sleep(pause),
-            other => return Ok(other?),
+        if try_lock(file)? {
+            return Ok(());
         }
+        std::thread::sleep(pause);
     }
     Err(io::Error::other("another process keeps it locked"))
 }

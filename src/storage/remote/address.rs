@@ -7,7 +7,11 @@ use crate::base::error::{Error, Result};
 /// Whom requests go to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Service {
-    S3(String),
+    /// The profile is one that the URL names, as in `s3://PROFILE@BUCKET`.
+    S3 {
+        bucket: String,
+        profile: Option<String>,
+    },
     Gcs(String),
     Azure(String),
     /// A web server, by its origin.
@@ -33,9 +37,13 @@ enum Root {
 impl Address {
     pub fn parse(location: &str) -> Result<Self> {
         let (scheme, rest) = location.split_once("://").unwrap_or_default();
-        let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
+        let (host, key) = rest.split_once('/').unwrap_or((rest, ""));
+        let named =
+            host.split_once('@').filter(|(profile, _)| scheme.eq_ignore_ascii_case("s3") && is_name(profile));
+        let (profile, bucket) =
+            named.map_or((None, host), |(profile, bucket)| (Some(profile.to_owned()), bucket));
         let service = match scheme.to_ascii_lowercase().as_str() {
-            "s3" => Service::S3(bucket.to_owned()),
+            "s3" => Service::S3 { bucket: bucket.to_owned(), profile },
             "gs" => Service::Gcs(bucket.to_owned()),
             "az" => Service::Azure(bucket.to_owned()),
             "http" | "https" => {
@@ -50,9 +58,7 @@ impl Address {
             }
         };
         // The URL is not repeated, since what is wrong with it may be a password.
-        if bucket.is_empty()
-            || !bucket.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
-        {
+        if !is_name(bucket) {
             let error = Error::usage(format!("what follows `{scheme}://` is not the name of a bucket"));
             return Err(
                 error.with_help("keys go in the environment or a profile, and a server in --endpoint")
@@ -63,7 +69,7 @@ impl Address {
                 .at(location)
                 .with_source(error)
         })?;
-        Ok(Self { service, root: Root::Key { bucket_url: format!("{scheme}://{bucket}"), key: key.into() } })
+        Ok(Self { service, root: Root::Key { bucket_url: format!("{scheme}://{host}"), key: key.into() } })
     }
 
     /// What the service knows a file by: its key in the bucket, or its whole URL.
@@ -74,6 +80,12 @@ impl Address {
         }
     }
 
+    /// What the keys of all files under the root start with.
+    pub fn prefix(&self) -> String {
+        let root = self.key("");
+        if root.is_empty() { root } else { root + "/" }
+    }
+
     /// The URL of a file, without the parts that can hold a secret.
     pub fn locate(&self, name: &str) -> String {
         match &self.root {
@@ -81,6 +93,10 @@ impl Address {
             Root::Url(root) => format!("{}{}", root.origin().ascii_serialization(), below(root, name).path()),
         }
     }
+}
+
+fn is_name(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
 }
 
 fn join(folder: &str, name: &str) -> String {

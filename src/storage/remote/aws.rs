@@ -12,13 +12,14 @@ use aws_credential_types::Credentials;
 use aws_credential_types::provider::error::CredentialsError;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 use aws_types::service_config::ServiceConfigKey;
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential, Checksum};
 use url::Url;
 
-use super::backend::Bucket;
+use super::backend::{Bucket, bad_settings};
 use super::clouds::no_retries;
 use super::failure::{Failure, Tried, failed};
 use super::transport::Transport;
+use super::uploads::{Signer, Uploads};
 use crate::base::error::{Error, Result};
 use crate::storage::StoreOptions;
 
@@ -27,27 +28,102 @@ const RENEW_AHEAD: Duration = Duration::from_secs(300);
 /// Their source may go on giving the same ones for a while.
 const RENEW_EVERY: Duration = Duration::from_secs(10);
 
-/// `region` is where the store has said that the bucket is.
-pub(super) async fn connect(bucket: &str, options: &StoreOptions, region: Option<String>) -> Tried<Bucket> {
-    let config = load(options.profile.as_deref()).await;
-    let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(no_retries());
-    if let Some(region) = region.or_else(|| config.region().map(Region::to_string)) {
-        builder = builder.with_region(region);
-    }
-    let endpoint = options.endpoint.clone().or_else(|| configured_endpoint(&config));
+/// What the store's refusals have taught us.
+#[derive(Default)]
+pub(super) struct Learned {
+    pub region: Option<String>,
+    pub needs_checksums: bool,
+}
+
+/// `own_profile` is one that the URL names. Its settings go before those that all URLs share.
+pub(super) async fn connect(
+    bucket: &str,
+    own_profile: Option<&str>,
+    options: &StoreOptions,
+    learned: &Learned,
+) -> Tried<Bucket> {
+    let profile = own_profile.or(options.profile.as_deref());
+    let (config, settings) = (load(profile).await, profile_settings(profile).await);
+    let own = |name: &str| own_profile.and(settings(name));
+    let builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(no_retries());
+    let is_set = |key| {
+        builder
+            .get_config_value(&key)
+            .is_some_and(|value| matches!(&*value.to_lowercase(), "true" | "1" | "yes" | "on" | "y"))
+    };
+
+    let region = learned
+        .region
+        .clone()
+        .or(own("region"))
+        .or(config.region().map(Region::to_string))
+        .unwrap_or_default();
+    let endpoint = own("endpoint_url").or(options.endpoint.clone()).or_else(|| configured_endpoint(&config));
     let endpoint = endpoint.or_else(|| builder.get_config_value(&AmazonS3ConfigKey::Endpoint));
     let endpoint = endpoint.as_deref().map(parse_endpoint).transpose()?;
-    builder = builder
-        .with_http_connector(Transport::new(endpoint.as_ref().is_none_or(|url| url.scheme() == "https"))?);
-    if let Some(endpoint) = endpoint {
-        builder = builder.with_config(AmazonS3ConfigKey::S3Endpoint, endpoint);
+    let style = own("addressing_style")
+        .or(std::env::var("AWS_S3_ADDRESSING_STYLE").ok())
+        .or(settings("addressing_style"));
+    let is_virtual =
+        style.map_or(is_set(AmazonS3ConfigKey::VirtualHostedStyleRequest), |style| style == "virtual");
+    let unsigned = own_profile.is_none() && is_set(AmazonS3ConfigKey::SkipSignature);
+    let (is_aws, is_directory) = (endpoint.is_none(), endpoint.is_none() && bucket.ends_with("--x-s3"));
+    let bucket_url = bucket_url(bucket, endpoint, &region, is_virtual)?;
+
+    let transport = Transport::new(bucket_url.scheme() == "https")?;
+    let mut builder = builder.with_region(&region).with_http_connector(transport.clone());
+    builder = match is_directory {
+        true => builder.with_s3_express(true),
+        // In this style the library takes the URL as it is.
+        false => builder
+            .with_virtual_hosted_style_request(true)
+            .with_config(AmazonS3ConfigKey::S3Endpoint, bucket_url.as_str().trim_end_matches('/')),
+    };
+    // Object Lock demands one, and the signature needs this hash anyway. Not every other store accepts it.
+    if (is_aws || learned.needs_checksums) && builder.get_config_value(&AmazonS3ConfigKey::Checksum).is_none()
+    {
+        builder = builder.with_checksum_algorithm(Checksum::SHA256);
     }
-    let unsigned =
-        builder.get_config_value(&AmazonS3ConfigKey::SkipSignature).is_some_and(|skip| skip == "true");
-    let keys = if unsigned { None } else { find_keys(&config, options.profile.as_deref()).await? };
-    match keys {
-        Some(keys) => Bucket::new(builder.with_credentials(Arc::new(keys)).build(), false),
-        None => Bucket::new(builder.with_skip_signature(true).build(), true),
+    let keys = if unsigned { None } else { find_keys(&config, profile).await? };
+    let Some(keys) = keys.map(Arc::new) else {
+        return Ok(Bucket::new(builder.with_skip_signature(true).build().map_err(bad_settings)?, true));
+    };
+    let objects =
+        builder.with_skip_signature(false).with_credentials(keys.clone()).build().map_err(bad_settings)?;
+    let mut connected = Bucket::new(objects, false);
+    connected.uploads =
+        (!is_directory).then(|| Uploads { bucket_url, signer: Signer::Aws { keys, region }, transport });
+    Ok(connected)
+}
+
+/// The URL that a key is appended to. `is_virtual` asks for the bucket in the name of the host.
+fn bucket_url(bucket: &str, endpoint: Option<Url>, region: &str, is_virtual: bool) -> Result<Url> {
+    let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
+    let mut url = endpoint.map_or_else(|| parse_endpoint(&format!("https://s3.{region}.{domain}")), Ok)?;
+    match url.domain().filter(|_| is_virtual).map(str::to_owned) {
+        Some(host) if host.starts_with(&format!("{bucket}.")) => {}
+        Some(host) => url
+            .set_host(Some(&format!("{bucket}.{host}")))
+            .map_err(|error| failed("the bucket cannot be part of a host's name", error))?,
+        None if is_virtual && url.path() != "/" => {}
+        None => url.set_path(&format!("{}/{bucket}", url.path().trim_end_matches('/'))),
+    }
+    Ok(url)
+}
+
+/// Looks up a setting in the profile itself, first among those that are indented under `s3 =`.
+async fn profile_settings(name: Option<&str>) -> impl Fn(&str) -> Option<String> + use<> {
+    let chosen = name.map(|name| name.to_owned().into());
+    let profiles =
+        aws_config::profile::load(&Default::default(), &Default::default(), &Default::default(), chosen)
+            .await
+            .ok();
+    move |setting| {
+        let profile = profiles.as_ref()?;
+        let mut nested =
+            profile.get("s3").unwrap_or_default().lines().filter_map(|line| line.split_once('='));
+        let value = nested.find(|(name, _)| name.trim() == setting).map(|(_, value)| value.trim());
+        value.or(profile.get(setting)).map(str::to_owned)
     }
 }
 

@@ -32,6 +32,8 @@ pub(super) struct Refusal {
     pub code: String,
     /// Where the server says that the bucket is.
     pub region: Option<String>,
+    /// Whether it asks for a checksum of the body, as a bucket with Object Lock does.
+    pub wants_checksum: bool,
 }
 
 impl Refusal {
@@ -47,6 +49,7 @@ impl Refusal {
             status,
             code: find(&["x-ms-error-code", "x-minio-error-code"], "<Code>").unwrap_or_default(),
             region: find(&["x-amz-bucket-region"], "<Region>"),
+            wants_checksum: status == 400 && body.to_ascii_lowercase().contains("content-md5"),
         }
     }
 
@@ -56,6 +59,11 @@ impl Refusal {
 
     pub fn has_expired_keys(&self) -> bool {
         matches!(self.code.as_str(), "ExpiredToken" | "TokenRefreshRequired")
+    }
+
+    /// Whether a login might have got another answer.
+    pub fn is_denial(&self) -> bool {
+        matches!(self.status.as_u16(), 401 | 403) || self.code == "PublicAccessNotPermitted"
     }
 
     fn explain(&self) -> (&'static str, Option<&'static str>) {
@@ -104,6 +112,10 @@ impl Failure {
             Self::Refused(refusal) => Some(refusal.status.as_u16()),
             _ => None,
         }
+    }
+
+    pub fn code(&self) -> Option<&str> {
+        if let Self::Refused(refusal) = self { Some(&refusal.code) } else { None }
     }
 
     /// Whether the bucket is there and the file is not.
@@ -173,6 +185,10 @@ impl From<object_store::Error> for Failure {
         if let Some(ours) = causes(&error).find_map(|cause| cause.downcast_ref::<Self>()) {
             return ours.clone();
         }
+        // A folder in Azure's hierarchical namespace answers as a file does, and the library tells them apart.
+        if matches!(error, object_store::Error::NotFound { .. }) {
+            return Self::Refused(Refusal::new(StatusCode::NOT_FOUND, &HeaderMap::new(), "<Code>NotAFile<"));
+        }
         let cause = innermost(&error);
         // S3 can fail after it has sent the status 200, and then says so in the body.
         if ["InternalError", "SlowDown"].iter().any(|code| cause.contains(code)) {
@@ -180,6 +196,11 @@ impl From<object_store::Error> for Failure {
         }
         Self::Final(Error::environment(cause).with_source(error))
     }
+}
+
+pub(super) fn no_login() -> Error {
+    Error::environment("no login was found, and the file is not public")
+        .with_help("set the keys in the environment, or for S3 choose a profile with --profile")
 }
 
 /// Turns the failure for a missing file into `None`.

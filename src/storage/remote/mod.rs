@@ -10,30 +10,34 @@ mod clouds;
 mod concurrency;
 mod failure;
 mod hedge;
+mod listing;
 mod new_file;
 mod retry;
 mod session;
 mod transport;
+mod uploads;
 mod web;
 
-use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Instant;
 
 use address::Address;
-use backend::{Backend, Objects, listed, path};
+use backend::{Backend, Objects, packed, path};
 use bytes::Bytes;
 use failure::{Failure, Tried, if_present};
-use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
-use object_store::PutMode;
+use futures::{StreamExt, TryFutureExt, stream};
 use object_store::path::Path;
+use object_store::{PutMode, UpdateVersion};
 use retry::Request;
 pub(crate) use session::Sessions;
 
-use super::{Context, Listed, NewFile, Revision, Store, Tuning, cut_short, missing, runtime};
-use crate::base::error::{Error, Result};
+use super::pinned::{Served, bare_tag};
+use super::{
+    Context, Listed, NewFile, Pinned, Revision, Store, Tuning, changed, cut_short, missing, runtime,
+};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::observer::Observer;
 use crate::base::parallel::Pending;
 
@@ -84,6 +88,63 @@ impl RemoteStore {
     {
         self.request(name, |backend, key| async move { once(backend.bucket()?, path(&key)?).await })
     }
+
+    /// Starts to read `range`. `judge` has the last word on each try, given what the server said of the file.
+    fn fetch_judged(
+        &self,
+        name: &str,
+        range: Range<u64>,
+        judge: impl FnOnce(Tried<&Served>) -> Tried<()> + Clone + Send + Sync + 'static,
+    ) -> Pending<Bytes> {
+        if range.is_empty() {
+            return Pending::new(async { Ok(Bytes::new()) });
+        }
+        let (length, place) = (range.end - range.start, self.locate(name));
+        let request = self.request(name, |backend, key| async move {
+            let fetched = backend.fetch(&key, range.clone()).await.map_err(|failure| match failure {
+                _ if failure.is_missing() => missing(place).into(),
+                _ if failure.status() == Some(416) => cut_short(range.end).into(),
+                other => other,
+            });
+            judge(fetched.as_ref().map(|(_, served)| served).map_err(Failure::clone))?;
+            Ok(fetched?.0)
+        });
+        let (counters, started) = (self.context.counters.clone(), Instant::now());
+        runtime::start(Request { hedged: true, ..request }.in_turn(length).inspect_ok(move |_| {
+            counters.fetched_bytes.fetch_add(length, Relaxed);
+            counters.fetch_times.add(started.elapsed());
+        }))
+    }
+
+    /// One conditional write. Gives whether it went through, and whether it took several tries.
+    fn put_if(&self, name: &str, expected: Option<UpdateVersion>, bytes: Bytes) -> Result<(bool, bool)> {
+        let (mode, tries) = (expected.map_or(PutMode::Create, PutMode::Update), Arc::new(AtomicU32::new(0)));
+        let counted = tries.clone();
+        let put = self.bucket_request(name, |bucket, path| async move {
+            counted.fetch_add(1, Relaxed);
+            let Err(error) = bucket.put_opts(&path, bytes.into(), mode.into()).await else { return Ok(true) };
+            match Failure::from(error) {
+                failure if failure.is_unmet_condition() => Ok(false),
+                failure if failure.status() == Some(501) => {
+                    let error =
+                        Error::environment("the store has no conditional writes, and publishing needs them");
+                    Err(error.with_source(failure).into())
+                }
+                failure => Err(failure),
+            }
+        });
+        Ok((put.wait()?, tries.load(Relaxed) > 1))
+    }
+
+    /// `files` by their names from the root, and not by their whole keys.
+    fn relative(&self, files: Vec<Listed>) -> Vec<Listed> {
+        let prefix = self.address.prefix();
+        let rename =
+            |file: Listed| Some(Listed { name: file.name.strip_prefix(&prefix)?.to_owned(), ..file });
+        let mut files: Vec<_> = files.into_iter().filter_map(rename).collect();
+        files.sort_by(|a, b| a.name.cmp(&b.name));
+        files
+    }
 }
 
 impl Store for RemoteStore {
@@ -105,22 +166,16 @@ impl Store for RemoteStore {
     }
 
     fn fetch(&self, name: &str, range: Range<u64>) -> Pending<Bytes> {
-        if range.is_empty() {
-            return Pending::new(async { Ok(Bytes::new()) });
-        }
-        let (length, place) = (range.end - range.start, self.locate(name));
-        let request = self.request(name, |backend, key| async move {
-            backend.fetch(&key, range.clone()).await.map_err(|failure| match failure {
-                _ if failure.is_missing() => missing(place).into(),
-                _ if failure.status() == Some(416) => cut_short(range.end).into(),
-                other => other,
-            })
-        });
-        let (counters, started) = (self.context.counters.clone(), Instant::now());
-        runtime::start(Request { hedged: true, ..request }.in_turn(length).inspect_ok(move |_| {
-            counters.fetched_bytes.fetch_add(length, Relaxed);
-            counters.fetch_times.add(started.elapsed());
-        }))
+        self.fetch_judged(name, range, |served| if served?.is_packed { Err(packed().into()) } else { Ok(()) })
+    }
+
+    fn fetch_pinned(&self, file: &Arc<Pinned>, range: Range<u64>) -> Pending<Bytes> {
+        let pinned = file.clone();
+        self.fetch_judged(&file.listed.name, range, move |served| match served {
+            // The listing had these bytes, and now the file is gone or shorter.
+            Err(Failure::Final(error)) if error.kind() == ErrorKind::Data => Err(changed().into()),
+            served => Ok(pinned.check(served?)?),
+        })
     }
 
     fn stat(&self, name: &str) -> Result<Option<Listed>> {
@@ -133,21 +188,20 @@ impl Store for RemoteStore {
     }
 
     fn list(&self, folder: &str) -> Result<Vec<Listed>> {
-        let list = self.bucket_request(folder, |bucket, path| async move {
-            Ok(bucket.list(Some(&path)).map_ok(listed).try_collect().await?)
-        });
-        let mut files: Vec<Listed> = list.wait()?;
-        let root = self.address.key("");
-        for file in &mut files {
-            file.name = file.name.strip_prefix(&root).unwrap_or_default().trim_start_matches('/').to_owned();
+        let (mut files, mut next) = (Vec::new(), None);
+        // Each page is a request of its own, so that a failure repeats only that page.
+        loop {
+            let list = self.request(folder, |backend, key| async move {
+                listing::page(backend.bucket()?.as_ref(), &key, next).await
+            });
+            let page;
+            (page, next) = list.wait()?;
+            files.extend(page);
+            if next.is_none() {
+                listing::drop_markers(&mut files);
+                return Ok(self.relative(files));
+            }
         }
-        // Some tools mark a folder with an empty file of its name.
-        let parents =
-            files.iter().flat_map(|file| file.name.match_indices('/').map(|(at, _)| &file.name[..at]));
-        let folders: HashSet<String> = parents.chain([folder]).map(str::to_owned).collect();
-        files.retain(|file| file.size > 0 || !folders.contains(&file.name));
-        files.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(files)
     }
 
     fn create(&self) -> Result<Box<dyn NewFile>> {
@@ -159,26 +213,44 @@ impl Store for RemoteStore {
     }
 
     fn swap(&self, name: &str, expected: Option<&Revision>, bytes: Bytes) -> Result<bool> {
-        let mode = expected.and_then(|file| file.version.clone()).map_or(PutMode::Create, PutMode::Update);
-        let tries = Arc::new(AtomicU32::new(0));
-        let (counted, sent) = (tries.clone(), bytes.clone());
-        let put = self.bucket_request(name, |bucket, path| async move {
-            counted.fetch_add(1, Relaxed);
-            let Err(error) = bucket.put_opts(&path, sent.into(), mode.into()).await else { return Ok(true) };
-            match Failure::from(error) {
-                failure if failure.is_unmet_condition() => Ok(false),
-                failure if failure.status() == Some(501) => {
-                    let error =
-                        Error::environment("the store has no conditional writes, and publishing needs them");
-                    Err(error.with_source(failure).into())
-                }
-                failure => Err(failure),
+        let mut expected = expected.and_then(|file| file.version.clone());
+        loop {
+            let (is_written, was_retried) = self.put_if(name, expected.clone(), bytes.clone())?;
+            let quoted =
+                expected.as_ref().and_then(|old| old.e_tag.clone()).filter(|tag| tag != bare_tag(tag));
+            if is_written || !was_retried && quoted.is_none() {
+                return Ok(is_written);
             }
+            let Some(now) = self.read(name, u64::MAX)? else { return Ok(false) };
+            // What was in the way may be an earlier try of ours whose reply was lost.
+            if was_retried && now.bytes == bytes {
+                return Ok(true);
+            }
+            // Some versions of Ceph refuse the right tag if it is in quotes.
+            match quoted.filter(|_| now.version == expected).zip(expected.as_mut()) {
+                Some((tag, expected)) => expected.e_tag = Some(bare_tag(&tag).to_owned()),
+                None => return Ok(false),
+            }
+        }
+    }
+
+    fn ignores_conditions(&self, name: &str, stale: Option<&Revision>, bytes: Bytes) -> Result<bool> {
+        Ok(self.put_if(name, stale.and_then(|file| file.version.clone()), bytes)?.0)
+    }
+
+    fn open_uploads(&self) -> Result<Vec<Listed>> {
+        let prefix = self.address.prefix();
+        Ok(self.relative(
+            self.request("", |backend, _| async move { backend.open_uploads(&prefix).await }).wait()?,
+        ))
+    }
+
+    fn abort_upload(&self, upload: &Listed) -> Result<()> {
+        let id = upload.tag.clone().unwrap_or_default();
+        let abort = self.bucket_request(&upload.name, |bucket, path| async move {
+            if_present(bucket.abort_multipart(&path, &id).await).map(drop)
         });
-        // What was in the way may be an earlier try of ours whose reply was lost.
-        Ok(put.wait()?
-            || (tries.load(Relaxed) > 1
-                && self.read(name, u64::MAX)?.is_some_and(|file| file.bytes == bytes)))
+        abort.wait()
     }
 
     fn delete(&self, names: &[String]) -> Result<()> {

@@ -12,7 +12,7 @@ use object_store::multipart::PartId;
 use object_store::{ObjectStoreExt, PutPayload};
 
 use super::RemoteStore;
-use super::failure::if_present;
+use super::failure::{Failure, if_present};
 use super::retry::Request;
 use crate::base::error::{At, Error, Result};
 use crate::base::observer::{Observer, Unobserved};
@@ -143,13 +143,16 @@ impl Named {
         self.wait_for_parts(0)?;
         let (parts, size) = (std::mem::take(&mut self.sent), self.size);
         let complete = self.store.bucket_request(&self.name, move |bucket, path| async move {
-            // The upload is also gone if an earlier try completed it and the reply was lost.
-            if if_present(bucket.complete_multipart(&path, &upload, parts).await)?.is_none()
-                && if_present(bucket.head(&path).await)?.is_none_or(|file| file.size != size)
-            {
-                return Err(Error::environment("the store has dropped the unfinished upload").into());
+            // The parts are also gone if an earlier try completed the upload and the reply was lost.
+            match bucket.complete_multipart(&path, &upload, parts).await.map_err(Failure::from) {
+                Err(failure) if failure.is_missing() || failure.code() == Some("InvalidBlockList") => {
+                    if if_present(bucket.head(&path).await)?.is_none_or(|file| file.size != size) {
+                        return Err(Error::environment("the store has dropped the unfinished upload").into());
+                    }
+                    Ok(())
+                }
+                completed => completed.map(drop),
             }
-            Ok(())
         });
         complete.wait().map(|()| self.upload = None)
     }

@@ -12,7 +12,7 @@ use super::backend::Backend;
 use super::failure::{Failure, Tried};
 use super::session::Session;
 use super::transport::Pulse;
-use crate::base::error::{Error, Result};
+use crate::base::error::{At, Error, Result};
 use crate::base::observer::Observer;
 use crate::base::process::lock;
 use crate::storage::{Counters, runtime};
@@ -25,6 +25,8 @@ const PATIENCE: Duration = Duration::from_secs(20);
 const FIRST_PATIENCE: Duration = Duration::from_secs(8);
 /// A body can sit in buffers where we do not see it move. It is given time to drain at this many bytes a second.
 const SLOWEST_DRAIN: u64 = 100_000;
+/// One request may have to learn the region, and then that it needs newer keys or a checksum.
+const MOST_LOGINS: u32 = 2;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 /// Trouble that is over sooner is not worth a word.
@@ -75,10 +77,9 @@ impl<T: Send + 'static> Request<T> {
     }
 
     async fn run(self) -> Result<T> {
-        let (mut pause, mut silences, mut first_failure, mut logged_in_again) =
-            (SHORTEST_PAUSE, 0, None, false);
+        let (mut pause, mut silences, mut first_failure, mut logins) = (SHORTEST_PAUSE, 0, None, 0);
         loop {
-            let (pulse, patience) = (Pulse::new(), self.patience(silences));
+            let (pulse, patience, started) = (Pulse::new(), self.patience(silences), Instant::now());
             let failure = match self.race(&pulse, patience).await {
                 Ok(value) => {
                     self.recovered();
@@ -86,12 +87,12 @@ impl<T: Send + 'static> Request<T> {
                 }
                 Err(failure) => failure,
             };
-            if let Failure::Refused(refusal) = &failure
-                && !logged_in_again
-                && self.session.log_in_again(refusal).await
-            {
-                logged_in_again = true;
-                continue;
+            if let Failure::Refused(refusal) = &failure {
+                if logins < MOST_LOGINS && self.session.log_in_again(refusal, started).await {
+                    logins += 1;
+                    continue;
+                }
+                self.session.check_login(refusal).await.at(&self.place)?;
             }
             if !failure.is_transient() {
                 return Err(failure.into_error().at(&self.place));

@@ -4,17 +4,22 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use super::address::Service;
 use super::backend::Backend;
 use super::concurrency::Gate;
-use super::failure::{Refusal, Tried};
+use super::failure::{Refusal, Tried, no_login};
 use super::hedge::Hedging;
 use super::retry::Outage;
 use super::web::Web;
 use super::{aws, clouds};
+use crate::base::error::Result;
 use crate::base::process::{PerProcess, Registry, lock};
 use crate::storage::StoreOptions;
+
+/// After a login was sought again in vain, denials are believed for this long.
+const SEEK_EVERY: Duration = Duration::from_secs(30);
 
 type Key = (Service, StoreOptions);
 
@@ -60,8 +65,9 @@ pub(super) struct Session {
 #[derive(Default)]
 struct Login {
     backend: Option<Arc<dyn Backend>>,
-    /// Where the store said that the bucket is.
-    region: Option<String>,
+    learned: aws::Learned,
+    /// When a denial last made us look for a login again.
+    sought: Option<Instant>,
 }
 
 impl Session {
@@ -71,24 +77,44 @@ impl Session {
             return Ok(backend.clone());
         }
         let backend: Arc<dyn Backend> = match &self.service {
-            Service::S3(bucket) => {
-                Arc::new(Box::pin(aws::connect(bucket, &self.options, login.region.clone())).await?)
-            }
-            Service::Gcs(bucket) => Arc::new(clouds::gcs(bucket).await?),
-            Service::Azure(container) => Arc::new(clouds::azure(container).await?),
+            Service::S3 { bucket, profile } => Arc::new(
+                Box::pin(aws::connect(bucket, profile.as_deref(), &self.options, &login.learned)).await?,
+            ),
+            Service::Gcs(bucket) => Arc::new(clouds::gcs(bucket, login.sought.is_some()).await?),
+            Service::Azure(container) => Arc::new(clouds::azure(container, login.sought.is_some()).await?),
             Service::Web(_) => Arc::new(Web::new()?),
         };
         Ok(login.backend.insert(backend).clone())
     }
 
-    /// Starts afresh if `refusal` says that another region or newer keys would do. Says whether so.
-    pub async fn log_in_again(&self, refusal: &Refusal) -> bool {
+    /// Starts afresh if `refusal`, of a try that began at `tried`, says that other settings would do. Says whether so.
+    pub async fn log_in_again(&self, refusal: &Refusal, tried: Instant) -> bool {
+        let mut login = self.login.lock().await;
+        if refusal.is_denial() && !refusal.has_expired_keys() {
+            // A machine's identity may not have been ready, so being anonymous is never final.
+            let is_anonymous = login.backend.as_ref().is_some_and(|backend| backend.is_anonymous());
+            if is_anonymous
+                && login.sought.is_none_or(|sought| sought < tried && sought.elapsed() > SEEK_EVERY)
+            {
+                (login.backend, login.sought) = (None, Some(Instant::now()));
+            }
+            return login.sought.is_some_and(|sought| sought >= tried);
+        }
         let misplaced = matches!(refusal.status.as_u16(), 301 | 400) && refusal.region.is_some();
-        let may_help = matches!(self.service, Service::S3(_)) && (misplaced || refusal.has_expired_keys());
+        let may_help = matches!(self.service, Service::S3 { .. })
+            && (misplaced || refusal.has_expired_keys() || refusal.wants_checksum);
         if may_help {
-            let mut login = self.login.lock().await;
-            *login = Login { backend: None, region: refusal.region.clone().or(login.region.take()) };
+            login.learned.region = refusal.region.clone().or(login.learned.region.take());
+            login.learned.needs_checksums |= refusal.wants_checksum;
+            login.backend = None;
         }
         may_help
+    }
+
+    /// Fails if `refusal` is best explained by our having no login.
+    pub async fn check_login(&self, refusal: &Refusal) -> Result<()> {
+        let is_anonymous =
+            self.login.lock().await.backend.as_ref().is_some_and(|backend| backend.is_anonymous());
+        if is_anonymous && refusal.is_denial() { Err(no_login()) } else { Ok(()) }
     }
 }

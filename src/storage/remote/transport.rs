@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
+use http::header::ACCEPT_ENCODING;
 use http_body_util::BodyExt;
 use object_store::ClientOptions;
 use object_store::client::{
@@ -13,6 +14,7 @@ use object_store::client::{
 };
 
 use super::failure::{Failure, Refusal, Tried, failed};
+use super::listing::{WrapKeys, wrap_keys};
 use crate::base::error::{At, Result};
 use crate::base::process::lock;
 
@@ -79,6 +81,10 @@ impl Pulse {
     }
 }
 
+/// Marks a request to GCS, which would otherwise unpack a gzipped file and ignore the range.
+#[derive(Clone)]
+pub(super) struct AsStored;
+
 #[derive(Clone, Debug)]
 pub(super) struct Transport(pub reqwest::Client);
 
@@ -135,7 +141,10 @@ fn carry(failure: Failure) -> HttpError {
 #[async_trait::async_trait]
 impl HttpService for Transport {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let ((head, body), pulse) = (request.into_parts(), Pulse::current());
+        let ((mut head, body), pulse) = (request.into_parts(), Pulse::current());
+        if head.extensions.get::<AsStored>().is_some() {
+            head.headers.insert(ACCEPT_ENCODING, http::HeaderValue::from_static("gzip"));
+        }
         let body = match body.as_bytes() {
             Some(bytes) => bytes.clone().into(),
             None if body.content_length() == 0 => Bytes::new().into(),
@@ -149,13 +158,16 @@ impl HttpService for Transport {
         };
         let request = self.0.request(head.method, head.uri.to_string()).headers(head.headers).body(body);
         let response = http::Response::from(self.send(request).await.map_err(carry)?);
-        Ok(response.map(|body| {
-            let body = body.map_frame(move |frame| {
-                pulse.beat();
-                frame
-            });
-            HttpResponseBody::new(body.map_err(|error| carry(Failure::network(error))))
-        }))
+        let (answer, body) = response.into_parts();
+        let body = body.map_frame(move |frame| {
+            pulse.beat();
+            frame
+        });
+        let mut body = HttpResponseBody::new(body.map_err(|error| carry(Failure::network(error))));
+        if head.extensions.get::<WrapKeys>().is_some() {
+            body = wrap_keys(&String::from_utf8_lossy(&body.bytes().await?)).into();
+        }
+        Ok(HttpResponse::from_parts(answer, body))
     }
 }
 

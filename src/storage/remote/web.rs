@@ -17,6 +17,7 @@ use super::backend::{Backend, Objects, collect};
 use super::failure::{Failure, Tried};
 use super::transport::{Pulse, Transport};
 use crate::base::error::{At, Error, Result};
+use crate::storage::pinned::Served;
 use crate::storage::{Listed, Revision, cut_short, read_range};
 
 /// How many whole files are kept of a server that does not know ranges.
@@ -25,14 +26,22 @@ const MOST_COPIES: usize = 8;
 pub(super) struct Web {
     transport: Transport,
     ignores_ranges: AtomicBool,
-    /// Whole files, by their URLs.
-    copies: Cache<String, Arc<NamedTempFile>>,
+    /// Whole files and their tags, by their URLs.
+    copies: Cache<String, Arc<(NamedTempFile, Option<String>)>>,
     /// Beats while a copy arrives, for the reads that wait for it.
     copying: Pulse,
 }
 
 fn header(response: &Response, name: HeaderName) -> Option<&str> {
     response.headers().get(name)?.to_str().ok()
+}
+
+fn tag(response: &Response) -> Option<String> {
+    header(response, ETAG).or(header(response, LAST_MODIFIED)).map(str::to_owned)
+}
+
+fn file(size: u64, tag: Option<String>) -> Listed {
+    Listed { name: String::new(), size, modified: SystemTime::UNIX_EPOCH, tag }
 }
 
 /// The first byte of a partial answer, and the size of the whole file.
@@ -62,22 +71,30 @@ impl Web {
     }
 
     /// Runs `work` on a temporary copy of the whole file.
-    async fn with_copy<T>(&self, url: &str, work: impl FnOnce(&std::path::Path) -> Result<T>) -> Tried<T> {
-        tokio::select! {
-            file = self.copies.get_or_insert_async(url, self.download(url)) => Ok(work(file?.path())?),
+    async fn with_copy<T>(
+        &self,
+        url: &str,
+        work: impl FnOnce(&std::path::Path, Listed) -> Result<T>,
+    ) -> Tried<T> {
+        let copy = tokio::select! {
+            copy = self.copies.get_or_insert_async(url, self.download(url)) => copy?,
             never = Pulse::current().echo(&self.copying) => match never {},
-        }
+        };
+        let (path, tag) = (copy.0.path(), copy.1.clone());
+        Ok(work(path, file(path.metadata().at(path.display())?.len(), tag))?)
     }
 
-    async fn download(&self, url: &str) -> Tried<Arc<NamedTempFile>> {
+    async fn download(&self, url: &str) -> Tried<Arc<(NamedTempFile, Option<String>)>> {
         let folder = std::env::temp_dir();
         let mut file = NamedTempFile::new().at(folder.display())?;
-        let mut chunks = std::pin::pin!(body(self.transport.send(self.transport.0.get(url)).await?));
+        let response = self.transport.send(self.transport.0.get(url)).await?;
+        let tag = tag(&response);
+        let mut chunks = std::pin::pin!(body(response));
         while let Some(chunk) = chunks.try_next().await? {
             self.copying.beat();
             file.write_all(&chunk).at(folder.display())?;
         }
-        Ok(Arc::new(file))
+        Ok(Arc::new((file, tag)))
     }
 }
 
@@ -90,43 +107,41 @@ impl Backend for Web {
         Ok(Revision { bytes: collect(body(response), length, limit).await?, version: None })
     }
 
-    async fn fetch(&self, url: &str, range: Range<u64>) -> Tried<Bytes> {
+    async fn fetch(&self, url: &str, range: Range<u64>) -> Tried<(Bytes, Served)> {
         if !self.ignores_ranges.load(Relaxed) {
             let (response, length) = (self.get_range(url, &range).await?, range.end - range.start);
             let whole = response.content_length().filter(|_| response.status() == 200).map(|size| (0, size));
             match extent(&response).or(whole) {
                 Some((_, size)) if size < range.end => return Err(cut_short(range.end).into()),
-                Some((start, _))
+                Some((start, size))
                     if start == range.start
                         && response.content_length().is_none_or(|sent| sent == length) =>
                 {
-                    return collect(body(response), length, length).await;
+                    let served = Served { file: file(size, tag(&response)), is_packed: false };
+                    return Ok((collect(body(response), length, length).await?, served));
                 }
                 _ => self.ignores_ranges.store(true, Relaxed),
             }
         }
-        self.with_copy(url, |path| {
-            if path.metadata()?.len() < range.end {
-                Err(cut_short(range.end))
-            } else {
-                read_range(path, range)
+        self.with_copy(url, |path, file| {
+            if file.size < range.end {
+                return Err(cut_short(range.end));
             }
+            Ok((read_range(path, range)?, Served { file, is_packed: false }))
         })
         .await
     }
 
     /// Asks for one byte, since a signed URL allows no `HEAD`.
     async fn stat(&self, url: &str) -> Tried<Listed> {
-        let file = |size, tag| Listed { name: String::new(), size, modified: SystemTime::UNIX_EPOCH, tag };
         let response = match self.get_range(url, &(0..1)).await {
             Err(failure) if failure.status() == Some(416) => return Ok(file(0, None)),
             other => other?,
         };
-        let tag = header(&response, ETAG).or(header(&response, LAST_MODIFIED)).map(str::to_owned);
         let whole = response.content_length().filter(|_| response.status() == 200);
         match extent(&response).map(|(_, size)| size).or(whole) {
-            Some(size) => Ok(file(size, tag)),
-            None => self.with_copy(url, |path| Ok(file(path.metadata()?.len(), tag))).await,
+            Some(size) => Ok(file(size, tag(&response))),
+            None => self.with_copy(url, |_, file| Ok(file)).await,
         }
     }
 

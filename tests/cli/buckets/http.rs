@@ -66,6 +66,25 @@ impl Reply {
         }
     }
 
+    /// The answer to a request for `range` of `file`.
+    pub fn part_of(file: &[u8], range: Option<Range<u64>>, headers: &str) -> Self {
+        match range {
+            Some(range) if range.start >= file.len() as u64 => Self::new(416, "", ""),
+            Some(range) => {
+                let (start, end) = (range.start as usize, file.len().min(range.end as usize));
+                let headers = format!("{headers}Content-Range: bytes {start}-{}/{}\r\n", end - 1, file.len());
+                Self::new(206, &headers, &file[start..end])
+            }
+            None => Self::new(200, headers, file),
+        }
+    }
+
+    /// An error as S3 writes it, which has no body if it answers a HEAD.
+    pub fn refusal(request: &Request, status: u16, code: &str) -> Self {
+        let body = format!("<Error><Code>{code}</Code></Error>");
+        Self::new(status, "", if request.method == "HEAD" { "" } else { &body })
+    }
+
     pub fn status(&self) -> u16 {
         self.head[9..12].parse().unwrap()
     }

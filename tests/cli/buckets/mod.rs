@@ -1,18 +1,25 @@
 //! Buckets and web servers, and the servers that other tests borrow for them.
 
+mod bucket;
+mod changes;
+mod clouds;
+mod compatibles;
 mod diff;
 mod faults;
 mod gc;
+mod gcs;
 pub mod http;
+mod identities;
+mod listings;
 mod login;
-mod minio;
 pub mod proxy;
 mod reading;
 mod repair;
 mod servers;
 mod steps;
+mod unfinished;
 mod upload;
 
-pub use minio::Bucket;
+pub use bucket::Bucket;
 pub use proxy::{Fault, Proxy};
 pub use servers::environment;

@@ -65,7 +65,7 @@ struct State {
 /// Cloning it gives another handle on the same server.
 #[derive(Clone)]
 pub struct Proxy {
-    address: SocketAddr,
+    pub address: SocketAddr,
     state: Arc<Mutex<State>>,
 }
 
@@ -81,15 +81,7 @@ impl Proxy {
             let Ok(file) = std::fs::read(folder.join(&*name.decode_utf8_lossy())) else {
                 return Some(Reply::new(404, "", "not found"));
             };
-            Some(match request.range().filter(|_| ranges) {
-                Some(range) if range.start >= file.len() as u64 => Reply::new(416, "", ""),
-                Some(range) => {
-                    let (start, end) = (range.start as usize, file.len().min(range.end as usize));
-                    let header = format!("Content-Range: bytes {start}-{}/{}\r\n", end - 1, file.len());
-                    Reply::new(206, &header, &file[start..end])
-                }
-                None => Reply::new(200, "", file),
-            })
+            Some(Reply::part_of(&file, request.range().filter(|_| ranges), ""))
         })
     }
 
@@ -203,6 +195,6 @@ impl Proxy {
             self.pace(piece.len());
             connection.get_mut().write_all(piece).ok()?;
         }
-        (!cut).then_some(())
+        (!cut && request.header("connection") != Some("close")).then_some(())
     }
 }

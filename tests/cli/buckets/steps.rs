@@ -51,7 +51,8 @@ pub fn shard_bytes_sent(log: &[Logged]) -> u64 {
 }
 
 pub fn is_commit(request: &Request) -> bool {
-    request.method == "PUT" && request.path.ends_with("/manifest.json")
+    request.method == "PUT"
+        && percent_encoding::percent_decode_str(&request.path).decode_utf8_lossy().ends_with("/manifest.json")
 }
 
 pub fn finish(child: Child) -> Output {

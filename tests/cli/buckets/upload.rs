@@ -126,7 +126,8 @@ fn a_damaged_source_publishes_nothing_and_its_parts_are_aborted() {
     bucket.sandbox.flip_byte(&bucket.sandbox.shards("data")[0], 9_000_000);
     bucket.run("upload data s3:data").exits(1, &["data/shards/000000-", "does not match its hash"]);
     assert!(bucket.list("data").is_empty());
-    let last = bucket.proxy.take_log().into_iter().rfind(|request| request.method != "PUT").unwrap();
+    let mut about_shards = bucket.proxy.take_log().into_iter().filter(|request| request.is_shard());
+    let last = about_shards.rfind(|request| request.method != "PUT").unwrap();
     assert!(last.method == "DELETE" && last.path.contains("uploadId"), "{last:?}");
 }
 

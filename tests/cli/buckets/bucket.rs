@@ -1,4 +1,4 @@
-//! A place in MinIO for each test.
+//! A place in a bucket for each test.
 
 use std::collections::BTreeMap;
 use std::process::Command;
@@ -6,48 +6,59 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use futures::TryStreamExt;
-use object_store::aws::{AmazonS3, AmazonS3Builder};
-use object_store::{ClientOptions, ObjectStore, ObjectStoreExt};
+use object_store::path::PathPart;
+use object_store::{ObjectStore, ObjectStoreExt};
+use tokio::runtime::{Builder, Runtime};
 
+use super::http::{Reply, Request, forward};
 use super::proxy::Proxy;
-use super::servers::{self, KEY, REGION, SECRET, environment};
+use super::servers::Cloud;
 use crate::support::{Output, Sandbox};
 
-struct Minio {
-    client: AmazonS3,
-    runtime: tokio::runtime::Runtime,
-}
+static RUNTIME: LazyLock<Runtime> =
+    LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap());
 
-static MINIO: LazyLock<Minio> = LazyLock::new(|| {
-    let client = AmazonS3Builder::new()
-        .with_client_options(ClientOptions::new().with_allow_http(true).with_no_system_certificates(true))
-        .with_endpoint(servers::MINIO.url())
-        .with_bucket_name("test")
-        .with_region(REGION)
-        .with_access_key_id(KEY)
-        .with_secret_access_key(SECRET);
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-    Minio { client: client.build().unwrap(), runtime }
-});
-
-/// A sandbox, and an empty prefix in MinIO that its commands reach through a proxy of their own.
+/// A sandbox, and an empty prefix in a bucket that its commands reach through a proxy of their own.
 ///
-/// In arguments, `s3:NAME` stands for the URL of NAME under that prefix.
+/// In arguments, `s3:NAME` stands for the URL of NAME under that prefix, whichever the cloud.
 pub struct Bucket {
     pub sandbox: Sandbox,
     pub proxy: Proxy,
+    cloud: Cloud,
+    client: Box<dyn ObjectStore>,
     prefix: String,
 }
 
 impl Bucket {
     pub fn new() -> Self {
+        Self::on(Cloud::S3)
+    }
+
+    pub fn on(cloud: Cloud) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let prefix = format!("t{}", COUNT.fetch_add(1, Ordering::Relaxed));
-        Self { sandbox: Sandbox::new(), proxy: Proxy::to(servers::MINIO.address), prefix }
+        Self {
+            sandbox: Sandbox::new(),
+            proxy: Proxy::to(cloud.address()),
+            cloud,
+            client: cloud.client(),
+            prefix,
+        }
+    }
+
+    /// Puts `server` in place of the proxy. It gets each request, and the means to pass one on.
+    pub fn behind(
+        self,
+        server: impl Fn(Request, &dyn Fn(&Request) -> Option<Reply>) -> Option<Reply> + Send + Sync + 'static,
+    ) -> Self {
+        let address = self.cloud.address();
+        let proxy =
+            Proxy::answering(move |request| server(request.clone(), &|request| forward(address, request)));
+        Self { proxy, ..self }
     }
 
     pub fn url(&self, name: &str) -> String {
-        format!("s3://test/{}", self.key(name))
+        format!("{}://test/{}/{name}", self.cloud.scheme(), self.prefix)
     }
 
     pub fn command(&self, arguments: &str) -> Command {
@@ -59,7 +70,7 @@ impl Bucket {
         command
             .args(arguments.split_whitespace().map(expand))
             .env("XDG_CACHE_HOME", self.sandbox.path(".cache"));
-        environment(&mut command, &self.proxy.url());
+        self.cloud.log_in(&mut command, &self.proxy.url());
         command
     }
 
@@ -78,12 +89,14 @@ impl Bucket {
     }
 
     fn key(&self, name: &str) -> object_store::path::Path {
-        object_store::path::Path::parse(format!("{}/{name}", self.prefix)).unwrap()
+        // Part by part, so that empty parts stay.
+        name.split('/')
+            .fold(self.prefix.as_str().into(), |key, part| key.join(PathPart::parse(part).unwrap()))
     }
 
     /// This and the calls below go round the proxy.
     pub fn put(&self, name: &str, bytes: impl Into<Vec<u8>>) {
-        MINIO.runtime.block_on(MINIO.client.put(&self.key(name), bytes.into().into())).unwrap();
+        RUNTIME.block_on(self.client.put(&self.key(name), bytes.into().into())).unwrap();
     }
 
     /// Copies a folder of the sandbox to the same name in the bucket.
@@ -94,15 +107,11 @@ impl Bucket {
     }
 
     pub fn get(&self, name: &str) -> Vec<u8> {
-        MINIO
-            .runtime
-            .block_on(async { MINIO.client.get(&self.key(name)).await?.bytes().await })
-            .unwrap()
-            .into()
+        RUNTIME.block_on(async { self.client.get(&self.key(name)).await?.bytes().await }).unwrap().into()
     }
 
     pub fn delete(&self, name: &str) {
-        MINIO.runtime.block_on(MINIO.client.delete(&self.key(name))).unwrap();
+        RUNTIME.block_on(self.client.delete(&self.key(name))).unwrap();
     }
 
     pub fn holds_text(&self, folder: &str, text: &str) -> bool {
@@ -111,9 +120,9 @@ impl Bucket {
 
     /// The size of every file under `folder`, by the name that [`Self::get`] takes.
     pub fn list(&self, folder: &str) -> BTreeMap<String, u64> {
-        let listing = MINIO.client.list(Some(&self.key(folder)));
+        let listing = self.client.list(Some(&self.key(folder)));
         let named =
             listing.map_ok(|file| (file.location.as_ref()[self.prefix.len() + 1..].to_owned(), file.size));
-        MINIO.runtime.block_on(named.try_collect()).unwrap()
+        RUNTIME.block_on(named.try_collect()).unwrap()
     }
 }
