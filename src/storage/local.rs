@@ -25,6 +25,8 @@ use crate::base::process::lock;
 const TEMPORARY_PREFIX: &str = "partial-";
 /// For the files of the writer that holds the lock.
 const HOLDER_PREFIX: &str = "partial-locked-";
+/// For the files of other writers, before a mark of their machine.
+const NODE_PREFIX: &str = "partial-on-";
 /// Up to this size, allocating in vain costs less than asking for the size of the file.
 const SMALL_READ: u64 = 1 << 20;
 
@@ -65,15 +67,24 @@ impl LocalStore {
             let (name, path) = (&file.name[UNFINISHED_FOLDER.len() + 1..], self.path(&file.name));
             let is_abandoned =
                 || File::options().append(true).open(&path).is_ok_and(|file| file.try_lock().is_ok());
+            // The lock of a task on another machine may not show here, so its file is left to `gc`.
+            let is_far = name.starts_with(NODE_PREFIX) && !name.starts_with(&prefix_of_this_node());
             if name.starts_with(HOLDER_PREFIX) {
                 if_present(fs::remove_file(&path)).at(path.display())?;
-            } else if name.starts_with(TEMPORARY_PREFIX) && is_abandoned() {
+            } else if name.starts_with(TEMPORARY_PREFIX) && !is_far && is_abandoned() {
                 // What stays behind is never read.
                 let _ = fs::remove_file(&path);
             }
         }
         Ok(())
     }
+}
+
+fn prefix_of_this_node() -> String {
+    format!(
+        "{NODE_PREFIX}{}-",
+        shardctl_format::Hash::of(rustix::system::uname().nodename().to_bytes()).short()
+    )
 }
 
 pub(super) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
@@ -193,7 +204,8 @@ impl Store for LocalStore {
 
     fn create_as(&self, _: &str, _: u64, progress: Arc<dyn Observer>) -> Result<Box<dyn NewFile>> {
         let (folder, mut builder) = (self.path(UNFINISHED_FOLDER), tempfile::Builder::new());
-        builder.prefix(if lock(&self.held).strong_count() > 0 { HOLDER_PREFIX } else { TEMPORARY_PREFIX });
+        let own = prefix_of_this_node();
+        builder.prefix(if lock(&self.held).strong_count() > 0 { HOLDER_PREFIX } else { &own });
         // The umask decides, as for any other new file.
         builder.permissions(fs::Permissions::from_mode(0o666));
         let (file, path) = loop {
@@ -228,10 +240,10 @@ impl Store for LocalStore {
     }
 
     fn delete(&self, names: &[String]) -> Result<()> {
-        self.check_lock()?;
-        names
-            .iter()
-            .try_for_each(|name| if_present(fs::remove_file(self.path(name))).map(drop).at(self.locate(name)))
+        names.iter().try_for_each(|name| {
+            self.check_lock()?;
+            if_present(fs::remove_file(self.path(name))).map(drop).at(self.locate(name))
+        })
     }
 
     fn tidy(&self) {

@@ -58,7 +58,7 @@ fn commit(destination: &Destination, manifest: &Manifest) -> Result<Manifest> {
         let mut bytes = manifest.bytes().to_vec();
         // A `gc` that ran meanwhile did not know of our shards. Before the first version it leaves no marker.
         let was_collected = gc != destination.gc_state();
-        if (was_collected || now.current().is_none())
+        if (was_collected || gc.running || now.current().is_none())
             && let Some(gone) = first_missing(store, &pages::snapshot(store, manifest)?.shards)?
         {
             return Err(removed_by_gc(store.locate(&gone.file())));

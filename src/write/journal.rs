@@ -74,9 +74,10 @@ impl Journal {
         Self { store: destination.store.clone(), command, run }
     }
 
-    /// Whether `file` is a record of a run that found no version.
-    pub(super) fn is_of_first_version(file: &str) -> bool {
-        file.ends_with(EXTENSION) && file.rsplit('-').nth(1) == Some(NO_VERSION)
+    /// The shards that were recorded by runs that found no version.
+    pub(super) fn shards_of_first_runs(store: &dyn Store) -> Result<Vec<String>> {
+        let is_first = |name: &str| name.ends_with(EXTENSION) && name.rsplit('-').nth(1) == Some(NO_VERSION);
+        shards_of(store, &unfinished_names(store, is_first)?)
     }
 
     fn shard_file(&self, sequence: u64) -> String {
@@ -118,7 +119,7 @@ impl Journal {
     /// The shards that the run can go on after: all up to the first that is not intact.
     pub(super) fn finished(&self, context: &Context) -> Result<Vec<ShardRecord>> {
         let mut finished: Vec<ShardRecord> = Vec::new();
-        while let Some(record) = self.read(&self.shard_file(finished.len() as u64))?
+        while let Some(record) = shard_record(self.store.as_ref(), &self.shard_file(finished.len() as u64))?
             && record.progress.is_some()
         {
             finished.push(record);
@@ -136,10 +137,10 @@ impl Journal {
         let mut abandoned = unfinished_names(self.store.as_ref(), |name| name.ends_with(EXTENSION))?;
         let has_others = abandoned.iter().any(|name| !name.starts_with(&self.run));
         let kept: Vec<_> = abandoned.extract_if(.., |name| !own_too && name.starts_with(&self.run)).collect();
-        let mut shards = self.shards_of(&abandoned)?;
+        let mut shards = shards_of(self.store.as_ref(), &abandoned)?;
         if !shards.is_empty() {
             let mut needed = destination.published_files()?;
-            needed.extend(self.shards_of(&kept)?);
+            needed.extend(shards_of(self.store.as_ref(), &kept)?);
             shards.retain(|file| !needed.contains(file));
         }
         self.store.delete(&[shards, abandoned].concat())?;
@@ -152,19 +153,15 @@ impl Journal {
         self.store.delete(&unfinished_names(self.store.as_ref(), is_own)?)?;
         self.store.delete(&[self.commit_file()])
     }
+}
 
-    fn read(&self, name: &str) -> Result<Option<ShardRecord>> {
-        Ok(get_record::<ShardRecord>(self.store.as_ref(), name)?
-            .filter(|record| record.shard.check().is_ok()))
-    }
+fn shard_record(store: &dyn Store, name: &str) -> Result<Option<ShardRecord>> {
+    Ok(get_record::<ShardRecord>(store, name)?.filter(|record| record.shard.check().is_ok()))
+}
 
-    fn shards_of(&self, records: &[String]) -> Result<Vec<String>> {
-        records
-            .iter()
-            .filter_map(|name| self.read(name).transpose())
-            .map(|record| Ok(record?.shard.file()))
-            .collect()
-    }
+fn shards_of(store: &dyn Store, records: &[String]) -> Result<Vec<String>> {
+    let records = records.iter().filter_map(|name| shard_record(store, name).transpose());
+    records.map(|record| Ok(record?.shard.file())).collect()
 }
 
 pub(super) fn put_record(store: &dyn Store, name: &str, record: &impl Serialize) -> Result<()> {

@@ -33,5 +33,5 @@ pub(crate) use reuse::{Catalog, first_missing};
 pub(crate) use run::{Run, Start};
 pub(crate) use shard_file::{copy_shards, store_checked};
 pub(crate) use tasks::{Assignment, FinishedTask, LeftOut, STAGE_FILES, Settings};
-pub(crate) use traces::has_unfinished_first_version;
+pub(crate) use traces::were_never_published;
 pub(crate) use transfer::compact;

@@ -9,27 +9,32 @@ use super::packer::Packer;
 use super::{Destination, FinishedTask, Journal, Mode};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::dataset::{Dataset, versions};
-use crate::storage::{Store, shard_files, unfinished_files, unfinished_names};
+use crate::storage::{Listed, Store, shard_files, unfinished_files};
 
 const ORPHANS: &str = "there are shards here that no manifest names";
 /// A copy keeps no journal. This file shows that one was cut off, and not that a dataset was lost.
 pub(super) const FIRST_COPY: &str = ".shardctl-unfinished/first-copy";
 
-/// Whether a writer has set out to publish a first version here, so that the shards are its own.
-pub(crate) fn has_unfinished_first_version(store: &dyn Store) -> Result<bool> {
-    if !unfinished_names(store, |name| name == FIRST_COPY || Journal::is_of_first_version(name))?.is_empty() {
+/// Whether each of `shards` is known to be the work of a writer that set out to publish a first version here.
+pub(crate) fn were_never_published(store: &dyn Store, shards: &[Listed]) -> Result<bool> {
+    if shards.is_empty() || store.stat(FIRST_COPY)?.is_some() {
         return Ok(true);
     }
-    let task = FinishedTask::files(store)?.first().map(|file| FinishedTask::read(store, file)).transpose()?;
-    Ok(task.flatten().is_some_and(|task| task.started_on.is_none()))
+    let mut recorded = HashSet::<String>::from_iter(Journal::shards_of_first_runs(store)?);
+    for file in FinishedTask::files(store)? {
+        let task = FinishedTask::read(store, &file)?.filter(|task| task.started_on.is_none());
+        recorded.extend(task.iter().flat_map(|task| &task.snapshot.shards).map(|shard| shard.file()));
+    }
+    Ok(shards.iter().all(|shard| recorded.contains(&shard.name)))
 }
 
-/// Runs `copy`, under the sign [`FIRST_COPY`] if the destination is empty. Publishing removes the sign.
+/// Runs `copy`, under the sign [`FIRST_COPY`] unless a dataset is or may have been there. Publishing removes the sign.
 pub(super) fn signed<T>(destination: &Destination, copy: impl FnOnce() -> Result<T>) -> Result<T> {
     let store = destination.store.as_ref();
-    if destination.current().is_some() || !shard_files(store)?.is_empty() {
+    if destination.current().is_some() || !were_never_published(store, &shard_files(store)?)? {
         return copy();
     }
+    // A rerun writes it again, so that `gc` sees a young file beside the old shards.
     store.put(FIRST_COPY, Default::default())?;
     copy().inspect_err(|error| {
         if error.kind() != ErrorKind::Environment && shard_files(store).is_ok_and(|shards| shards.is_empty())

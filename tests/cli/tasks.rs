@@ -141,11 +141,14 @@ fn an_early_index_removes_abandoned_files_and_spares_those_of_running_tasks() {
     let sandbox = sandbox_with(100);
     sandbox.run("convert in.jsonl -o ds --task 0/2").ok();
     let [running, abandoned] = ["a", "b"].map(|name| format!("ds/.shardctl-unfinished/partial-{name}"));
+    let on_another_node = "ds/.shardctl-unfinished/partial-on-0123-c";
     sandbox.write(&abandoned, "");
+    sandbox.write(on_another_node, "");
     let held = fs::File::create(sandbox.path(&running)).unwrap();
     held.lock().unwrap();
     sandbox.run("index ds").exits(1, &["Missing: 1/2"]);
     assert!(sandbox.path(&running).exists() && !sandbox.path(&abandoned).exists());
+    assert!(sandbox.path(on_another_node).exists());
 }
 
 #[test]

@@ -139,7 +139,11 @@ fn try_collect(location: &OsStr, options: GcOptions, context: &Context) -> Resul
         Plan::make(&before, still_needed, oldest, options.grace)?
     } else {
         let hasty = StoreOptions { retry_for: Some(BATCH_BUDGET), ..context.store_options.clone() };
-        let deleter = Destination::store(location, &Context { store_options: hasty, ..context.clone() })?;
+        let deleter = match destination.lock {
+            // Only the store that holds the lock can tell if it has lost it.
+            Some(_) => destination.store.clone(),
+            None => Destination::store(location, &Context { store_options: hasty, ..context.clone() })?,
+        };
         let plan = sweep(&mut destination, deleter.as_ref(), oldest, options.grace)?;
         kept_versions = numbers(&current(&destination)?).collect();
         plan

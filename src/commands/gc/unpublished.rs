@@ -7,12 +7,12 @@ use super::plan::{Plan, is_older, stored_files};
 use super::{BATCH, Collected, GcOptions};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::dataset::versions;
-use crate::storage::{Store, unfinished_files};
-use crate::write::{Destination, has_unfinished_first_version};
+use crate::storage::{Store, shard_files, unfinished_files};
+use crate::write::{Destination, were_never_published};
 
 pub(super) fn plan(store: &dyn Store, options: GcOptions) -> Result<Plan> {
     let (mut files, unfinished) = (stored_files(store)?, unfinished_files(store)?);
-    if !files.is_empty() && !options.unpublished && !has_unfinished_first_version(store)? {
+    if !options.unpublished && !were_never_published(store, &shard_files(store)?)? {
         let error =
             Error::data("manifest.json is missing, and these shards may be all that is left of a dataset");
         let help = "`shardctl index` rebuilds a lost manifest; --unpublished deletes them";
@@ -34,12 +34,22 @@ pub(super) fn collect(destination: &Destination, options: GcOptions) -> Result<C
     }
     let _lock = if options.dry_run { None } else { store.lock()? };
     let plan = plan(store, options)?;
-    for batch in plan.garbage.chunks(BATCH).filter(|_| !options.dry_run) {
-        if versions::current(store)?.is_some() {
-            let error = Error::conflict("a writer published the dataset while it was being cleared");
-            return Err(error.at(store.locate("")).with_help("check it with `shardctl verify --quick`"));
+    let refuse_writers = || {
+        let has_new_file = !unfinished_files(store)?.iter().all(|file| is_older(file, options.grace));
+        if !has_new_file && versions::current(store)?.is_none() {
+            return Ok(());
         }
-        store.delete(&Vec::from_iter(batch.iter().map(|file| file.name.clone())))?;
+        let error = Error::conflict("a writer came while the dataset was being cleared");
+        Err(error
+            .at(store.locate(""))
+            .with_help("when it has ended, check the dataset with `shardctl verify --quick`"))
+    };
+    if !options.dry_run && !plan.garbage.is_empty() {
+        for batch in plan.garbage.chunks(BATCH) {
+            refuse_writers()?;
+            store.delete(&Vec::from_iter(batch.iter().map(|file| file.name.clone())))?;
+        }
+        refuse_writers()?;
     }
     Ok(Collected {
         deleted_files: plan.garbage.len() as u64,

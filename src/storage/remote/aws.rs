@@ -64,11 +64,16 @@ pub(super) async fn connect(
     let style = own("addressing_style")
         .or(std::env::var("AWS_S3_ADDRESSING_STYLE").ok())
         .or(settings("addressing_style"));
-    let is_virtual =
-        style.map_or(is_set(AmazonS3ConfigKey::VirtualHostedStyleRequest), |style| style == "virtual");
+    let style = match style.as_deref() {
+        Some("virtual") => Style::Virtual,
+        None if is_set(AmazonS3ConfigKey::VirtualHostedStyleRequest) => Style::VirtualUnlessNamed,
+        _ => Style::Path,
+    };
     let unsigned = own_profile.is_none() && is_set(AmazonS3ConfigKey::SkipSignature);
-    let (is_aws, is_directory) = (endpoint.is_none(), endpoint.is_none() && bucket.ends_with("--x-s3"));
-    let bucket_url = bucket_url(bucket, endpoint, &region, is_virtual)?;
+    let is_directory = endpoint.is_none() && bucket.ends_with("--x-s3");
+    let bucket_url = bucket_url(bucket, endpoint, &region, style)?;
+    let is_aws =
+        bucket_url.domain().is_some_and(|host| host.trim_end_matches(".cn").ends_with(".amazonaws.com"));
 
     let transport = Transport::new(bucket_url.scheme() == "https")?;
     let mut builder = builder.with_region(&region).with_http_connector(transport.clone());
@@ -96,16 +101,29 @@ pub(super) async fn connect(
     Ok(connected)
 }
 
-/// The URL that a key is appended to. `is_virtual` asks for the bucket in the name of the host.
-fn bucket_url(bucket: &str, endpoint: Option<Url>, region: &str, is_virtual: bool) -> Result<Url> {
+/// Where the name of the bucket goes.
+#[derive(Clone, Copy, PartialEq)]
+enum Style {
+    Path,
+    /// Into the name of the host.
+    Virtual,
+    /// The same, for `object_store`'s own variable, whose users put the bucket into the endpoint.
+    VirtualUnlessNamed,
+}
+
+/// The URL that a key is appended to.
+fn bucket_url(bucket: &str, endpoint: Option<Url>, region: &str, style: Style) -> Result<Url> {
     let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
     let mut url = endpoint.map_or_else(|| parse_endpoint(&format!("https://s3.{region}.{domain}")), Ok)?;
-    match url.domain().filter(|_| is_virtual).map(str::to_owned) {
-        Some(host) if host.starts_with(&format!("{bucket}.")) => {}
+    let names_bucket =
+        url.path() != "/" || url.domain().is_some_and(|host| host.starts_with(&format!("{bucket}.")));
+    // A certificate's wildcard does not reach across a dot.
+    let fits_host = style != Style::Path && !(bucket.contains('.') && url.scheme() == "https");
+    match url.domain().filter(|_| fits_host).map(|host| format!("{bucket}.{host}")) {
+        _ if style == Style::VirtualUnlessNamed && names_bucket => {}
         Some(host) => url
-            .set_host(Some(&format!("{bucket}.{host}")))
+            .set_host(Some(&host))
             .map_err(|error| failed("the bucket cannot be part of a host's name", error))?,
-        None if is_virtual && url.path() != "/" => {}
         None => url.set_path(&format!("{}/{bucket}", url.path().trim_end_matches('/'))),
     }
     Ok(url)
@@ -212,5 +230,23 @@ impl object_store::CredentialProvider for Keys {
             secret_key: keys.secret_access_key().to_owned(),
             token: keys.session_token().map(str::to_owned),
         }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_bucket_is_in_its_url_once() {
+        for (bucket, endpoint, style, expected) in [
+            ("b", "https://host/under/", Style::Path, "https://host/under/b"),
+            ("objects", "https://objects.host", Style::Virtual, "https://objects.objects.host/"),
+            ("a.b", "https://host", Style::Virtual, "https://host/a.b"),
+            ("b", "http://127.0.0.1:9000", Style::Virtual, "http://127.0.0.1:9000/b"),
+            ("b", "https://host/b", Style::VirtualUnlessNamed, "https://host/b"),
+        ] {
+            assert_eq!(bucket_url(bucket, endpoint.parse().ok(), "", style).unwrap().as_str(), expected);
+        }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{Read, Seek, Write};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -26,6 +27,10 @@ const MOST_PARTS_IN_FLIGHT: usize = 8;
 const MOST_IN_MEMORY: u64 = 96 << 20;
 /// A run that has failed should not wait long for the store to abort its upload.
 const ABORT_BUDGET: Duration = Duration::from_secs(3);
+
+fn dropped() -> Error {
+    Error::conflict("the unfinished upload is gone, as after a `gc`").with_help("run the command again")
+}
 
 /// A file whose name is not known yet, and which so cannot be sent yet.
 pub(super) struct Unnamed {
@@ -125,7 +130,7 @@ impl Named {
         let (number, part) = (self.sent.len() + self.in_flight.len(), self.take_unsent());
         let bytes = part.content_length() as u64;
         let put = self.store.bucket_request(&self.name, move |bucket, path| async move {
-            Ok(bucket.put_part(&path, &upload, number, part).await?)
+            if_present(bucket.put_part(&path, &upload, number, part).await)?.ok_or_else(|| dropped().into())
         });
         self.in_flight.push_back(self.send(bytes, put));
         Ok(())
@@ -142,12 +147,15 @@ impl Named {
         self.send_part()?;
         self.wait_for_parts(0)?;
         let (parts, size) = (std::mem::take(&mut self.sent), self.size);
+        let was_tried = Arc::new(AtomicBool::new(false));
         let complete = self.store.bucket_request(&self.name, move |bucket, path| async move {
+            let is_retry = was_tried.swap(true, Relaxed);
             // The parts are also gone if an earlier try completed the upload and the reply was lost.
             match bucket.complete_multipart(&path, &upload, parts).await.map_err(Failure::from) {
                 Err(failure) if failure.is_missing() || failure.code() == Some("InvalidBlockList") => {
-                    if if_present(bucket.head(&path).await)?.is_none_or(|file| file.size != size) {
-                        return Err(Error::environment("the store has dropped the unfinished upload").into());
+                    if !is_retry || if_present(bucket.head(&path).await)?.is_none_or(|file| file.size != size)
+                    {
+                        return Err(dropped().into());
                     }
                     Ok(())
                 }

@@ -138,6 +138,9 @@ impl Backend for Web {
             Err(failure) if failure.status() == Some(416) => return Ok(file(0, None)),
             other => other?,
         };
+        if self.copies.get(url).is_some_and(|copy| copy.1 != tag(&response)) {
+            self.copies.remove(url);
+        }
         let whole = response.content_length().filter(|_| response.status() == 200);
         match extent(&response).map(|(_, size)| size).or(whole) {
             Some(size) => Ok(file(size, tag(&response))),

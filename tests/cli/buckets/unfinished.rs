@@ -72,6 +72,8 @@ fn a_dataset_that_was_never_published_is_cleared_after_its_grace() {
 fn shards_that_have_lost_their_manifests_go_only_when_asked() {
     let bucket = Bucket::new();
     convert(&bucket.sandbox, "data", &documents(0..50), "");
+    // What an earlier writer left does not speak for the shards of a later one.
+    Paused::start(&bucket, "convert in.jsonl -o s3:ds --where id<5", is_commit).kill();
     bucket.run("upload data s3:ds").ok();
     Paused::start(&bucket, "convert in.jsonl -o s3:ds --append", is_commit).kill();
     bucket.delete("ds/manifest.json");
@@ -92,4 +94,18 @@ fn a_first_writer_whose_shards_were_cleared_publishes_nothing() {
     bucket.run("gc s3:ds --grace 0s").ok();
     finish(paused.release()).exits(3, &["a `gc` removed this shard"]);
     assert!(!bucket.list("ds").contains_key("ds/manifest.json"));
+}
+
+#[test]
+fn an_upload_whose_parts_are_aborted_sends_them_again() {
+    let bucket = Bucket::new();
+    convert_large(&bucket.sandbox, "data", 10);
+    convert(&bucket.sandbox, "small", &documents(0..5), "");
+    bucket.run("upload small s3:ds").ok();
+    let paused = Paused::start(&bucket, "upload data s3:ds --overwrite", |request| {
+        request.path.contains("partNumber")
+    });
+    assert_eq!(bucket.json("gc s3:ds --grace 0s")["aborted_uploads"], 1);
+    finish(paused.release()).ok();
+    bucket.run("verify s3:ds --expect-samples 100").ok();
 }
