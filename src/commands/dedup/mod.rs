@@ -14,6 +14,7 @@ mod examples;
 mod matching;
 mod normalise;
 mod pair;
+mod profile;
 mod report;
 mod resolve;
 mod sign;
@@ -30,8 +31,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use blind_spots::Profile;
 pub(crate) use pair::{Relation, Similarity};
+use profile::Profile;
 use report::Report;
 pub(crate) use report::{Against, Example, Summary};
 use serde_json::json;
@@ -177,8 +178,10 @@ impl Work<'_> {
             summary.against = Some(Against { samples, usable: references.usable(), blank, too_short });
             warnings = blind_spots::of_references(self.rules, &inputs, references);
             // A leak that was found shows that the column is not unique.
-            warnings
-                .extend(blind_spots::of_unique_columns(self.rules, &inputs).filter(|_| summary.leaked == 0));
+            warnings.extend(
+                blind_spots::of_unique_columns(self.rules, &inputs, references)
+                    .filter(|_| summary.leaked == 0),
+            );
         }
         self.options.warn_of_each(self.context, warnings)
     }

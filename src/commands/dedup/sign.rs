@@ -7,11 +7,11 @@ use shardctl_format::limits::MAX_COLUMNS;
 use shardctl_format::{Hash, Schema, expanded_size};
 
 use super::Work;
-use super::blind_spots::{Profile, is_blank};
 use super::chunks::Chunker;
 use super::contain::reference_grams;
 use super::content::{Content, ContentReader};
 use super::pair::Id;
+use super::profile::{Profile, is_blank};
 use super::sketch::{Bands, reduce};
 use super::sort::{Runs, Sorter};
 use super::sources::{Sources, share};

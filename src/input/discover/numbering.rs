@@ -33,6 +33,14 @@ fn stated_count(after: &str) -> Option<(&str, u64)> {
     Some((stated, stated["-of-".len()..].parse().ok()?))
 }
 
+/// Whether its number is that of a day or a month, or part of a word such as `5shot`.
+fn is_no_part(series: &Series) -> bool {
+    let is_year = |digits: &str| digits.len() == 4 && (digits.starts_with("19") || digits.starts_with("20"));
+    let mut numbers_before =
+        series.before.rsplit(char::is_alphabetic).next().unwrap_or_default().split(['-', '_']);
+    series.after.starts_with(char::is_alphabetic) || numbers_before.any(is_year)
+}
+
 /// A warning for each series of parts that lacks some. `is_whole` says that the listing is of a whole folder.
 pub(super) fn missing_parts(listing: &Listing, is_whole: bool) -> Vec<String> {
     let mut all = BTreeMap::<Series, (BTreeSet<u64>, usize, &str)>::new();
@@ -59,6 +67,7 @@ pub(super) fn missing_parts(listing: &Listing, is_whole: bool) -> Vec<String> {
                     0..count
                 }
             }
+            None if is_no_part(&series) => return None,
             // Otherwise only a series with few gaps is one of parts, and not of years or ids.
             None if first <= 1 && last - first < 2 * present.len() as u64 => first..last,
             None => return None,
@@ -80,7 +89,10 @@ pub(super) fn missing_parts(listing: &Listing, is_whole: bool) -> Vec<String> {
 pub(super) fn out_of_order(listing: &Listing) -> Option<String> {
     listing.files.windows(2).find_map(|pair| {
         let (first, second) = (&pair[0].path, &pair[1].path);
-        let mut numbers = numbers(first).zip(numbers(second));
+        let (one, other) = first.iter().zip(second).find(|(one, other)| one != other)?;
+        // The folders of a partitioned table have no order.
+        let numbers = numbers(one.as_ref()).zip(numbers(other.as_ref()));
+        let mut numbers = numbers.filter(|((series, _), _)| !series.before.contains('='));
         numbers.find(|((series, one), (same, other))| series == same && one < other && one.len() > other.len())?;
         let (first, second) = (first.display(), second.display());
         Some(format!("{first} is read before {second}; a brace range such as part-{{0..10}} reads parts by their numbers"))

@@ -71,7 +71,7 @@ impl Splitter for Document {
                 let advice = advice.as_deref().unwrap_or(OTHER_LAYOUTS);
                 decoded.warn(
                     &format!(
-                        "a JSON file holds one object and not an array, so it gave one sample; {advice}"
+                        "a JSON file holds one object and not an array, so it gave one sample; {advice}; --json-layout records says that one is meant"
                     ),
                     1,
                 );

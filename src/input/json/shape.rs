@@ -30,6 +30,8 @@ pub(in crate::input) fn has_bare_values(start: &[u8], format: Format) -> Option<
 #[derive(Default)]
 struct Members {
     all: usize,
+    /// The first few of their keys.
+    names: Vec<String>,
     arrays: usize,
     objects: usize,
     /// Objects whose first key is a number, as pandas names rows.
@@ -43,6 +45,7 @@ impl Members {
         let (mut jiter, mut members) = (Jiter::new(text).with_allow_inf_nan(), Self::default());
         let mut next = jiter.next_object()?.map(str::to_owned);
         while let Some(key) = next {
+            members.names.extend((members.all < 4).then(|| key.clone()));
             let (peek, start) = (jiter.peek()?, jiter.current_index());
             jiter.known_skip(peek)?;
             let value = jiter.slice_to_current(start);
@@ -67,7 +70,14 @@ impl Members {
 
 /// The flag that makes many samples of `object`, if it looks as if it held them.
 pub(super) fn advice(object: &[u8]) -> Option<String> {
-    let Members { all, arrays, objects, numbered, records } = Members::of(object, 1).ok()?;
+    let Members { all, names, arrays, objects, numbered, records } = Members::of(object, 1).ok()?;
+    // pandas writes these two layouts with keys of its own.
+    let has = |key: &str| names.iter().any(|name| name == key);
+    if has("data") && has("schema") {
+        return Some("--records data reads the records in it".into());
+    } else if has("data") && has("columns") {
+        return Some("for many samples, have pandas write it with orient='records'".into());
+    }
     let most = records.as_ref().is_some_and(|(bytes, _)| 2 * bytes > object.len());
     Some(match records {
         _ if all > 0 && numbered == all => "--json-layout columns reads its members as columns".into(),

@@ -77,3 +77,45 @@ fn a_clean_gate_is_quiet_and_says_what_it_compared() {
     assert_eq!(output.stderr, "");
     sandbox.run(&format!("{GATE} --on text --near")).exits(1, &["contains"]);
 }
+
+#[test]
+fn such_a_column_is_known_by_its_values_too() {
+    let side = |mark: &dyn Fn(u64) -> Value| {
+        Vec::from_iter((0..5).map(|row| json!({"source": mark(row), "the text": prose(9, row)})))
+    };
+    for (train, test) in [
+        (side(&|row| (row * 7 % 5).into()), side(&|row| (row + 10).into())),
+        (side(&|row| format!("tr-{row}").into()), side(&|row| format!("te-{row}").into())),
+        (side(&|_| "train".into()), side(&|_| "test".into())),
+    ] {
+        is_blind(&with(&train, &test), GATE, &["`source`", "--on 'the text'"]);
+    }
+    // A time series has nothing else that tells its samples apart.
+    let series =
+        |start: u64| Vec::from_iter((start..start + 20).map(|at| json!({"at": at, "level": at % 3})));
+    with(&series(0), &series(100)).run(&format!("{GATE} --strict")).ok();
+}
+
+#[test]
+fn the_path_inside_an_image_is_named() {
+    let sandbox = Sandbox::new();
+    sandbox.write("schema.json", r#"{"image": "struct<bytes:binary,path:string>"}"#);
+    for side in ["train", "test"] {
+        sandbox
+            .write(&format!("{side}.jsonl"), json!({"image": {"bytes": "AQ==", "path": side}}).to_string());
+    }
+    let gate = format!("{GATE} --schema schema.json");
+    for on in ["", "--on image"] {
+        is_blind(&sandbox, &format!("{gate} {on}"), &["`image.path`", "--on image.bytes"]);
+    }
+    sandbox.run(&format!("{gate} --on image.bytes")).exits(1, &["repeats"]);
+}
+
+#[test]
+fn lists_of_numbers_cannot_match_lists_of_text() {
+    is_blind(
+        &with(&[json!({"k": [1]})], &[json!({"k": ["1"]})]),
+        &format!("{GATE} --on k"),
+        &["lists of text"],
+    );
+}

@@ -75,3 +75,12 @@ fn a_wrong_path_uneven_columns_and_a_cut_are_errors() {
     refused("a.json", r#"{"a":{"0":1,"1":2},"b":{"1":2,"0":1}}"#, "--json-layout columns", &["\"b\""]);
     refused("a.json", r#"{"data":[{"a":1}],"more":"#, "--records data", &["cut short"]);
 }
+
+#[test]
+fn the_other_layouts_of_pandas_get_advice_that_fits() {
+    let table = br#"{"schema":{"fields":[{"name":"a","type":"integer"}]},"data":[{"a":1}]}"#;
+    doubted(&with_files(&[("a.json", table)]), "a.json", &["--records data"]);
+    let split = with_files(&[("a.json", br#"{"columns":["a"],"index":[0],"data":[[1]]}"#)]);
+    doubted(&split, "a.json", &["orient='records'", "--json-layout records"]);
+    converted(&split, "a.json --json-layout records --strict", &[]);
+}

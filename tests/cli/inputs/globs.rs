@@ -40,5 +40,7 @@ fn parts_without_leading_zeros_keep_their_order_with_a_warning() {
     for input in ["in", "in/*.jsonl"] {
         assert_eq!(doubted(&sandbox, input, &["part-10.jsonl is read before part-2.jsonl"])[2]["n"], 10);
     }
+    [2, 10].iter().for_each(|n| sandbox.write(&format!("folders/part-{n}/a.jsonl"), "{\"n\":1}"));
+    doubted(&sandbox, "folders", &["part-10/a.jsonl is read before"]);
     assert_eq!(converted(&sandbox, "in/part-{0..10}.jsonl --strict", &[])[2]["n"], 2);
 }

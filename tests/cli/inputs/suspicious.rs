@@ -30,6 +30,12 @@ fn a_missing_part_is_named() {
 #[test]
 fn numbers_that_are_not_those_of_parts_and_parts_that_were_chosen_are_no_gap() {
     converted(&with_parts(&["2019.parquet", "2021.parquet", "2022.parquet"]), "in --strict", &[]);
+    for names in [
+        ["2024-03-01.parquet", "2024-03-02.parquet", "2024-03-04.parquet"],
+        ["0shot.parquet", "1shot.parquet", "3shot.parquet"],
+    ] {
+        converted(&with_parts(&names), "in --strict", &[]);
+    }
     let whole = with_parts(&["t-0-of-3.parquet", "t-1-of-3.parquet", "t-2-of-3.parquet"]);
     converted(&whole, "in/t-[02]* --strict", &[]);
     let spark = with_parts(&["part-00000.parquet", "part-00001.parquet", "part-00003.parquet"]);
