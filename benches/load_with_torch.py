@@ -15,9 +15,9 @@ BATCH_SIZE = 256
 MODULES = {"shardctl": "shardctl.torch", "litdata": "litdata", "mds": "streaming"}
 
 
-def text_lengths(samples: list[dict[str, Any]]) -> list[int]:
+def text_lengths(samples: list[dict[str, Any]]) -> dict[str, list[int]]:
     """Stands for tokenizing: the workers need every sample, and send back little."""
-    return [len(sample["text"]) for sample in samples]
+    return {"text": [len(sample["text"]) for sample in samples]}
 
 
 def make_loader(name: str, library: Any, location: str, **options: Any) -> Any:
@@ -48,7 +48,7 @@ def main() -> None:
     options = {"batch_size": BATCH_SIZE, "num_workers": arguments.workers}
     collate = text_lengths if arguments.collate else None
     loader = make_loader(arguments.library, library, arguments.location, collate_fn=collate, **options)
-    samples = sum(len(batch if arguments.collate else batch["text"]) for batch in loader)
+    samples = sum(len(batch["text"]) for batch in loader)
     del loader
     if multiprocessing.active_children():
         raise SystemExit("some workers are still running, so their CPU time cannot be counted")
