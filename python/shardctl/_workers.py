@@ -60,9 +60,12 @@ def _serve(transform: Transform, pipe: Connection, parents_end: Connection) -> N
     _leave_signals_to_parent()
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)
-    with contextlib.suppress(EOFError, OSError):
+    with (
+        contextlib.suppress(EOFError, OSError, pickle.UnpicklingError),
+        open(pipe.fileno(), "rb", closefd=False) as tasks,
+    ):
         while True:
-            task = pickle.loads(pipe.recv_bytes())
+            task = pickle.load(tasks)
             try:
                 reply = pickle.dumps((_seeded(transform, *task), None), pickle.HIGHEST_PROTOCOL)
             except Exception as error:
@@ -95,7 +98,9 @@ class _Worker:
 
     def _exchange(self, task: Task) -> Any:
         try:
-            self._pipe.send_bytes(pickle.dumps(task, pickle.HIGHEST_PROTOCOL))
+            # Pickled straight into the pipe, a batch of megabytes needs no copy of itself on either side.
+            with open(self._pipe.fileno(), "wb", closefd=False) as tasks:
+                pickle.dump(task, tasks, pickle.HIGHEST_PROTOCOL)
             reply = self._pipe.recv_bytes()
         except (EOFError, OSError):
             self._process.join(1)
