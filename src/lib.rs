@@ -42,6 +42,8 @@ mod storage;
 mod write;
 
 pub use base::error::{Error, ErrorKind, Result};
+#[doc(hidden)]
+pub use commands::curate::ComputedColumns;
 pub use commands::writer::Writer;
 pub use dataset::{Dataset, OpenOptions, Stats};
 #[doc(inline)]

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use crate::canonical::{SampleHash, encode_schema};
+use crate::canonical::{SampleHash, encode_names, encode_schema};
 use crate::error::{Error, damaged};
 use crate::hash::Hash;
 use crate::schema::Schema;
@@ -11,6 +11,33 @@ pub struct Content {
     samples: u64,
     logical_bytes: u64,
     digest: Residue,
+}
+
+/// Columns that were added together. They are hashed apart, so adding them reads no other column.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Part {
+    /// Their names, sorted.
+    pub columns: Vec<String>,
+    /// What the samples add up to, if they had only these columns.
+    #[serde(flatten)]
+    pub content: Content,
+}
+
+/// How replacing some samples changes a [`Content`].
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Delta {
+    digest: Residue,
+    /// Modulo 2^64, since samples may shrink.
+    logical_bytes: u64,
+}
+
+impl Delta {
+    /// Replaces the sample `old`, which `following` others come after, with `new`.
+    pub fn replace(&mut self, old: &SampleHash, new: &SampleHash, following: u64) {
+        let difference = Residue::of(new).plus(Residue::reduce(PRIME - Residue::of(old).0));
+        self.digest = self.digest.plus(difference.times(BASE.power(following)));
+        self.logical_bytes = self.logical_bytes.wrapping_add(new.size).wrapping_sub(old.size);
+    }
 }
 
 impl Content {
@@ -26,10 +53,9 @@ impl Content {
 
     /// Adds one sample at the end.
     pub fn push(&mut self, sample: &SampleHash) {
-        let value = Residue::reduce(u128::from_le_bytes(sample.hash.bytes_at(0)));
-        self.digest = self.digest.times(BASE).plus(value);
+        self.digest = self.digest.times(BASE).plus(Residue::of(sample));
         self.samples += 1;
-        self.logical_bytes += sample.size;
+        self.logical_bytes = self.logical_bytes.saturating_add(sample.size);
     }
 
     /// Adds the samples of `later` at the end.
@@ -39,12 +65,34 @@ impl Content {
         self.logical_bytes = self.logical_bytes.saturating_add(later.logical_bytes);
     }
 
+    /// Replaces the samples that `delta` does.
+    pub fn apply(&mut self, delta: &Delta) {
+        self.digest = self.digest.plus(delta.digest);
+        self.logical_bytes = self.logical_bytes.wrapping_add(delta.logical_bytes);
+    }
+
+    /// Stands for `samples` samples that have not been hashed yet.
+    pub fn unknown(samples: u64) -> Self {
+        Self { samples, ..Self::default() }
+    }
+
     /// The id of the dataset that holds these samples under `schema`.
     pub fn id(&self, schema: &Schema) -> Hash {
+        self.id_with(schema, &[])
+    }
+
+    /// The same, where this is the first part and `added` are the others.
+    pub fn id_with(&self, schema: &Schema, added: &[Part]) -> Hash {
         let mut hasher = blake3::Hasher::new_derive_key("shardctl 1 dataset id");
         hasher.update(&self.samples.to_le_bytes());
         hasher.update(&self.digest.0.to_le_bytes());
         hasher.update(&encode_schema(schema));
+        let mut added = Vec::from_iter(added);
+        added.sort_by_key(|part| &part.columns);
+        for part in added {
+            hasher.update(&encode_names(&part.columns));
+            hasher.update(&part.content.digest.0.to_le_bytes());
+        }
         hasher.finalize().into()
     }
 }
@@ -59,6 +107,10 @@ const BASE: Residue = Residue(0x243f_6a88_85a3_08d3_1319_8a2e_0370_7344);
 struct Residue(u128);
 
 impl Residue {
+    fn of(sample: &SampleHash) -> Self {
+        Self::reduce(u128::from_le_bytes(sample.hash.bytes_at(0)))
+    }
+
     fn reduce(value: u128) -> Self {
         let folded = (value & PRIME) + (value >> 127);
         Self(if folded >= PRIME { folded - PRIME } else { folded })

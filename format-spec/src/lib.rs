@@ -6,8 +6,10 @@
 
 // The logical dataset is a `Schema` and a sequence of samples. `Samples` holds some and gives their
 // hashes, and `Content` sums those up into the dataset id. The physical layout is `block`s, cut by a
-// `Cutter`, packed into `shard`s behind an `index`, and put in order by a `Manifest`.
+// `Cutter` for each `track`, packed into `shard`s behind an `index`, and put in order by a `Manifest`.
 
+#[doc(hidden)]
+pub mod bitmap;
 #[doc(hidden)]
 pub mod block;
 mod canonical;
@@ -28,6 +30,8 @@ mod samples;
 mod schema;
 #[doc(hidden)]
 pub mod shard;
+#[doc(hidden)]
+pub mod track;
 mod values;
 #[cfg(test)]
 mod vectors;
@@ -36,9 +40,10 @@ pub use manifest::FORMAT_VERSION;
 pub use order::Tail;
 #[doc(hidden)]
 pub use {
+    bitmap::Bitmap,
     canonical::SampleHash,
-    content::Content,
-    cut::Cutter,
+    content::{Content, Delta, Part},
+    cut::{Cutter, Weight},
     error::{Error, Result},
     hash::Hash,
     manifest::Manifest,

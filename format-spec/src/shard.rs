@@ -5,12 +5,13 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::block::BlockInfo;
-use crate::content::Content;
+use crate::content::{Content, Part};
 use crate::error::{Error, Result, damaged, require};
 use crate::hash::Hash;
 use crate::index::{self, BLOCKS_START, Entry, IndexRef, array_at};
 use crate::limits::{MAX_MANIFEST_BYTES, MAX_SHARD_BLOCKS};
 use crate::schema::Schema;
+use crate::track::Track;
 
 const MAGIC: &[u8; 8] = b"SHARDCTL";
 /// The first bytes of every shard: the magic, the format version and four zero bytes.
@@ -97,6 +98,9 @@ pub struct Trailer {
     pub index_offset: u64,
     /// The hash of its index's directory.
     pub index_hash: Hash,
+    /// What its blocks hold, and of which rows of the run. Absent if they hold whole samples.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub track: Option<Track>,
     /// Present in the last shard of a run, and only there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<Run>,
@@ -129,6 +133,9 @@ pub struct Run {
     pub content: Content,
     /// Their schema.
     pub schema: Schema,
+    /// Their added parts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<Part>,
     /// The id of the dataset that they were appended to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub appended_to: Option<Hash>,
@@ -155,6 +162,11 @@ impl Run {
     /// A run that holds all of its samples itself, and follows no other.
     pub fn new(content: Content, schema: Schema) -> Self {
         Self { content, schema, ..Self::default() }
+    }
+
+    /// A run that only changes what other runs hold.
+    pub fn of_changes() -> Self {
+        Self { reused: true, ..Self::default() }
     }
 }
 
@@ -214,12 +226,19 @@ impl Builder {
     }
 
     /// The trailer, and the bytes that follow the last block. `run` ends the run.
-    pub fn end(&self, place: Place, run: Option<Run>) -> Result<(Trailer, Vec<u8>)> {
+    pub fn end(&self, place: Place, track: Option<Track>, run: Option<Run>) -> Result<(Trailer, Vec<u8>)> {
         let blocks = u32::try_from(self.entries.len()).ok().filter(|blocks| *blocks <= MAX_SHARD_BLOCKS);
         let blocks = blocks.ok_or_else(|| Error::Unsupported("a shard has too many blocks".into()))?;
         let (mut bytes, index_hash) = index::write(&self.entries);
-        let trailer =
-            Trailer { place, samples: self.samples(), blocks, index_offset: self.size(), index_hash, run };
+        let trailer = Trailer {
+            place,
+            samples: self.samples(),
+            blocks,
+            index_offset: self.size(),
+            index_hash,
+            track,
+            run,
+        };
         let json = serde_json::to_vec(&trailer).expect("a trailer has only text keys");
         bytes.extend(&json);
         bytes.extend((json.len() as u64).to_le_bytes());

@@ -118,9 +118,9 @@ fn dataset_ids() {
 #[test]
 fn block_ends() {
     let vector = |(block_size, count, size, columns): (u64, u64, u64, u32)| {
-        let mut cutter = Cutter::new(block_size);
+        let mut cutter = Cutter::new(block_size, false);
         let ends = |number: &u64| {
-            cutter.ends_block(&SampleHash { hash: Hash::of(&number.to_le_bytes()), size, columns })
+            cutter.ends_block((&SampleHash { hash: Hash::of(&number.to_le_bytes()), size, columns }).into())
         };
         let ends: Vec<u64> = (0..count).filter(ends).map(|last| last + 1).collect();
         json!({ "block_size": block_size, "samples": count, "size": size, "columns": columns, "ends": ends })

@@ -69,6 +69,19 @@ impl Batch {
         self.records.num_rows()
     }
 
+    /// Only the columns whose names are `kept`.
+    pub fn project(&self, kept: impl Fn(&str) -> bool) -> Result<Self> {
+        let fields = self.records.schema_ref().fields();
+        let positions = Vec::from_iter((0..fields.len()).filter(|at| kept(fields[*at].name())));
+        let moved = |(column, first, retype): &(usize, usize, Arc<dyn Retype>)| {
+            Some((positions.binary_search(column).ok()?, *first, retype.clone()))
+        };
+        Ok(Self {
+            records: self.records.project(&positions)?,
+            retypes: self.retypes.iter().filter_map(moved).collect(),
+        })
+    }
+
     /// Some of the rows, typed as if there were no others.
     pub fn slice(&self, rows: Range<usize>) -> Result<Self> {
         let records = self.records.slice(rows.start, rows.len());

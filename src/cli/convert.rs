@@ -33,6 +33,9 @@ pub(super) struct Convert {
     /// About the most memory to use; fewer threads work if all would need more
     #[arg(long, value_parser = values::size, value_name = "SIZE", default_value = "1GiB")]
     memory: u64,
+    /// Hash columns that were added to a dataset together with its others, as if all had been converted at once
+    #[arg(long, conflicts_with = "append", help_heading = "Layout")]
+    fold: bool,
     #[command(flatten)]
     input: InputFlags,
     #[command(flatten)]
@@ -100,10 +103,11 @@ impl Convert {
             output: self.output,
             mode: self.versions.mode(),
             layout,
+            fold: self.fold,
         };
         let Some(task) = self.task else {
             let (dataset, end) = conversion.run(context)?;
-            let info = Info::of(&dataset);
+            let info = Info::of(&dataset)?;
             return summarise(published(&dataset, &info, started), info, &end, terminal);
         };
         let (snapshot, end) = conversion.run_task(task, context)?;

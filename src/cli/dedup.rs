@@ -13,12 +13,15 @@ use super::{Outcome, values};
 use crate::base::error::{Error, Result};
 use crate::base::task::Task;
 use crate::base::text::{counted, size};
+use crate::commands::curate::Target;
 use crate::commands::dedup::{
-    Against, Done, Example, Output, Relation, Request, Rules, Similarity, Stage, Summary, dedup, run_stage,
+    Against, Done, Example, Output, Relation, Request, Rules, Similarity, Stage, Summary, dedup,
+    dedup_as_name, run_stage,
 };
 use crate::commands::info::Info;
 use crate::dataset::refuse_own_files;
 use crate::storage::Context;
+use crate::write::Mode;
 
 const BAR_WIDTH: u64 = 40;
 
@@ -31,8 +34,11 @@ pub(super) struct Dedup {
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<OsString>,
     /// The dataset to write
-    #[arg(short, long, value_name = "DATASET", required_unless_present = "dry_run")]
+    #[arg(short, long, value_name = "DATASET", required_unless_present_any = ["dry_run", "name"])]
     output: Option<OsString>,
+    /// Copy nothing, and give the samples that stay this name in the input, which is one dataset
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["output", "stage", "append", "no_reuse", "columns", "schema"])]
+    name: Option<String>,
     /// Compare these columns, or paths such as meta.url [default: the whole sample]
     #[arg(long, value_delimiter = ',', value_name = "A,B")]
     on: Vec<String>,
@@ -62,7 +68,7 @@ pub(super) struct Dedup {
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
     /// Exit with 1, and write no dataset, if more than this share of the samples are duplicates
-    #[arg(long, value_parser = fraction, value_name = "FRACTION")]
+    #[arg(long, value_parser = values::fraction, value_name = "FRACTION")]
     max_duplicates: Option<f64>,
     /// The memory for finding duplicates; it never changes the result
     #[arg(long, value_parser = values::size, value_name = "SIZE", default_value = "1GiB")]
@@ -84,16 +90,8 @@ pub(super) struct Dedup {
     layout: LayoutFlags,
 }
 
-fn fraction(text: &str) -> Result<f64, String> {
-    let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |percent| (percent, 100.0));
-    let value = number.parse().ok().map(|number: f64| number / whole);
-    value
-        .filter(|value| (0.0..=1.0).contains(value))
-        .ok_or_else(|| "write a fraction from 0 to 1, as 0.05 or 5%".into())
-}
-
 fn threshold(text: &str) -> Result<Similarity, String> {
-    let value = fraction(text).ok().filter(|value| *value > 0.0);
+    let value = values::fraction(text).ok().filter(|value| *value > 0.0);
     value.map(Similarity::from_fraction).ok_or_else(|| "a threshold is above 0 and at most 1".into())
 }
 
@@ -104,6 +102,9 @@ struct Json<'a> {
     /// Those of the dataset, if one was written.
     id: Option<String>,
     version: Option<u64>,
+    /// Only with `--name`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    written_bytes: Option<u64>,
     dry_run: bool,
     /// Whether it passed `--max-duplicates`.
     ok: bool,
@@ -112,11 +113,29 @@ struct Json<'a> {
 impl Dedup {
     pub fn run(self, context: &Context, terminal: &Terminal) -> Result<Outcome> {
         let (started, stage, task) = (Instant::now(), self.stage, self.task);
-        let request = self.request(context)?;
+        let target = self
+            .name
+            .clone()
+            .map(|name| Target { name: Some(name), overwrite: self.versions.mode() == Mode::Overwrite });
+        let mut request = self.request(context)?;
         if request.max_duplicates == Some(1.0) {
             request
                 .options
                 .warn(context, "--max-duplicates is a share and not a count, so at 1 it never fails")?;
+        }
+        if let Some(target) = target {
+            let (summary, curated) = dedup_as_name(&mut request, target, context)?;
+            let mut lines = describe(&summary, &request.rules);
+            lines.extend(curated.iter().flat_map(|curated| super::curate::describe(curated, started)));
+            let (id, version) =
+                curated.as_ref().map(|curated| (curated.id.to_string(), curated.version)).unzip();
+            let (written_bytes, ok) =
+                (curated.map(|curated| curated.written_bytes), !request.fails_gate(&summary));
+            terminal.summary(
+                &Json { summary: &summary, id, version, written_bytes, dry_run: request.dry_run, ok },
+                lines,
+            )?;
+            return Ok(gate(&request, &summary, terminal));
         }
         let (summary, dataset) =
             match stage.map(|stage| run_stage(&request, stage, task, context)).transpose()? {
@@ -137,13 +156,14 @@ impl Dedup {
                 }
             };
         let mut lines = describe(&summary, &request.rules);
-        let info = dataset.as_ref().map(Info::of);
+        let info = dataset.as_ref().map(Info::of).transpose()?;
         if let Some((dataset, info)) = dataset.as_ref().zip(info.as_ref()) {
             lines.extend(published(dataset, info, started));
         }
         let (id, version) = info.map(|info| (info.id.to_string(), info.version)).unzip();
         let (dry_run, ok) = (request.dry_run, !request.fails_gate(&summary));
-        terminal.summary(&Json { summary: &summary, id, version, dry_run, ok }, lines)?;
+        terminal
+            .summary(&Json { summary: &summary, id, version, written_bytes: None, dry_run, ok }, lines)?;
         Ok(gate(&request, &summary, terminal))
     }
 

@@ -11,7 +11,7 @@ use crate::base::error::{Error, Result};
 use crate::dataset::refuse_own_files;
 use crate::input::{CsvOptions, Format, InputOptions, JsonLayout, JsonOptions, KeyEnd, OnError};
 use crate::storage::Context;
-use crate::write::{Mode, ShardOptions};
+use crate::write::{Grouping, Mode, ShardOptions};
 
 #[derive(Args)]
 #[command(next_help_heading = "Input")]
@@ -147,6 +147,7 @@ impl InputFlags {
         Ok(InputOptions {
             format,
             columns,
+            needed: None,
             schema,
             encoding,
             csv,
@@ -211,6 +212,12 @@ pub(super) struct LayoutFlags {
     /// The stored size at which a shard ends
     #[arg(long, value_parser = values::size, value_name = "SIZE", default_value = "64MiB")]
     shard_size: u64,
+    /// Which columns are stored together [default: tracks, or what the dataset has]
+    #[arg(long, value_name = "LAYOUT")]
+    layout: Option<Grouping>,
+    /// Give each of these columns blocks of its own, whatever its size
+    #[arg(long, value_delimiter = ',', value_name = "A,B")]
+    separate: Vec<String>,
 }
 
 impl LayoutFlags {
@@ -226,6 +233,8 @@ impl LayoutFlags {
             compression,
             block_size: self.block_size,
             shard_size: self.shard_size,
+            grouping: self.layout,
+            separate: self.separate.clone(),
             ..versions.layout()
         };
         layout.check().map(|()| layout)

@@ -16,10 +16,10 @@ use crate::storage::Context;
 pub(super) struct Gc {
     /// The dataset to tidy
     dataset: OsString,
-    /// Keep the newest N versions [default: all]
+    /// Keep the newest N versions, and what names point at; changing a name does not count [default: all]
     #[arg(long, value_parser = versions_kept, value_name = "N")]
     keep: Option<NonZeroUsize>,
-    /// First publish the current samples again, in shards that hold no removed sample
+    /// First publish the current samples again, in shards that hold no removed sample and are not tiny
     #[arg(long)]
     compact: bool,
     /// Spare the files that no version names until they are this old; a writer may need them
@@ -40,7 +40,8 @@ fn versions_kept(text: &str) -> Result<NonZeroUsize, &'static str> {
 impl Gc {
     pub fn run(self, context: &Context, terminal: &Terminal) -> Result<Outcome> {
         let Self { dataset, keep, compact, grace, unpublished, dry_run } = self;
-        let report = collect(&dataset, GcOptions { keep, compact, grace, unpublished, dry_run }, context)?;
+        let report =
+            collect(&dataset, GcOptions { keep, compact, grace, unpublished, dry_run, oldest: 0 }, context)?;
         let versions = |numbers: &[u64]| listed(numbers.iter().map(|number| format!("@{number}")));
         let mut lines = vec![
             format!("kept      {}", versions(&report.kept_versions)),

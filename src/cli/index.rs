@@ -36,7 +36,7 @@ impl Index {
                 return Err(Error::usage("a join needs a dataset to write to").with_help("name it with -o"));
             }
         };
-        let info = Info::of(&dataset);
+        let info = Info::of(&dataset)?;
         terminal.summary(&info, published(&dataset, &info, started))
     }
 }

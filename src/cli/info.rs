@@ -10,32 +10,38 @@ use crate::commands::info::Info;
 use crate::dataset::Dataset;
 use crate::storage::Context;
 
-/// Show a dataset's columns, sizes and versions
+/// Show a dataset's columns, sizes, versions and names
 #[derive(clap::Args)]
 pub(super) struct ShowInfo {
-    /// The dataset, or DATASET@N for an earlier version
+    /// The dataset, or DATASET@N or DATASET@NAME for another version
     dataset: OsString,
 }
 
 impl ShowInfo {
     pub fn run(self, context: &Context, terminal: &Terminal) -> Result<()> {
-        let info = Info::of(&Dataset::open_in(&self.dataset, context)?);
-        let mut lines = vec![format!("version   {}", info.version)];
+        let info = Info::of(&Dataset::open_in(&self.dataset, context)?)?;
+        let mut lines =
+            vec![format!("version   {}", info.version), format!("format    {}", info.format_version)];
         lines.extend(totals(&info));
         lines.push("columns".to_owned());
         let width = info.columns.iter().map(|column| column.name.chars().count()).max().unwrap_or(0).min(40);
-        lines.extend(
-            info.columns.iter().map(|column| format!("  {:width$}  {}", column.name, column.type_name)),
-        );
+        for column in &info.columns {
+            let stored =
+                format!("{}{}", size(column.stored_bytes), if column.shared { " shared" } else { "" });
+            lines.push(format!("  {:width$}  {}  ({stored})", column.name, column.type_name));
+        }
         lines.push("versions".to_owned());
         for version in &info.versions {
             lines.push(format!(
-                "  @{:<4} @{}  {}",
+                "  @{:<4} @{}  {}{}",
                 version.version,
                 version.hash.short(),
-                counted(version.samples, "sample")
+                counted(version.samples, "sample"),
+                if version.names_only { ", only names changed" } else { "" }
             ));
         }
+        lines.extend((!info.names.is_empty()).then(|| "names".to_owned()));
+        lines.extend(super::curate::describe_names(&info.names));
         terminal.result(&info, lines)
     }
 }
@@ -43,9 +49,14 @@ impl ShowInfo {
 fn totals(info: &Info) -> [String; 3] {
     let (stored, shards) = (size(info.stored_bytes), counted(info.shards as u64, "shard"));
     let dead = if info.dead_bytes > 0 { format!(", {} dead", size(info.dead_bytes)) } else { String::new() };
+    let unselected = if info.unselected_rows > 0 {
+        format!(", and {} that are not selected", counted(info.unselected_rows, "stored row"))
+    } else {
+        String::new()
+    };
     [
         format!("id        {}", info.id),
-        format!("samples   {}", HumanCount(info.samples)),
+        format!("samples   {}{unselected}", HumanCount(info.samples)),
         format!("stored    {stored} in {shards} ({} raw{dead})", size(info.raw_bytes)),
     ]
 }

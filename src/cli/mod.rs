@@ -3,6 +3,7 @@
 mod cache;
 mod cat;
 mod convert;
+mod curate;
 mod dedup;
 mod diff;
 mod export;
@@ -30,7 +31,7 @@ use crate::storage::Context;
 
 const EXIT_CODES: &str = "\
 A DATASET is a folder, or an s3://, gs://, az:// or (to read) http(s):// URL. DATASET@N is its \
-version N, and DATASET@HASH the version whose manifest has that hash.
+version N, DATASET@NAME the version with that name, and DATASET@HASH the one whose manifest has that hash.
 
 Exit codes: 0 done, 1 the data is at fault, 2 wrong usage, 3 the environment is at fault, \
 101 a bug in shardctl.";
@@ -60,7 +61,22 @@ enum Command {
     Dedup(dedup::Dedup),
     Index(index::Index),
     Verify(verify::Verify),
+    /// Copy a dataset to a bucket or a folder, sending only what is not there
+    ///
+    /// With --overwrite, the blocks that the version there has are pointed at and not sent. If it is
+    /// cut off, run it again and it continues.
     Upload(upload::Upload),
+    /// Copy a dataset into a folder, fetching only what is not there
+    ///
+    /// With --overwrite, it brings an earlier download up to date. If it is cut off, run it again and
+    /// it continues.
+    Download(upload::Upload),
+    Select(curate::Select),
+    Remove(curate::Remove),
+    Split(curate::Split),
+    Tag(curate::Tag),
+    AddColumns(curate::AddColumns),
+    Update(curate::Update),
     Info(info::ShowInfo),
     Cat(cat::Cat),
     Export(export::Export),
@@ -122,7 +138,13 @@ fn dispatch(arguments: Arguments, terminal: &Arc<Terminal>) -> Result<Outcome> {
         Command::Convert(command) => command.run(context, terminal)?,
         Command::Verify(command) => return command.run(context, terminal),
         Command::Dedup(command) => return command.run(context, terminal),
-        Command::Upload(command) => return command.run(context, terminal),
+        Command::Upload(command) | Command::Download(command) => return command.run(context, terminal),
+        Command::Select(command) => command.run(context, terminal)?,
+        Command::Remove(command) => command.run(context, terminal)?,
+        Command::Split(command) => command.run(context, terminal)?,
+        Command::Tag(command) => command.run(context, terminal)?,
+        Command::AddColumns(command) => command.run(context, terminal)?,
+        Command::Update(command) => command.run(context, terminal)?,
         Command::Export(command) => return command.run(context, terminal),
         Command::Diff(command) => return command.run(context, terminal),
         Command::Gc(command) => return command.run(context, terminal),

@@ -11,15 +11,11 @@ use crate::base::text::{counted, size};
 use crate::commands::upload::{UploadOptions, Uploaded, upload};
 use crate::storage::Context;
 
-/// Copy a dataset to a bucket or a folder, sending only what is not there
-///
-/// With --overwrite, the blocks that the version there has are pointed at and not sent. If it is
-/// cut off, run it again and it continues.
 #[derive(clap::Args)]
 pub(super) struct Upload {
-    /// The dataset to copy, or DATASET@N for an earlier version
+    /// The dataset to copy, or DATASET@N or DATASET@NAME for another version
     dataset: OsString,
-    /// A bucket's URL, or a folder to download to
+    /// A bucket's URL, or a folder
     destination: OsString,
     /// Say what would be sent, and change nothing
     #[arg(long)]
@@ -67,7 +63,7 @@ fn describe(report: &Uploaded, started: Instant) -> Vec<String> {
                 .to_owned(),
         );
         lines.push(
-            "usual causes: renumbered ids, a new column, another order, another --level or --block-size"
+            "usual causes: another order, another --level or --block-size, and with --layout rows also renumbered ids or a new column"
                 .to_owned(),
         );
     }

@@ -17,6 +17,15 @@ pub(super) fn range(text: &str) -> Result<Range<u64>, String> {
     Some(bound(start, 0)?..bound(end, u64::MAX)?).filter(|range| range.start <= range.end).ok_or_else(invalid)
 }
 
+/// `0.05` or `5%`.
+pub(super) fn fraction(text: &str) -> Result<f64, String> {
+    let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |percent| (percent, 100.0));
+    let value = number.parse().ok().map(|number: f64| number / whole);
+    value
+        .filter(|value| (0.0..=1.0).contains(value))
+        .ok_or_else(|| "write a fraction from 0 to 1, as 0.05 or 5%".into())
+}
+
 /// A dataset id, or at least its first 16 digits.
 pub(super) fn id(text: &str) -> Result<String, String> {
     let valid = (16..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit());

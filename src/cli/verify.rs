@@ -84,7 +84,8 @@ fn describe(problem: &Problem, report: &Report) -> String {
     let version = problem
         .version
         .filter(|_| problem.version != report.version)
-        .map(|version| format!("version {version}"));
+        .map(|version| format!("version {version}"))
+        .or_else(|| problem.name.as_ref().map(|name| format!("@{name}")));
     let place: Vec<String> = samples.into_iter().chain(version).collect();
     let place = if place.is_empty() { String::new() } else { format!(" ({})", place.join(" of ")) };
     format!("{}{place}: {}", problem.file, problem.message)

@@ -3,13 +3,15 @@
 //! Equal blocks are matched from the indexes. Only the other blocks are read, to match their samples.
 
 use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
 
 use serde::Serialize;
 use shardctl_format::Hash;
 
 use crate::base::error::Result;
 use crate::dataset::{Dataset, meanings};
-use crate::read::{self, Block, StoredBlock};
+use crate::read::{self, Block, Fetched, NeedsBlocks, Picked, Piece, Wanted};
 
 /// How many sample hashes are held at once. More than that are compared in several passes.
 const MOST_HASHES: u64 = 16 << 20;
@@ -32,49 +34,89 @@ pub(crate) struct Difference {
     pub retyped_columns: Vec<String>,
 }
 
-/// How many times each block is in both datasets.
-type Matches = HashMap<(Hash, usize, usize), u64>;
+/// How many times each block or piece is in both datasets.
+type Matches<K> = HashMap<K, u64>;
 
-fn key(block: &Block) -> (Hash, usize, usize) {
-    (block.entry.info.checksum, block.rows.start, block.rows.end)
+/// Each of `items`, and whether it uses up one of `matches`.
+fn matched<T, K: std::hash::Hash + Eq>(
+    items: impl Iterator<Item = Result<T>>,
+    key: fn(&T) -> K,
+    mut matches: Matches<K>,
+) -> impl Iterator<Item = Result<(T, bool)>> {
+    items.map(move |item| {
+        let item = item?;
+        let left = matches.get_mut(&key(&item)).filter(|left| **left > 0);
+        Ok((item, left.map(|left| *left -= 1).is_some()))
+    })
 }
 
-/// Each block of `dataset`, and whether it uses up one of `matches`.
-fn matched(dataset: &Dataset, mut matches: Matches) -> impl Iterator<Item = Result<(Block, bool)>> + use<> {
-    read::blocks(dataset, 0..dataset.len()).map(move |block| {
-        let block = block?;
-        let left = matches.get_mut(&key(&block)).filter(|left| **left > 0);
-        Ok((block, left.map(|left| *left -= 1).is_some()))
-    })
+/// What `old` and `new` share, and the summed `size` of that, of all of `old` and of all of `new`.
+fn compare<T, K: std::hash::Hash + Eq, I: Iterator<Item = Result<T>>>(
+    [old, new]: [I; 2],
+    key: fn(&T) -> K,
+    size: fn(&T) -> u64,
+) -> Result<(Matches<K>, [u64; 3])> {
+    let (mut of_old, mut shared, [mut in_both, mut in_old, mut in_new]) =
+        (Matches::new(), Matches::new(), [0; 3]);
+    for item in old {
+        let item = item?;
+        *of_old.entry(key(&item)).or_default() += 1;
+        in_old += size(&item);
+    }
+    for item in matched(new, key, of_old) {
+        let (item, is_shared) = item?;
+        if is_shared {
+            *shared.entry(key(&item)).or_default() += 1;
+            in_both += size(&item);
+        }
+        in_new += size(&item);
+    }
+    Ok((shared, [in_both, in_old, in_new]))
+}
+
+fn block_key(block: &Block) -> (Hash, Range<usize>) {
+    (*block.checksum(), block.part.clone())
+}
+
+type PieceKey = (Vec<(Hash, Range<usize>)>, Picked);
+
+fn piece_key(piece: &Piece) -> PieceKey {
+    (piece.blocks().iter().map(block_key).collect(), piece.picked.clone())
+}
+
+/// The blocks that hold a sample of `dataset`.
+fn live_blocks(dataset: &Dataset) -> impl Iterator<Item = Result<Block>> {
+    read::blocks(dataset)
+        .filter(|block| block.as_ref().map_or(true, |block| !dataset.samples_in(&block.rows()).is_empty()))
+}
+
+/// The pieces that tell the samples of `dataset` apart: those of its hashes, or else those of all its columns.
+fn pieces(dataset: &Dataset, by_hashes: bool) -> impl Iterator<Item = Result<Piece>> + use<> {
+    let outline = dataset.outline();
+    let wanted = match by_hashes {
+        true => Wanted::columns(outline, &Default::default()).with_hashes(0..=outline.parts.len()),
+        false => Wanted::columns(outline, &outline.schema),
+    };
+    read::pieces(dataset, Arc::new(wanted), 0..dataset.len())
 }
 
 /// With `quick` no block is read, so a sample counts as shared only if its whole block is.
 pub(crate) fn diff(old: &Dataset, new: &Dataset, quick: bool) -> Result<Difference> {
-    let (mut of_old, mut old_bytes) = (Matches::new(), 0);
-    for block in read::blocks(old, 0..old.len()) {
-        let block = block?;
-        *of_old.entry(key(&block)).or_default() += 1;
-        old_bytes += u64::from(block.entry.info.stored_bytes);
-    }
-    let (mut matches, mut shared_samples, mut shared_bytes, mut added_bytes) = (Matches::new(), 0, 0, 0);
-    for block in matched(new, of_old) {
-        let (block, is_shared) = block?;
-        if is_shared {
-            *matches.entry(key(&block)).or_default() += 1;
-            shared_samples += block.rows.len() as u64;
-        }
-        *if is_shared { &mut shared_bytes } else { &mut added_bytes } +=
-            u64::from(block.entry.info.stored_bytes);
-    }
-
-    let (same, removed_bytes) = (old.id() == new.id(), old_bytes.saturating_sub(shared_bytes));
+    let (_, [shared_bytes, old_bytes, new_bytes]) =
+        compare([old, new].map(live_blocks), block_key, Block::stored_bytes)?;
+    let (added_bytes, removed_bytes) = (new_bytes - shared_bytes, old_bytes.saturating_sub(shared_bytes));
+    let (same, by_hashes) =
+        (old.id() == new.id(), old.outline().layout().parts == new.outline().layout().parts);
+    let count = |piece: &Piece| piece.samples().count() as u64;
+    let (matches, [mut shared_samples, ..]) =
+        compare([old, new].map(|dataset| pieces(dataset, by_hashes)), piece_key, count)?;
     if same {
         shared_samples = old.len();
     } else if !quick && shared_samples < old.len().min(new.len()) {
         let passes = (old.len().saturating_add(new.len()) - 2 * shared_samples).div_ceil(MOST_HASHES);
-        old.context().observer.begin("comparing", Some(passes.saturating_mul(added_bytes + removed_bytes)));
+        old.context().observer.begin("comparing", None);
         for pass in 0..passes {
-            let hashes = |dataset| unmatched_samples(dataset, &matches, pass, passes);
+            let hashes = |dataset| unmatched_samples(dataset, by_hashes, &matches, pass, passes);
             shared_samples += in_common(&hashes(old)?, &hashes(new)?);
         }
     }
@@ -108,18 +150,34 @@ pub(crate) fn diff(old: &Dataset, new: &Dataset, quick: bool) -> Result<Differen
     })
 }
 
-/// The sorted hashes of the samples in the blocks without a match, as far as they fall to `pass`.
-fn unmatched_samples(dataset: &Dataset, matches: &Matches, pass: u64, passes: u64) -> Result<Vec<u128>> {
-    let blocks = matched(dataset, matches.clone()).filter(|block| !matches!(block, Ok((_, true))));
-    let hash = move |stored: StoredBlock| {
-        let samples = stored.decode()?.hash().map_err(|error| stored.placed(error))?;
-        let starts =
-            samples.iter().filter_map(|sample| sample.hash.0.first_chunk().copied().map(u128::from_le_bytes));
-        let hashes = starts.filter(|hash| hash % u128::from(passes) == u128::from(pass));
-        Ok((Vec::from_iter(hashes), stored.block.stored_bytes()))
+/// The sorted hashes of the samples in the pieces without a match, as far as they fall to `pass`.
+fn unmatched_samples(
+    dataset: &Dataset,
+    by_hashes: bool,
+    matches: &Matches<PieceKey>,
+    pass: u64,
+    passes: u64,
+) -> Result<Vec<u128>> {
+    let pieces = matched(pieces(dataset, by_hashes), piece_key, matches.clone())
+        .filter(|piece| !matches!(piece, Ok((_, true))));
+    let parts = dataset.outline().parts.len() + 1;
+    let hash = move |fetched: &mut Fetched, piece: Piece| {
+        let (open, mut sums) = (fetched.open(&piece)?, vec![0u128; piece.samples().count()]);
+        for part in 0..if by_hashes { parts } else { 1 } {
+            let hashes = if by_hashes {
+                open.hashes(part)?
+            } else {
+                open.samples()?.hash().map_err(|error| open.placed(error))?
+            };
+            sums.iter_mut().zip(hashes).for_each(|(sum, sample)| {
+                *sum = sum.wrapping_add(u128::from_le_bytes(sample.hash.bytes_at(0)))
+            });
+        }
+        sums.retain(|hash| hash % u128::from(passes) == u128::from(pass));
+        Ok((sums, piece.stored_bytes()))
     };
     let mut all = Vec::new();
-    for block in read::map_blocks(dataset, blocks.map(|block| Ok(block?.0)), hash) {
+    for block in read::map_fetched(dataset, pieces.map(|piece| Ok(piece?.0)), hash) {
         let (hashes, bytes) = block?;
         dataset.context().observer.advance(bytes);
         all.extend(hashes);

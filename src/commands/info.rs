@@ -1,9 +1,11 @@
-//! `info`: what a dataset holds, from its manifest alone.
+//! `info`: what a dataset holds, from its manifest and the pages of its history.
 
 use serde::Serialize;
-use shardctl_format::manifest::Version;
-use shardctl_format::{Hash, Schema, TOKENIZER_KEY};
+use shardctl_format::manifest::{Names, Snapshot, Version};
+use shardctl_format::track::Holds;
+use shardctl_format::{Column, Hash, TOKENIZER_KEY};
 
+use crate::base::error::Result;
 use crate::dataset::Dataset;
 use crate::dataset::meanings::{ClassNames, class_names};
 
@@ -13,7 +15,10 @@ pub(crate) struct Info {
     pub id: Hash,
     pub version: u64,
     pub manifest_hash: Hash,
+    pub format_version: u32,
     pub samples: u64,
+    /// The rows that are still stored, and are not among its samples.
+    pub unselected_rows: u64,
     pub shards: usize,
     /// The Arrow bytes of its blocks.
     pub raw_bytes: u64,
@@ -25,6 +30,7 @@ pub(crate) struct Info {
     #[serde(skip_serializing_if = "ClassNames::is_empty")]
     pub class_names: ClassNames,
     pub versions: Vec<Version>,
+    pub names: Names,
 }
 
 #[derive(Serialize)]
@@ -35,35 +41,60 @@ pub(crate) struct ColumnInfo {
     /// The hash of the tokenizer's file, if these are token ids.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tokenizer: Option<String>,
+    /// What reading it fetches: the bytes of the tracks that hold it.
+    pub stored_bytes: u64,
+    /// Whether other columns lie in those too.
+    pub shared: bool,
 }
 
 impl Info {
-    pub fn of(dataset: &Dataset) -> Self {
+    pub fn of(dataset: &Dataset) -> Result<Self> {
         let (manifest, totals) = (dataset.manifest(), dataset.manifest().totals());
-        Self {
+        Ok(Self {
             id: manifest.id(),
             version: dataset.version(),
             manifest_hash: manifest.hash(),
+            format_version: manifest.format_version(),
             samples: dataset.len(),
+            unselected_rows: manifest.outline().rows() - dataset.len(),
             shards: totals.shards,
             raw_bytes: totals.raw_bytes,
             stored_bytes: totals.stored_bytes,
             dead_bytes: totals.dead_bytes,
-            columns: columns(manifest.schema()),
+            columns: columns(manifest.outline(), totals.span_bytes),
             class_names: class_names(manifest.schema()),
-            versions: manifest.versions().collect(),
-        }
+            versions: dataset.versions()?,
+            names: manifest.history().names.clone(),
+        })
     }
 }
 
-fn columns(schema: &Schema) -> Vec<ColumnInfo> {
-    schema
-        .columns
-        .iter()
-        .map(|column| ColumnInfo {
-            name: column.name.clone(),
-            type_name: column.to_string(),
-            tokenizer: column.metadata.get(TOKENIZER_KEY).cloned(),
+fn columns(outline: &Snapshot, span_bytes: u64) -> Vec<ColumnInfo> {
+    let (layout, rows) = (outline.layout(), outline.rows());
+    let bytes_of = |part: usize, holds: &Holds| {
+        let tracks =
+            outline.tracks.iter().filter(|track| track.role.part == part && track.role.holds == *holds);
+        tracks.fold((0u64, 0u64), |(rows, bytes), track| {
+            (rows.saturating_add(track.count), bytes.saturating_add(track.stored_bytes))
         })
-        .collect()
+    };
+    // For each column: its part, the bytes of its own tracks, and whether those have every row.
+    let own = |column: &Column| {
+        let part = layout.part_of(&column.name);
+        let (covered, bytes) = bytes_of(part, &Holds::Column(column.name.clone()));
+        (part, bytes, covered >= rows && rows > 0)
+    };
+    let (places, mut in_rest) =
+        (Vec::from_iter(outline.schema.columns.iter().map(own)), vec![0; outline.parts.len() + 1]);
+    places.iter().filter(|(.., is_separate)| !is_separate).for_each(|(part, ..)| in_rest[*part] += 1);
+    let rest_bytes =
+        |part| if outline.tracks.is_empty() { span_bytes } else { bytes_of(part, &Holds::Rest).1 };
+    let info = |(column, (part, bytes, is_separate)): (&Column, (usize, u64, bool))| ColumnInfo {
+        name: column.name.clone(),
+        type_name: column.to_string(),
+        tokenizer: column.metadata.get(TOKENIZER_KEY).cloned(),
+        stored_bytes: if is_separate { bytes } else { bytes.saturating_add(rest_bytes(part)) },
+        shared: !is_separate && in_rest[part] > 1,
+    };
+    outline.schema.columns.iter().zip(places).map(info).collect()
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod cat;
 pub(crate) mod convert;
+pub(crate) mod curate;
 pub(crate) mod dedup;
 pub(crate) mod diff;
 pub(crate) mod export;

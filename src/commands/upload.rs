@@ -8,7 +8,7 @@ use shardctl_format::manifest::Shard;
 use shardctl_format::{Hash, Manifest};
 
 use crate::base::error::{ErrorKind, Result};
-use crate::base::text::counted;
+use crate::base::text::{counted, listed};
 use crate::dataset::Dataset;
 use crate::storage::Context;
 use crate::write::{
@@ -19,7 +19,7 @@ use crate::write::{
 /// How often an upload starts when `gc` gets in its way.
 const MOST_TRIES: u32 = 4;
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct UploadOptions {
     pub mode: Mode,
     pub layout: ShardOptions,
@@ -34,6 +34,8 @@ pub(crate) struct Uploaded {
     pub samples: u64,
     /// The bytes of shards that were sent.
     pub uploaded_bytes: u64,
+    /// The same, under the name that the curating commands give it.
+    pub written_bytes: u64,
     /// The bytes that did not have to be.
     pub reused_bytes: u64,
     /// How many missing or damaged shards were put back.
@@ -59,13 +61,20 @@ pub(crate) fn upload(
 ) -> Result<Uploaded> {
     let source = Dataset::open_in(source, context)?;
     let mut destination = match options.dry_run {
-        true => Destination::inspect(Destination::store(location, context)?, options.mode, context)?,
+        true => {
+            Destination::inspect(Destination::store(location, context)?, options.mode, context)?
+                .metered(true)
+                .0
+        }
         false => Destination::open(location, options.mode, context)?,
     };
+    if let names @ [_, ..] = &Vec::from_iter(source.manifest().history().names.keys())[..] {
+        context.observer.note(&format!("one version is copied, without its names: {}", listed(names)));
+    }
     let id = |destination: &Destination| destination.current().map(Dataset::id);
     let first_id = id(&destination);
     for _ in 1..MOST_TRIES {
-        let conflict = match try_upload(&source, &destination, options) {
+        let conflict = match try_upload(&source, &destination, &options) {
             Err(error) if error.kind() == ErrorKind::Conflict => error,
             other => return other,
         };
@@ -76,12 +85,12 @@ pub(crate) fn upload(
         }
         context.observer.note("the destination changed meanwhile, so the upload is planned again");
     }
-    try_upload(&source, &destination, options)
+    try_upload(&source, &destination, &options)
 }
 
 /// Repairs the version that is there, and then publishes `source` unless that is already done.
-fn try_upload(source: &Dataset, destination: &Destination, options: UploadOptions) -> Result<Uploaded> {
-    let UploadOptions { mode, layout, dry_run } = options;
+fn try_upload(source: &Dataset, destination: &Destination, options: &UploadOptions) -> Result<Uploaded> {
+    let UploadOptions { mode, ref layout, dry_run } = *options;
     // `--overwrite --no-reuse` asks for a fresh copy even of the same samples.
     let has_samples = published::samples(destination, source) && (layout.reuse || mode == Mode::Refuse);
     if !has_samples {
@@ -102,6 +111,7 @@ fn try_upload(source: &Dataset, destination: &Destination, options: UploadOption
         version: manifest.history().version,
         samples: manifest.content().samples(),
         uploaded_bytes: repair.bytes + sent_bytes,
+        written_bytes: repair.bytes + sent_bytes,
         reused_bytes,
         repaired_shards: repair.shards,
         published: new_version && !dry_run,
@@ -126,18 +136,28 @@ fn try_upload(source: &Dataset, destination: &Destination, options: UploadOption
         return Ok(report(current.manifest(), 0, live_bytes.saturating_sub(repair.bytes), false));
     }
     let import = Import::plan(std::slice::from_ref(source), destination, layout, repair.catalog)?;
-    let (new_bytes, reused_bytes) = (import.new_bytes, import.reused_bytes);
-    if dry_run {
+    let (mut new_bytes, mut reused_bytes) = (import.new_bytes, import.reused_bytes);
+    let makes_blocks = import.makes_blocks();
+    if dry_run && !makes_blocks {
         return Ok(report(&destination.next_manifest(source.snapshot()?)?, new_bytes, reused_bytes, true));
     }
     destination.context.observer.begin("uploading", Some(new_bytes));
     let (manifest, sent_bytes) = import.run()?;
+    if makes_blocks {
+        let all = manifest.totals().span_bytes
+            - destination.base().map_or(0, |base| base.manifest().totals().span_bytes);
+        (new_bytes, reused_bytes) = (all, 0);
+    }
+    // An earlier try may have sent some of the new bytes.
+    let reused_bytes = reused_bytes + new_bytes.saturating_sub(sent_bytes);
+    if dry_run {
+        return Ok(report(&manifest, sent_bytes, reused_bytes, true));
+    }
     let dataset = match &journal {
         Some(journal) => journal.publish(destination, manifest, Default::default())?,
         None => publish(destination, manifest)?,
     };
-    // An earlier try may have sent some of the new bytes.
-    Ok(report(dataset.manifest(), sent_bytes, reused_bytes + new_bytes.saturating_sub(sent_bytes), true))
+    Ok(report(dataset.manifest(), sent_bytes, reused_bytes, true))
 }
 
 #[derive(Default)]

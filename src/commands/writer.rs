@@ -10,7 +10,7 @@ use crate::base::parallel::{Job, Queue};
 use crate::dataset::Dataset;
 use crate::input::in_memory;
 use crate::storage::Context;
-use crate::write::{Destination, Prepared, Run, WriteOptions};
+use crate::write::{Destination, Prepared, Run, SharedLayout, WriteOptions};
 
 /// Writes Arrow batches as a new version of a dataset.
 ///
@@ -19,6 +19,7 @@ use crate::write::{Destination, Prepared, Run, WriteOptions};
 pub struct Writer {
     /// The error that ended the run, once there is one.
     run: Result<Box<Run>>,
+    layout: SharedLayout,
     preparing: Queue<Vec<Prepared>>,
 }
 
@@ -43,13 +44,15 @@ impl Writer {
         (store.endpoint, store.profile, store.retry_for) = (endpoint, profile, retry_for);
         let destination = Destination::open(location.as_ref(), options.mode, &context)?;
         let (run, _) = Run::resume::<IgnoredAny>(destination, options.layout, None)?;
-        Ok(Self { run: Ok(run), preparing: Queue::new(&context.pool) })
+        Ok(Self { layout: run.layout(), run: Ok(run), preparing: Queue::new(&context.pool) })
     }
 
     /// Adds the rows of `batch`. The work goes on in the background, so an error may show later.
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         for (size, records) in split_by_size(batch) {
-            self.preparing.push(Job::new(size, move || Ok(vec![Prepared::new(&Batch::from(records))?])));
+            let layout = self.layout.clone();
+            self.preparing
+                .push(Job::new(size, move || Ok(vec![Prepared::new(&Batch::from(records), &layout)?])));
             self.drain(Queue::is_full)?;
         }
         Ok(())
@@ -61,7 +64,13 @@ impl Writer {
     #[doc(hidden)]
     pub fn write_json(&mut self, lines: Vec<u8>, typed: RecordBatch) -> Result<()> {
         let size = (lines.len() + typed.get_array_memory_size()) as u64;
-        let prepare = move || in_memory::batches(&lines.into(), &typed)?.iter().map(Prepared::new).collect();
+        let layout = self.layout.clone();
+        let prepare = move || {
+            in_memory::batches(&lines.into(), &typed)?
+                .iter()
+                .map(|batch| Prepared::new(batch, &layout))
+                .collect()
+        };
         self.preparing.push(Job::new(size, prepare));
         self.drain(Queue::is_full)
     }

@@ -1,5 +1,7 @@
 //! One version of a dataset: its manifest, pages and indexes. Nothing here touches a sample.
 
+mod lineage;
+pub(crate) mod location;
 pub(crate) mod meanings;
 mod options;
 mod own_files;
@@ -10,13 +12,14 @@ pub(crate) mod versions;
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
+use std::ops::Range;
 use std::sync::{Arc, Once};
 
 use arrow_schema::SchemaRef;
 pub use options::OpenOptions;
 pub(crate) use own_files::refuse_own_files;
 pub(crate) use shard::{ShardIndex, ShardRef};
-use shardctl_format::manifest::{Shard, Snapshot};
+use shardctl_format::manifest::{History, Shard, Snapshot, Version};
 use shardctl_format::{Content, Manifest, Schema};
 pub use stats::Stats;
 
@@ -31,6 +34,8 @@ use crate::storage::{self, Context, Store};
 pub struct Dataset {
     opened: Arc<Opened>,
     cache: Option<Arc<DiskCache>>,
+    /// Whether its location ended in `@NAME`.
+    is_named: bool,
 }
 
 struct Opened {
@@ -45,7 +50,7 @@ struct Opened {
 }
 
 impl Dataset {
-    /// Opens the dataset at `location`, which may end in `@N` or `@HASH` for an earlier version.
+    /// Opens the dataset at `location`, which may end in `@N`, `@HASH` or `@NAME` for another version.
     pub fn open(location: impl AsRef<OsStr>) -> Result<Self> {
         OpenOptions::new().open(location)
     }
@@ -62,17 +67,30 @@ impl Dataset {
     }
 
     pub(crate) fn open_in(location: &OsStr, context: &Context) -> Result<Self> {
-        let (root, version) = versions::split(location);
+        let (root, version) = location::resolve(location, context);
         let store = storage::open(root, context)?;
         let manifest = versions::load(store.as_ref(), version.as_ref())?;
-        Ok(Self::new(context, store, manifest))
+        Ok(Self {
+            is_named: matches!(version, Some(location::Suffix::Name(_))),
+            ..Self::new(context, store, manifest)
+        })
     }
 
     pub(crate) fn new(context: &Context, store: Arc<dyn Store>, manifest: Manifest) -> Self {
         let (lists, indexes) = (pages::Lists::new(&manifest), shard::IndexCache::new());
         let (context, blocks) = (context.clone(), manifest.totals().blocks);
         let opened = Opened { context, store, manifest, blocks, lists, indexes, warned: Once::new() };
-        Self { opened: Arc::new(opened), cache: None }
+        Self { opened: Arc::new(opened), cache: None, is_named: false }
+    }
+
+    /// Another version in the same place, read through the same cache.
+    pub(crate) fn at(&self, manifest: Manifest) -> Self {
+        Self { opened: Self::new(self.context(), self.store().clone(), manifest).opened, ..self.clone() }
+    }
+
+    /// As [`Self::at`], for a snapshot that exists only in memory.
+    pub(crate) fn view(&self, snapshot: Snapshot) -> Result<Self> {
+        Ok(self.at(Manifest::new(snapshot, History::alone(self.version()))?))
     }
 
     pub(crate) fn with_cache(self, cache: Option<Arc<DiskCache>>) -> Self {
@@ -106,9 +124,21 @@ impl Dataset {
 
     /// `location`, which this dataset was opened from, as a name for exactly this version.
     pub fn pinned(&self, location: impl AsRef<OsStr>) -> OsString {
-        let mut pinned = versions::split(location.as_ref()).0.to_owned();
+        let mut pinned = self.root(location.as_ref()).to_owned();
         pinned.push(format!("@{}", self.manifest_hash()));
         pinned
+    }
+
+    /// `location`, which this dataset was opened from, without what chose the version.
+    pub(crate) fn root<'a>(&self, location: &'a OsStr) -> &'a OsStr {
+        let is_suffix =
+            |suffix: &location::Suffix| self.is_named || !matches!(suffix, location::Suffix::Name(_));
+        location::split(location).filter(|(_, suffix)| is_suffix(suffix)).map_or(location, |(root, _)| root)
+    }
+
+    /// The same for one long pass, which would push out of the cache all that training runs have put there.
+    pub(crate) fn for_scanning(&self) -> Self {
+        self.clone().with_cache(self.cache.clone().filter(|cache| cache.serves_scans))
     }
 
     /// The columns and their types.
@@ -143,6 +173,32 @@ impl Dataset {
 
     pub(crate) fn content(&self) -> &Content {
         self.manifest().content()
+    }
+
+    /// Its snapshot without the shards, spans and bitmaps, which may lie in pages.
+    pub(crate) fn outline(&self) -> &Snapshot {
+        self.manifest().outline()
+    }
+
+    /// The earlier versions that it keeps, and then itself.
+    pub(crate) fn versions(&self) -> Result<Vec<Version>> {
+        pages::versions(self.store().as_ref(), self.manifest())
+    }
+
+    /// The version that each of its names points at.
+    pub(crate) fn named(&self) -> Result<Vec<(String, Self)>> {
+        let names = self.manifest().history().names.iter();
+        names
+            .map(|(name, target)| {
+                Ok((name.clone(), self.at(versions::named(self.store().as_ref(), target.hash)?)))
+            })
+            .collect()
+    }
+
+    /// For a message: the numbers of the samples that lie in `rows`.
+    pub(crate) fn samples_in(&self, rows: &Range<u64>) -> Range<u64> {
+        let selected = self.manifest().selection_pages().and_then(|_| self.snapshot().ok());
+        selected.map_or(rows.clone(), |snapshot| snapshot.samples_in(rows))
     }
 
     pub(crate) fn block_count(&self) -> u64 {

@@ -82,7 +82,7 @@ impl OpenOptions {
         self
     }
 
-    /// Opens the dataset at `location`, which may end in `@N` or `@HASH` for an earlier version.
+    /// Opens the dataset at `location`, which may end in `@N`, `@HASH` or `@NAME` for another version.
     pub fn open(&self, location: impl AsRef<OsStr>) -> Result<Dataset> {
         let mut context = Context { store_options: self.store.clone(), ..Context::new(self.threads)? };
         context.observer = self.observer.clone().unwrap_or(context.observer);

@@ -1,56 +1,18 @@
 //! Finding the manifest of a version.
 
-use std::ffi::OsStr;
-use std::fmt;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
-
-use shardctl_format::Manifest;
 use shardctl_format::limits::MAX_MANIFEST_BYTES;
-use shardctl_format::manifest::{CURRENT_FILE, SHARDS_FOLDER, VERSIONS_FOLDER, Version, version_file};
+use shardctl_format::manifest::{
+    CURRENT_FILE, SHARDS_FOLDER, VERSIONS_FOLDER, Version, named_file, version_file,
+};
+use shardctl_format::{Hash, Manifest};
 
+use super::location::Suffix;
+use super::pages;
 use crate::base::error::{At, Error, ErrorKind, Result};
 use crate::base::text::listed;
 use crate::storage::{Revision, Store, missing, unfinished_files};
 
 const REBUILD: &str = "`shardctl index` rebuilds a lost or damaged manifest";
-const SHORTEST_HASH: usize = 8;
-
-/// What follows the `@` in the name of a dataset: a version's number, or the start of its hash.
-pub(crate) struct VersionSuffix(String);
-
-impl VersionSuffix {
-    pub fn number(&self) -> Option<u64> {
-        self.0.parse().ok().filter(|_| self.0.len() < SHORTEST_HASH)
-    }
-
-    fn matches(&self, version: &Version) -> bool {
-        self.number()
-            .map_or_else(|| version.hash.to_string().starts_with(&self.0), |number| number == version.version)
-    }
-}
-
-impl fmt::Display for VersionSuffix {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-/// The root of a dataset, and the version that its name asks for.
-pub(crate) fn split(location: &OsStr) -> (&OsStr, Option<VersionSuffix>) {
-    let bytes = location.as_bytes();
-    if let Some(at) = memchr::memrchr(b'@', bytes)
-        && let Ok(suffix) = str::from_utf8(&bytes[at + 1..])
-        && let wanted = VersionSuffix(suffix.to_ascii_lowercase())
-        && suffix.bytes().all(|byte| byte.is_ascii_hexdigit())
-        && (wanted.number().is_some() || suffix.len() >= SHORTEST_HASH)
-        // A folder may have such a name of its own.
-        && !Path::new(location).is_dir()
-    {
-        return (OsStr::from_bytes(&bytes[..at]), Some(wanted));
-    }
-    (location, None)
-}
 
 /// The checked manifest in `file`, if there is such a file.
 pub(crate) fn read(store: &dyn Store, file: &str) -> Result<Option<(Manifest, Revision)>> {
@@ -80,13 +42,33 @@ pub(crate) fn check_newest(store: &dyn Store, current: &Manifest) -> Result<()> 
 
 /// The manifest of a version that the current one lists.
 pub(crate) fn earlier(store: &dyn Store, version: &Version) -> Result<Manifest> {
-    let file = version_file(version.version);
-    match read(store, &file)? {
-        Some((manifest, _)) if manifest.hash() == version.hash => Ok(manifest),
-        Some(_) => Err(Error::data("this is not the manifest that was published as this version")
-            .at(store.locate(&file))),
-        None => Err(missing(store.locate(&file))),
+    read_listed(store, &version_file(version.version), version.hash)
+}
+
+/// The manifest with this hash, which a name points at.
+pub(crate) fn named(store: &dyn Store, hash: Hash) -> Result<Manifest> {
+    read_listed(store, &named_file(&hash), hash)
+}
+
+fn read_listed(store: &dyn Store, file: &str, hash: Hash) -> Result<Manifest> {
+    match read(store, file)? {
+        Some((manifest, _)) if manifest.hash() == hash => Ok(manifest),
+        Some(_) => {
+            Err(Error::data("this is not the manifest that was published as this version")
+                .at(store.locate(file)))
+        }
+        None => Err(missing(store.locate(file))),
     }
+}
+
+/// The files that the names in `manifest` need: their manifests, shards and pages.
+pub(crate) fn files_of_names(store: &dyn Store, manifest: &Manifest) -> Result<Vec<String>> {
+    let mut files = Vec::new();
+    for target in manifest.history().names.values() {
+        files.extend(pages::files(store, &named(store, target.hash)?)?);
+        files.push(named_file(&target.hash));
+    }
+    Ok(files)
 }
 
 /// The version that a file of this name holds.
@@ -121,7 +103,7 @@ pub(crate) fn newest_kept(store: &dyn Store) -> Result<Option<Manifest>> {
 }
 
 /// The manifest of the wanted version, or else of the current one.
-pub(crate) fn load(store: &dyn Store, wanted: Option<&VersionSuffix>) -> Result<Manifest> {
+pub(crate) fn load(store: &dyn Store, wanted: Option<&Suffix>) -> Result<Manifest> {
     let current = current(store).and_then(|current| current.ok_or_else(|| no_manifest(store)));
     let Some(wanted) = wanted else { return Ok(current?.0) };
     let current = match (current, wanted.number()) {
@@ -132,16 +114,33 @@ pub(crate) fn load(store: &dyn Store, wanted: Option<&VersionSuffix>) -> Result<
         }
         (Err(error), _) => return Err(error),
     };
-    let found = current.versions().find(|version| wanted.matches(version));
-    match found {
-        Some(version) if version.hash == current.hash() => Ok(current),
-        Some(version) => earlier(store, &version),
-        None => {
-            let kept = listed(current.versions().map(|version| version.version));
-            let error = Error::usage(format!("there is no version {wanted}")).at(store.locate(""));
-            Err(error.with_help(format!("the versions that are kept: {kept}; `shardctl info` lists their hashes, which are not their ids")))
-        }
+    let names = &current.history().names;
+    if let Suffix::Name(name) = wanted {
+        let unknown = || {
+            Error::usage(format!("there is no name `{name}`"))
+                .with_help(format!("the names: {}", listed(names.keys())))
+        };
+        return named(store, names.get(name).ok_or_else(unknown).at(store.locate(""))?.hash);
     }
+    let is_wanted = |version: u64, hash: &Hash| wanted.number() == Some(version) || wanted.is_start_of(hash);
+    if is_wanted(current.history().version, &current.hash()) {
+        return Ok(current);
+    } else if let Some(target) = names.values().find(|target| wanted.is_start_of(&target.hash)) {
+        return named(store, target.hash);
+    }
+    let kept = pages::versions(store, &current)?;
+    if let Some(version) = kept.iter().find(|version| is_wanted(version.version, &version.hash)) {
+        return earlier(store, version);
+    }
+    // A job that has opened a name goes on after the name is moved, until `gc` runs.
+    if let Ok(Ok(manifest)) = wanted.to_string().parse().map(|hash| named(store, hash)) {
+        return Ok(manifest);
+    }
+    let kept = listed(kept.iter().map(|version| version.version));
+    let error = Error::usage(format!("there is no version {wanted}")).at(store.locate(""));
+    Err(error.with_help(format!(
+        "the versions that are kept: {kept}; `shardctl info` lists their hashes, which are not their ids"
+    )))
 }
 
 /// Why `store` has no current manifest, as far as that can be told.

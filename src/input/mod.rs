@@ -43,6 +43,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+pub(crate) use cast::cast_or_blame;
 pub(crate) use discover::{is_pipe, local_paths};
 pub(crate) use format::Format;
 pub(crate) use options::{CsvOptions, InputOptions, JsonLayout, JsonOptions, KeyEnd, OnError};
@@ -55,6 +56,8 @@ use crate::base::batch::Batch;
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Job;
 use crate::base::text::counted;
+use crate::dataset::Dataset;
+use crate::storage::Context;
 
 /// One file, or one folder, of samples in some format.
 #[derive(Clone)]
@@ -181,12 +184,47 @@ pub(crate) struct Inputs {
     options: Arc<InputOptions>,
     /// The ids of the datasets and the hashes of the files' first bytes, which all machines agree on.
     previews: Arc<[Hash]>,
+    /// Those of the inputs that are datasets.
+    datasets: Arc<[Dataset]>,
 }
 
 impl Inputs {
     /// The bytes that reading them reports as progress, if that is known.
     pub fn size(&self) -> Option<u64> {
         self.inputs.iter().map(|input| input.size).sum()
+    }
+
+    /// The one input, if it is a dataset.
+    pub fn only_dataset(&self) -> Option<&Dataset> {
+        self.datasets.first().filter(|_| self.inputs.len() == 1)
+    }
+
+    /// The columns of each added part that a copy keeps, if it has only the columns that are `kept`.
+    ///
+    /// Parts are kept if all inputs have the same. If they differ, this says so and gives none.
+    pub fn added_parts(&self, kept: impl Fn(&str) -> bool, context: &Context) -> Vec<Vec<String>> {
+        let parts = |dataset: &Dataset| {
+            let mut layout = dataset.outline().layout();
+            let keeps_first = dataset
+                .columns()
+                .columns
+                .iter()
+                .any(|column| layout.part_of(&column.name) == 0 && kept(&column.name));
+            layout.parts.iter_mut().for_each(|names| names.retain(|name| kept(name)));
+            Vec::from_iter(
+                layout.parts.into_iter().filter(|names| !names.is_empty()).skip(usize::from(!keeps_first)),
+            )
+        };
+        let mut all = Vec::from_iter(self.datasets.iter().map(parts));
+        all.extend((self.datasets.len() < self.inputs.len()).then(Vec::new));
+        all.dedup();
+        if all.len() > 1 {
+            context.observer.note(
+                "other columns were added to some inputs than to the rest, so all are hashed as one part",
+            );
+            return Vec::new();
+        }
+        all.pop().unwrap_or_default()
     }
 
     /// The same inputs with all their columns, for a reading that keeps nothing and stops at no record.

@@ -71,6 +71,8 @@ pub(crate) struct InputOptions {
     /// Detected for each file, if absent.
     pub format: Option<Format>,
     pub columns: Option<Vec<String>>,
+    /// If set, only the values at these paths are looked at, so a dataset need not read its other tracks.
+    pub needed: Option<Vec<String>>,
     /// The types that columns are cast to.
     pub schema: Option<Schema>,
     /// The encoding of text that has no byte order mark. Detected, if absent.
@@ -92,6 +94,7 @@ impl Default for InputOptions {
         Self {
             format: None,
             columns: None,
+            needed: None,
             schema: None,
             encoding: None,
             csv: CsvOptions::default(),
@@ -123,6 +126,7 @@ impl InputOptions {
             strict,
             on_error,
             rejects: _,
+            needed: _,
         } = self;
         let (format, encoding) = (format.map(|format| format.to_string()), encoding.map(Encoding::name));
         let limits = json!([max_sample_size, max_values, strict, *on_error == OnError::Skip]);

@@ -2,67 +2,141 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
 use arrow_schema::{ArrowError, SchemaRef};
 use arrow_select::interleave::interleave_record_batch;
 use arrow_select::take::take;
 use bytes::Bytes;
-use shardctl_format::{Samples, Schema};
+use foldhash::fast::RandomState;
+use shardctl_format::track::{Holds, Role};
+use shardctl_format::{SampleHash, Samples, Schema};
 
-use super::Block;
+use super::piece::{Picked, Piece};
+use super::plan::{Block, NeedsBlocks};
 use crate::base::batch::size_of_rows;
 use crate::base::error::{Error, Result};
 use crate::base::memory_cache::{MemoryCache, Owner};
 use crate::base::panics::catch_bad_data;
 use crate::base::text::listed;
-use crate::storage::Store;
+use crate::dataset::Dataset;
 
-/// A block with its stored bytes, which are not checked yet.
-pub(crate) struct StoredBlock {
-    pub block: Block,
-    pub(super) bytes: Bytes,
-    pub(super) store: Arc<dyn Store>,
+/// The stored bytes of some blocks. They are checked when they are asked for.
+pub(crate) struct Fetched {
+    dataset: Dataset,
+    /// By address, each with its samples once a piece has needed only some of them.
+    blocks: HashMap<(usize, u64), (Bytes, Option<Samples>), RandomState>,
 }
 
-impl StoredBlock {
-    /// The stored bytes, checked.
-    pub fn checked(self) -> Result<Bytes> {
-        self.block.entry.info.check(&self.bytes).map_err(|error| self.placed(error))?;
-        Ok(self.bytes)
+impl Fetched {
+    pub(super) fn new(dataset: Dataset, blocks: impl IntoIterator<Item = (Block, Bytes)>) -> Self {
+        let blocks = blocks.into_iter().map(|(block, bytes)| (block.address(), (bytes, None))).collect();
+        Self { dataset, blocks }
     }
 
-    /// The wanted samples, checked.
-    pub fn decode(&self) -> Result<Samples> {
-        let (all, rows) = (self.decode_whole()?, self.block.rows.clone());
-        Ok(if all.len() == rows.len() { all } else { all.slice(rows) })
+    /// The stored bytes of `block`, checked.
+    pub fn checked(&self, block: &Block) -> Result<Bytes> {
+        let (bytes, _) = &self.blocks[&block.address()];
+        block.entry.info.check(bytes).map_err(|error| placed(&self.dataset, block, error.into()))?;
+        Ok(bytes.clone())
+    }
+
+    /// The rows that `block` stands for, checked.
+    pub fn decode(&mut self, block: &Block) -> Result<Samples> {
+        let (bytes, kept) =
+            self.blocks.get_mut(&block.address()).expect("a block is fetched before it is decoded");
+        let all = match kept {
+            Some(all) => all.clone(),
+            None => catch_bad_data(|| Ok(block.entry.info.decode(bytes.clone().into())?))
+                .map_err(|error| placed(&self.dataset, block, error))?,
+        };
+        Ok(if block.is_whole() { all } else { kept.insert(all).slice(block.part.clone()) })
+    }
+
+    /// Decodes the blocks of `piece`.
+    pub fn open<'a>(&mut self, piece: &'a Piece) -> Result<OpenPiece<'a>> {
+        let tracks = piece.blocks().iter().map(|block| self.decode(block)).collect::<Result<_>>()?;
+        Ok(OpenPiece { dataset: self.dataset.clone(), piece, tracks })
+    }
+}
+
+/// `error`, with the file and the samples that it concerns.
+fn placed(dataset: &Dataset, block: &Block, error: Error) -> Error {
+    let Range { start, end } = dataset.samples_in(&block.rows());
+    let place = format!("{} (samples {start}..{end})", dataset.store().locate(&block.shard.file));
+    error.at(place).with_help("`shardctl verify` lists all damage")
+}
+
+/// A piece with the rows of its blocks.
+pub(crate) struct OpenPiece<'a> {
+    dataset: Dataset,
+    pub piece: &'a Piece,
+    /// One for each block.
+    tracks: Vec<Samples>,
+}
+
+impl OpenPiece<'_> {
+    /// All its rows, in the tracks whose roles are `chosen`.
+    fn rows(&self, chosen: impl Fn(&Role) -> bool) -> Samples {
+        let (all, Range { start, end }) = (self.dataset.outline().all_tracks(), self.piece.rows.clone());
+        let tracks =
+            self.piece.blocks().iter().zip(&self.tracks).filter(|(block, _)| chosen(&all[block.track].role));
+        Samples::zip(
+            tracks.map(|(_, rows)| rows.clone()).collect(),
+            usize::try_from(end - start).unwrap_or(0),
+        )
+    }
+
+    fn pick(&self, rows: Samples) -> Result<Samples> {
+        Ok(match &self.piece.picked {
+            Picked::Range(range) if range.len() == rows.len() => rows,
+            Picked::Range(range) => rows.slice(range.start as usize..range.end as usize),
+            Picked::List(list) => rows.take(&list.to_vec().into())?,
+        })
+    }
+
+    /// The wanted samples, with at least the wanted columns.
+    pub fn samples(&self) -> Result<Samples> {
+        self.pick(self.rows(|role| role.holds != Holds::Hashes))
     }
 
     /// The wanted samples in the types of `schema`, which as Arrow's is `arrow`.
     pub fn to_batch(&self, schema: &Schema, arrow: &SchemaRef) -> Result<RecordBatch> {
-        self.decode()?.to_batch(schema, arrow).map_err(|error| self.placed(error))
+        self.samples()?.to_batch(schema, arrow).map_err(|error| self.placed(error))
     }
 
-    fn decode_whole(&self) -> Result<Samples> {
-        let decode = || Ok(self.block.entry.info.decode(self.bytes.clone().into())?);
-        catch_bad_data(decode).map_err(|error| self.placed(error))
+    /// The hashes of the wanted samples in `part`, in their stored form.
+    pub fn hashes(&self, part: usize) -> Result<Vec<SampleHash>> {
+        let all = self.dataset.outline().all_tracks();
+        let is_stored = |role: &Role| role.part == part && role.holds == Holds::Hashes;
+        let hashes = if self.piece.blocks().iter().any(|block| is_stored(&all[block.track].role)) {
+            self.pick(self.rows(is_stored))?.to_hashes()
+        } else {
+            let hashes = self.pick(self.rows(|role| role.part == part))?.hash();
+            hashes.map(|hashes| hashes.iter().map(SampleHash::stored).collect())
+        };
+        hashes.map_err(|error| self.placed(error))
     }
 
     /// `error`, with the file and the samples that it concerns.
     pub fn placed(&self, error: impl Into<Error>) -> Error {
-        let Range { start, end } = self.block.samples();
-        let place = format!("{} (samples {start}..{end})", self.store.locate(&self.block.shard.file));
-        error.into().at(place).with_help("`shardctl verify` lists all damage")
+        match self.piece.blocks() {
+            [only] => placed(&self.dataset, only, error.into()),
+            _ => error.into().at(format!(
+                "{} (samples {:?})",
+                self.dataset.store().locate(""),
+                self.piece.samples()
+            )),
+        }
     }
 }
 
-/// Blocks that were decoded lately. A key has the reader, since readers choose different columns.
-pub(super) type DecodedBlocks = MemoryCache<(Owner, (usize, u64))>;
+/// Pieces that were decoded lately, by their first rows. A key has the reader, since readers choose different columns.
+pub(super) type DecodedPieces = MemoryCache<(Owner, u64)>;
 
 /// The chosen columns. Rows are moved about in plain types, which have no shared dictionaries.
 pub(crate) struct Columns {
-    schema: Schema,
+    pub schema: Schema,
     pub arrow: SchemaRef,
     plain: Schema,
     plain_arrow: SchemaRef,
@@ -77,15 +151,19 @@ impl Columns {
         Self { arrow: schema.to_arrow(), plain_arrow: plain.to_arrow(), schema, plain, is_plain }
     }
 
-    /// Every row of `block` in plain types, and about how much memory they hold on to.
-    pub fn decode(&self, block: &StoredBlock) -> Result<(RecordBatch, u64)> {
-        let records = block.decode_whole()?.to_batch(&self.plain, &self.plain_arrow);
-        let (records, info) = (records.map_err(|error| block.placed(error))?, &block.block.entry.info);
-        let (chosen, raw) = (size_of_rows(&records), u64::from(info.raw_bytes));
+    /// Every row of `piece` in plain types, and about how much memory they hold on to.
+    pub fn decode(&self, piece: &OpenPiece) -> Result<(RecordBatch, u64)> {
+        let records = piece.rows(|role| role.holds != Holds::Hashes).to_batch(&self.plain, &self.plain_arrow);
+        let records = records.map_err(|error| piece.placed(error))?;
+        let (chosen, raw) =
+            (size_of_rows(&records), piece.piece.blocks().iter().map(Block::raw_bytes).sum::<u64>());
         let overhead = 256 * (1 + records.num_columns() as u64);
-        // The arrays point into the block, and would keep its other columns in memory.
+        // The arrays point into the blocks, and would keep their other columns and rows in memory.
         if chosen < raw / 2 {
-            return Ok((copy_rows(&records, &Vec::from_iter(0..info.samples))?, chosen + overhead));
+            return Ok((
+                copy_rows(&records, &Vec::from_iter((0..).take(records.num_rows())))?,
+                chosen + overhead,
+            ));
         }
         Ok((records, raw.max(chosen) + overhead))
     }

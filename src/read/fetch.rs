@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::decode::StoredBlock;
+use super::decode::Fetched;
 use super::plan::{Block, Group};
 use crate::base::error::Result;
 use crate::base::parallel::Pending;
@@ -13,15 +13,20 @@ use crate::storage::{refetch_if_damaged, slice};
 /// The wanted blocks of `group`.
 ///
 /// Without a cache, the requests start at once. With one, nothing happens until somebody waits.
-pub(super) fn fetch(dataset: &Dataset, group: Group) -> Pending<Vec<StoredBlock>> {
-    match dataset.cache() {
+pub(super) fn fetch(dataset: &Dataset, group: Group) -> Pending<Fetched> {
+    let blocks = match dataset.cache() {
         None => from_store(dataset, &group, &group.wanted),
         Some(cache) => {
             let (dataset, cache) = (dataset.clone(), cache.clone());
             Pending::new(async move { through_cache(&dataset, &cache, &group).await })
         }
-    }
+    };
+    let dataset = dataset.clone();
+    Pending::new(async move { Ok(Fetched::new(dataset, blocks.await?)) })
 }
+
+/// A block with its stored bytes, which are not checked yet.
+type StoredBlock = (Block, Bytes);
 
 /// Puts the wanted blocks of `group` into the cache.
 pub(super) async fn warm(dataset: Dataset, group: Group) -> Result<()> {
@@ -32,17 +37,16 @@ pub(super) async fn warm(dataset: Dataset, group: Group) -> Result<()> {
         return Ok(());
     }
     let _claim = cache.claim(&group.key()).await;
-    from_store(&dataset, &group, &missing())
-        .await?
-        .into_iter()
-        .try_for_each(|block| block.checked().map(drop))
+    let missing = missing();
+    let fetched = Fetched::new(dataset.clone(), from_store(&dataset, &group, &missing).await?);
+    missing.iter().try_for_each(|at| fetched.checked(&group.blocks[*at]).map(drop))
 }
 
 async fn through_cache(dataset: &Dataset, cache: &DiskCache, group: &Group) -> Result<Vec<StoredBlock>> {
     let mut found: Vec<Option<StoredBlock>> = group.blocks.iter().map(|_| None).collect();
     let mut finds_all = || {
         for &at in &group.wanted {
-            found[at] = found[at].take().or_else(|| from_cache(dataset, cache, &group.blocks[at]));
+            found[at] = found[at].take().or_else(|| from_cache(cache, &group.blocks[at]));
         }
         group.wanted.iter().all(|at| found[*at].is_some())
     };
@@ -67,10 +71,10 @@ fn lacks(cache: &DiskCache, block: &Block) -> bool {
     cache.takes(block.stored_bytes()) && !cache.keep(block.checksum())
 }
 
-fn from_cache(dataset: &Dataset, cache: &DiskCache, block: &Block) -> Option<StoredBlock> {
+fn from_cache(cache: &DiskCache, block: &Block) -> Option<StoredBlock> {
     let check = |bytes: Bytes| block.entry.info.check(&bytes).ok().map(|()| bytes);
     let bytes = cache.get(block.checksum(), block.stored_bytes(), check)?;
-    Some(StoredBlock { block: block.clone(), bytes, store: dataset.store().clone() })
+    Some((block.clone(), bytes))
 }
 
 /// Starts the requests for the blocks at these positions of `group`.
@@ -100,7 +104,7 @@ fn from_store(dataset: &Dataset, group: &Group, positions: &[usize]) -> Pending<
                     cache.put(block.checksum(), &bytes);
                 }
             }
-            stored.push(StoredBlock { block, bytes, store: store.clone() });
+            stored.push((block, bytes));
         }
         Ok(stored)
     })

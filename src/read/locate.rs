@@ -1,74 +1,187 @@
 //! Finding the blocks of some samples, by reading the pages and indexes that a plan needs.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use futures::future::try_join_all;
 use futures_lite::future::block_on;
+use shardctl_format::limits::MAX_BLOCK_SAMPLES;
+use shardctl_format::manifest::Span;
 
-use super::plan::{Block, blocks_of, within_shard};
+use super::piece::{Picked, Piece, Wanted};
+use super::plan::{Block, TrackSpan};
 use crate::base::error::{Error, Result};
 use crate::base::parallel::each_or_error;
-use crate::dataset::{Dataset, ShardIndex, pages};
+use crate::dataset::pages::{self, SelectionPage};
+use crate::dataset::{Dataset, ShardIndex};
 
-/// The blocks that hold `samples`, in order. Indexes are read as the iterator gets to them.
-pub(crate) fn blocks(
-    dataset: &Dataset,
-    samples: Range<u64>,
-) -> impl Iterator<Item = Result<Block>> + Send + use<> {
-    let mut cursor = Cursor::new(dataset, samples);
-    std::iter::from_fn(move || block_on(cursor.next_span()).transpose()).flat_map(each_or_error)
+/// Every block of `dataset`, one track after another. After an error, it goes on with the next span.
+pub(crate) fn blocks(dataset: &Dataset) -> impl Iterator<Item = Result<Block>> + Send + use<> {
+    let (spans, dataset) =
+        (dataset.snapshot().map(|snapshot| snapshot.placed_spans().collect()), dataset.clone());
+    each_or_error(spans).flat_map(move |span| {
+        each_or_error(span.and_then(|(track, rows, span)| blocks_of_span(&dataset, track, rows, span)))
+    })
 }
 
-/// As [`blocks`], for a few samples, and without blocking a thread.
+/// The blocks of `span`, which holds `rows` in the track at the position `track`.
+pub(crate) fn blocks_of_span(
+    dataset: &Dataset,
+    track: usize,
+    rows: Range<u64>,
+    span: Span,
+) -> Result<Vec<Block>> {
+    block_on(blocks_in(dataset, TrackSpan { track, first_row: rows.start, span }, &rows, true))
+}
+
+/// All blocks of the shard at `position`, as if it were a track of its own.
+pub(crate) fn blocks_of_shard(dataset: &Dataset, position: usize) -> Result<Vec<Block>> {
+    let count = dataset.shard(position)?.samples;
+    let span = Span { shard: position, first: 0, count, raw_bytes: 0, stored_bytes: 0 };
+    if count == 0 { Ok(Vec::new()) } else { blocks_of_span(dataset, 0, 0..count, span) }
+}
+
+/// The pieces that hold `samples`, in order. Indexes are read as the iterator gets to them.
+pub(crate) fn pieces(
+    dataset: &Dataset,
+    wanted: Arc<Wanted>,
+    samples: Range<u64>,
+) -> impl Iterator<Item = Result<Piece>> + Send + use<> {
+    let mut cursor = Cursor::new(dataset, wanted, samples);
+    std::iter::from_fn(move || block_on(cursor.next_stretch()).transpose()).flat_map(each_or_error)
+}
+
+/// As [`pieces`], for a few samples, and without blocking a thread.
 pub(super) fn locate(
     dataset: &Dataset,
+    wanted: Arc<Wanted>,
     samples: Range<u64>,
-) -> impl Future<Output = Result<Vec<Block>>> + use<> {
-    let mut cursor = Cursor::new(dataset, samples);
+) -> impl Future<Output = Result<Vec<Piece>>> + use<> {
+    let mut cursor = Cursor::new(dataset, wanted, samples);
     async move {
-        let mut blocks = Vec::new();
-        while let Some(more) = cursor.next_span().await? {
-            blocks.extend(more);
+        let mut pieces = Vec::new();
+        while let Some(more) = cursor.next_stretch().await? {
+            pieces.extend(more);
         }
-        Ok(blocks)
+        Ok(pieces)
     }
 }
 
-/// Goes through a range of samples, a span at a time.
+fn no_block(row: u64) -> Error {
+    Error::data(format!("no block holds row {row}"))
+}
+
+/// The blocks of `span` that hold any of `rows`. `long` says that most of its shard will be read.
+async fn blocks_in(dataset: &Dataset, span: TrackSpan, rows: &Range<u64>, long: bool) -> Result<Vec<Block>> {
+    let index = ShardIndex::open(dataset, span.span.shard).await?;
+    // In a paged manifest nothing has checked this yet.
+    if span.span.first.checked_add(span.span.count).is_none_or(|end| end > index.shard.samples) {
+        let place = dataset.store().locate(&index.reference.file);
+        return Err(Error::data("a span lies outside its shard").at(place));
+    }
+    let wanted = span.within_shard(rows);
+    let entries = index.around(&wanted, long || wanted == span.span.samples()).await?;
+    let blocks = span.blocks(&index.reference, &entries, rows);
+    let covers = blocks
+        .first()
+        .zip(blocks.last())
+        .is_some_and(|(first, last)| first.first_row <= rows.start && last.rows().end >= rows.end);
+    if covers { Ok(blocks) } else { Err(no_block(rows.start)) }
+}
+
+/// Goes through a range of samples. A *stretch* is rows that lie in one span of each track that is read.
 struct Cursor {
     dataset: Dataset,
+    wanted: Arc<Wanted>,
     left: Range<u64>,
     /// Whether the range is so long that whole indexes will be needed.
     is_long: bool,
 }
 
 impl Cursor {
-    fn new(dataset: &Dataset, samples: Range<u64>) -> Self {
+    fn new(dataset: &Dataset, wanted: Arc<Wanted>, samples: Range<u64>) -> Self {
         let is_long = samples.end - samples.start >= dataset.len().div_ceil(2);
-        Self { dataset: dataset.clone(), left: samples, is_long }
+        Self { dataset: dataset.clone(), wanted, left: samples, is_long }
     }
 
-    /// After an error, it goes on with the next span, if it can tell where that starts.
-    async fn next_span(&mut self) -> Result<Option<Vec<Block>>> {
-        if self.left.is_empty() {
+    /// There is none after an error.
+    async fn next_stretch(&mut self) -> Result<Option<Vec<Piece>>> {
+        let samples = std::mem::take(&mut self.left);
+        if samples.is_empty() {
             return Ok(None);
         }
-        let (dataset, samples) = (&self.dataset, self.left.clone());
-        self.left.start = samples.end;
-        let no_block = || Error::data(format!("no block holds sample {}", samples.start));
-        let span = pages::span_at(dataset, samples.start).await?;
-        let (start, span) =
-            span.filter(|(start, span)| samples.start - start < span.count).ok_or_else(no_block)?;
-        self.left.start = start.saturating_add(span.count);
+        let page = pages::selection_at(&self.dataset, samples.start).await?;
+        let mut rows = page.as_ref().map_or(Ok(samples.clone()), |page| rows_of(page, &samples))?;
+        let (spans, bounds) = self.spans_at(rows.start).await?;
+        rows.end = spans.iter().map(TrackSpan::end).fold(rows.end.min(bounds.end), u64::min);
+        let read = spans.iter().map(|span| blocks_in(&self.dataset, *span, &rows, self.is_long));
+        let tracks = try_join_all(read).await?;
 
-        let index = ShardIndex::open(dataset, span.shard).await?;
-        // In a paged manifest nothing has checked this yet.
-        if span.first.checked_add(span.count).is_none_or(|end| end > index.shard.samples) {
-            let place = dataset.store().locate(&index.reference.file);
-            return Err(Error::data("a span lies outside its shard").at(place));
+        let (mut at, mut pieces, mut next_sample) = (vec![0; tracks.len()], Vec::new(), samples.start);
+        while !rows.is_empty() {
+            for (at, blocks) in at.iter_mut().zip(&tracks) {
+                *at += blocks[*at..].iter().take_while(|block| block.rows().end <= rows.start).count();
+            }
+            let blocks = at.iter().zip(&tracks).map(|(at, blocks)| &blocks[*at]);
+            let most = u64::from(MAX_BLOCK_SAMPLES);
+            let without_blocks = || rows.start / most * most..(rows.start / most + 1) * most;
+            let shared = blocks.clone().map(Block::rows).reduce(overlap).unwrap_or_else(without_blocks);
+            let whole = overlap(shared, bounds.clone());
+            let (wanted, offset) = (overlap(whole.clone(), rows.clone()), whole.start);
+            let in_piece = |row: u64| u32::try_from(row - offset).unwrap_or(u32::MAX);
+            let list = page.as_ref().map(|SelectionPage { first_row, rows, .. }| {
+                let in_page = wanted.start - first_row..wanted.end - first_row;
+                Vec::from_iter(rows.within(in_page).map(|row| in_piece(first_row + row)))
+            });
+            rows.start = wanted.end;
+            let picked = match list {
+                Some(list) if list.is_empty() => continue,
+                Some(list) if (list.len() as u64) < wanted.end - wanted.start => Picked::List(list.into()),
+                _ => Picked::Range(in_piece(wanted.start)..in_piece(wanted.end)),
+            };
+            let piece = Piece::new(blocks, whole, picked, next_sample);
+            next_sample = piece.samples().end;
+            pieces.push(piece);
         }
-        let wanted = within_shard(start, &span, &samples);
-        let entries = index.around(&wanted, self.is_long || wanted == span.samples()).await?;
-        let blocks = blocks_of(&index.reference, &entries, &wanted, samples.start);
-        if blocks.is_empty() { Err(no_block()) } else { Ok(Some(blocks)) }
+        self.left = next_sample..samples.end;
+        Ok(Some(pieces))
     }
+
+    /// The span at `row` in each track that is read there, and the rows around it where no track starts or ends.
+    async fn spans_at(&self, row: u64) -> Result<(Vec<TrackSpan>, Range<u64>)> {
+        let tracks = self.dataset.outline().all_tracks();
+        let borders = tracks.iter().flat_map(|track| [track.first, track.rows().end]);
+        let start = borders.clone().filter(|border| *border <= row).max();
+        let (start, end) =
+            start.zip(borders.filter(|border| *border > row).min()).ok_or_else(|| no_block(row))?;
+        let here = Vec::from_iter(tracks.iter().filter(|track| track.rows().contains(&row)));
+        // The spans of all tracks lie in one list, and these are the rows before those of a track.
+        let (mut spans, mut before) = (Vec::new(), 0u64);
+        for (position, track) in tracks.iter().enumerate() {
+            if track.rows().contains(&row) && self.wanted.needs(track, here.iter().copied()) {
+                let listed = before.saturating_add(row - track.first);
+                let found = pages::span_at(&self.dataset, listed).await?;
+                let (start, span) = found
+                    .filter(|(start, span)| *start >= before && listed - start < span.count)
+                    .ok_or_else(|| no_block(row))?;
+                spans.push(TrackSpan { track: position, first_row: track.first + (start - before), span });
+            }
+            before = before.saturating_add(track.count);
+        }
+        Ok((spans, start..end))
+    }
+}
+
+/// From the row of the first of `samples`, to the row after the last of them that `page` has.
+fn rows_of(page: &SelectionPage, samples: &Range<u64>) -> Result<Range<u64>> {
+    let end = (samples.end - page.first_sample).min(page.rows.count());
+    let rows =
+        page.rows.member(samples.start - page.first_sample).zip(page.rows.member(end.saturating_sub(1)));
+    let (first, last) =
+        rows.ok_or_else(|| Error::data(format!("the selection lacks sample {}", samples.start)))?;
+    Ok(page.first_row + first..page.first_row + last + 1)
+}
+
+fn overlap(a: Range<u64>, b: Range<u64>) -> Range<u64> {
+    a.start.max(b.start)..a.end.min(b.end)
 }

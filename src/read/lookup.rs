@@ -7,11 +7,13 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use futures_lite::future::block_on;
+use shardctl_format::Samples;
 
-use super::decode::{Columns, DecodedBlocks, choose_columns, copy_rows, gather};
+use super::decode::{Columns, DecodedPieces, choose_columns, copy_rows, gather};
 use super::fetch::fetch;
 use super::locate::locate;
-use super::plan::{Block, Group};
+use super::piece::{Piece, Wanted};
+use super::plan::{Group, NeedsBlocks};
 use super::scattered_reads;
 use crate::base::error::{Error, Result};
 use crate::base::memory_cache::Owner;
@@ -30,19 +32,21 @@ const BYTES_UNDER_WAY: u64 = 64 << 20;
 pub struct Lookup {
     dataset: Dataset,
     columns: Arc<Columns>,
+    wanted: Arc<Wanted>,
     owner: Owner,
-    decoded: Arc<DecodedBlocks>,
+    decoded: Arc<DecodedPieces>,
 }
 
 impl Lookup {
     pub(super) fn new(dataset: Dataset) -> Self {
-        static SHARED: Registry<(), DecodedBlocks> = Registry::new();
+        static SHARED: Registry<(), DecodedPieces> = Registry::new();
         let columns = Arc::new(Columns::new(dataset.columns().clone()));
         Self {
+            wanted: Arc::new(Wanted::columns(dataset.outline(), &columns.schema)),
             dataset,
             columns,
             owner: Owner::new(),
-            decoded: SHARED.get((), || DecodedBlocks::new(DEFAULT_MEMORY)),
+            decoded: SHARED.get((), || DecodedPieces::new(DEFAULT_MEMORY)),
         }
     }
 
@@ -50,12 +54,13 @@ impl Lookup {
     pub fn columns(self, names: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
         let names: Vec<String> = names.into_iter().map(Into::into).collect();
         let columns = Arc::new(Columns::new(choose_columns(self.dataset.columns(), &names)?));
-        Ok(Self { columns, owner: Owner::new(), ..self })
+        let wanted = Arc::new(Wanted::columns(self.dataset.outline(), &columns.schema));
+        Ok(Self { columns, wanted, owner: Owner::new(), ..self })
     }
 
     /// The most bytes of decoded blocks to keep. By default, all lookups of a process share 128 MiB.
     pub fn memory(self, bytes: u64) -> Self {
-        Self { decoded: Arc::new(DecodedBlocks::new(bytes)), ..self }
+        Self { decoded: Arc::new(DecodedPieces::new(bytes)), ..self }
     }
 
     /// The schema of every batch.
@@ -65,65 +70,80 @@ impl Lookup {
 
     /// The samples with these numbers, in this order. Numbers may repeat.
     pub fn take(&self, samples: &[u64]) -> Result<RecordBatch> {
+        if samples.is_empty() {
+            Ok(RecordBatch::new_empty(self.schema()))
+        } else {
+            self.columns.restore(self.gather(samples)?)
+        }
+    }
+
+    /// The same in plain types, which hold any rows together. There must be at least one.
+    pub(crate) fn take_plain(&self, samples: &[u64]) -> Result<Samples> {
+        Ok(Samples::from_batch(&self.gather(samples)?)?.0)
+    }
+
+    fn gather(&self, samples: &[u64]) -> Result<RecordBatch> {
         let length = self.dataset.len();
         if let Some(beyond) = samples.iter().find(|sample| **sample >= length) {
             return Err(Error::usage(format!("there is no sample {beyond}: the dataset has {length}")));
         }
         match samples {
-            [] => Ok(RecordBatch::new_empty(self.schema())),
             [sample] => block_on(self.take_one(*sample)),
             _ => self.take_many(samples),
         }
     }
 
+    fn locate(&self, sample: u64) -> impl Future<Output = Result<Vec<Piece>>> + use<> {
+        locate(&self.dataset, self.wanted.clone(), sample..sample + 1)
+    }
+
     /// All on the caller's thread, since handing it over would take as long as doing it.
     async fn take_one(&self, sample: u64) -> Result<RecordBatch> {
-        let block = locate(&self.dataset, sample..sample + 1).await?.remove(0);
-        let row = block.row_of(sample);
-        let records = self.decode(block).await?;
-        // A slice would keep the block's other samples in memory.
-        self.columns.restore(if records.num_rows() == 1 { records } else { copy_rows(&records, &[row])? })
+        let piece = self.locate(sample).await?.remove(0);
+        let (row, records) = (piece.row_of(sample), self.decode(piece).await?);
+        // A slice would keep the other samples of the piece in memory.
+        if records.num_rows() == 1 { Ok(records) } else { copy_rows(&records, &[row]) }
     }
 
     fn take_many(&self, samples: &[u64]) -> Result<RecordBatch> {
         let pool = &self.dataset.context().pool;
-        let find = |&sample: &u64| Ok((0, pool.spawn_if_slow(locate(&self.dataset, sample..sample + 1))));
-        // Each block once with its wanted rows, and for each sample its place among those.
-        let (mut blocks, mut position_of) = (Vec::<(Block, Vec<u32>)>::new(), HashMap::new());
+        let find = |&sample: &u64| Ok((0, pool.spawn_if_slow(self.locate(sample))));
+        // Each piece once with its wanted rows, and for each sample its place among those.
+        let (mut pieces, mut position_of) = (Vec::<(Piece, Vec<u32>)>::new(), HashMap::new());
         let mut places = Vec::with_capacity(samples.len());
         for (found, sample) in look_ahead(scattered_reads(u64::MAX), samples.iter().map(find)).zip(samples) {
-            let block = found?.wait()?.remove(0);
-            let row = block.row_of(*sample);
-            let position = *position_of.entry(block.address()).or_insert_with(|| {
-                blocks.push((block, Vec::new()));
-                blocks.len() - 1
+            let piece = found?.wait()?.remove(0);
+            let row = piece.row_of(*sample);
+            let position = *position_of.entry(piece.rows.start).or_insert_with(|| {
+                pieces.push((piece, Vec::new()));
+                pieces.len() - 1
             });
-            let (_, rows) = &mut blocks[position];
+            let (_, rows) = &mut pieces[position];
             places.push((position, rows.len()));
             rows.push(row);
         }
-        let start = |(block, rows): (Block, Vec<u32>)| {
-            let (lookup, bytes) = (self.clone(), block.stored_bytes() + block.raw_bytes());
-            let is_at_hand = self.cached(&block).is_some();
-            let copy = async move { copy_rows(&lookup.decode(block).await?, &rows) };
+        let start = |(piece, rows): (Piece, Vec<u32>)| {
+            let bytes = piece.blocks().iter().map(|block| block.stored_bytes() + block.raw_bytes()).sum();
+            let (lookup, is_at_hand) = (self.clone(), self.cached(&piece).is_some());
+            let copy = async move { copy_rows(&lookup.decode(piece).await?, &rows) };
             Ok((bytes, if is_at_hand { Pending::new(copy) } else { pool.spawn(copy) }))
         };
-        let parts = look_ahead(scattered_reads(BYTES_UNDER_WAY), blocks.into_iter().map(start));
+        let parts = look_ahead(scattered_reads(BYTES_UNDER_WAY), pieces.into_iter().map(start));
         let parts = parts.map(|part| part?.wait()).collect::<Result<Vec<_>>>()?;
-        self.columns.restore(gather(&Vec::from_iter(&parts), &places)?)
+        gather(&Vec::from_iter(&parts), &places)
     }
 
-    fn cached(&self, block: &Block) -> Option<RecordBatch> {
-        self.decoded.get::<RecordBatch>(&(self.owner, block.address())).as_deref().cloned()
+    fn cached(&self, piece: &Piece) -> Option<RecordBatch> {
+        self.decoded.get::<RecordBatch>(&(self.owner, piece.rows.start)).as_deref().cloned()
     }
 
-    async fn decode(&self, block: Block) -> Result<RecordBatch> {
-        if let Some(records) = self.cached(&block) {
+    async fn decode(&self, piece: Piece) -> Result<RecordBatch> {
+        if let Some(records) = self.cached(&piece) {
             return Ok(records);
         }
-        let stored = fetch(&self.dataset, Group::all_of(vec![block])).await?.remove(0);
-        let (records, bytes) = self.columns.decode(&stored)?;
-        self.decoded.insert((self.owner, stored.block.address()), records.clone(), bytes);
+        let mut fetched = fetch(&self.dataset, Group::all_of(std::slice::from_ref(&piece))).await?;
+        let (records, bytes) = self.columns.decode(&fetched.open(&piece)?)?;
+        self.decoded.insert((self.owner, piece.rows.start), records.clone(), bytes);
         Ok(records)
     }
 }

@@ -1,7 +1,7 @@
 //! Reading samples. Every reader takes the same three steps:
 //!
-//! 1. [`plan`]: which blocks hold the samples, and which byte ranges those are. It does no I/O, and
-//!    [`locate`] brings it the indexes.
+//! 1. [`plan`]: which blocks hold the samples, and which byte ranges those are. A [`piece`] is rows that lie in one
+//!    block of each track that is needed. Neither does I/O, and [`locate`] brings them the indexes.
 //! 2. [`fetch`]: the stored bytes of those blocks, from the disk cache or the store.
 //! 3. [`decode`]: checking the bytes, and turning them into rows.
 //!
@@ -11,16 +11,18 @@ pub(crate) mod decode;
 mod fetch;
 mod locate;
 mod lookup;
+mod piece;
 mod plan;
 mod scan;
 pub mod stream;
 
-pub(crate) use decode::{StoredBlock, choose_columns, unknown_column};
-pub(crate) use locate::blocks;
+pub(crate) use decode::{Fetched, OpenPiece, choose_columns, unknown_column};
+pub(crate) use locate::{blocks, blocks_of_shard, blocks_of_span, pieces};
 pub use lookup::Lookup;
-pub(crate) use plan::Block;
+pub(crate) use piece::{Picked, Piece, Wanted};
+pub(crate) use plan::{Block, NeedsBlocks};
 pub use scan::{Batches, Scan};
-pub(crate) use scan::{fetch_ahead, map_blocks};
+pub(crate) use scan::{FetchingGroup, fetch_ahead, map_fetched, map_pieces};
 
 use crate::base::parallel::Limit;
 use crate::dataset::Dataset;

@@ -1,7 +1,9 @@
-//! From samples to blocks, and from blocks to byte ranges. Nothing here does I/O.
+//! From rows to blocks, and from blocks to byte ranges. Nothing here does I/O.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
+use foldhash::fast::RandomState;
 use shardctl_format::Hash;
 use shardctl_format::index::Entry;
 use shardctl_format::manifest::Span;
@@ -11,27 +13,39 @@ use crate::dataset::ShardRef;
 
 /// Reading through a gap of this size is cheaper than another request.
 const LARGEST_GAP: u64 = 256 << 10;
+/// Work that needs no block would otherwise never end a group.
+const MOST_IN_A_GROUP: usize = 4096;
 
-/// A block, and the part of it that is wanted.
+/// A block, and the part of it that belongs to the dataset.
 #[derive(Clone, Debug)]
 pub(crate) struct Block {
     pub shard: ShardRef,
     pub entry: Entry,
-    /// The wanted rows.
-    pub rows: Range<usize>,
-    /// The number that the first of them has in the dataset.
-    pub first_sample: u64,
+    /// The position of its track in the manifest.
+    pub track: usize,
+    /// That part, counted from the start of the block.
+    pub part: Range<usize>,
+    /// The row of the dataset at which the part starts.
+    pub first_row: u64,
 }
 
 impl Block {
-    /// The numbers that the wanted samples have in the dataset.
-    pub fn samples(&self) -> Range<u64> {
-        self.first_sample..self.first_sample + self.rows.len() as u64
+    /// The rows of the dataset that it holds.
+    pub fn rows(&self) -> Range<u64> {
+        self.first_row..self.first_row + self.part.len() as u64
     }
 
-    /// The row of the whole block that is one of [`Self::samples`].
-    pub fn row_of(&self, sample: u64) -> u32 {
-        u32::try_from(self.rows.start as u64 + (sample - self.first_sample)).unwrap_or(u32::MAX)
+    /// Whether all of it belongs to the dataset.
+    pub fn is_whole(&self) -> bool {
+        self.part.len() == self.entry.info.samples as usize
+    }
+
+    /// The same block, for only those of its rows that are among `rows`.
+    pub fn narrowed(&self, rows: &Range<u64>) -> Self {
+        let own = self.rows();
+        let [start, end] = [rows.start, rows.end].map(|row| row.clamp(own.start, own.end));
+        let in_block = |row: u64| self.part.start + usize::try_from(row - own.start).unwrap_or(0);
+        Self { part: in_block(start)..in_block(end), first_row: start, ..self.clone() }
     }
 
     /// The hash of its stored bytes, which is also its name in a cache.
@@ -53,33 +67,43 @@ impl Block {
     }
 }
 
-/// The part of `samples` that lies in `span`, as numbers within its shard. `start` is the span's first
-/// sample in the dataset.
-pub(super) fn within_shard(start: u64, span: &Span, samples: &Range<u64>) -> Range<u64> {
-    let in_shard = |sample: u64| span.first + sample.saturating_sub(start).min(span.count);
-    in_shard(samples.start)..in_shard(samples.end)
+/// A span, with the track that it belongs to and the row of the dataset at which it starts.
+#[derive(Clone, Copy)]
+pub(super) struct TrackSpan {
+    pub track: usize,
+    pub first_row: u64,
+    pub span: Span,
 }
 
-/// Those of `entries` that hold the samples `wanted` of their shard. The first of these samples has
-/// the number `first_sample` in the dataset.
-pub(super) fn blocks_of(
-    shard: &ShardRef,
-    entries: &[Entry],
-    wanted: &Range<u64>,
-    first_sample: u64,
-) -> Vec<Block> {
-    let block = |entry: &Entry| {
-        let held = entry.samples();
-        let row = |sample: u64| usize::try_from(sample.clamp(held.start, held.end) - held.start).unwrap_or(0);
-        Block {
-            shard: shard.clone(),
-            entry: *entry,
-            rows: row(wanted.start)..row(wanted.end),
-            first_sample: first_sample + held.start.saturating_sub(wanted.start),
-        }
-    };
-    let first = entries.partition_point(|entry| entry.samples().end <= wanted.start);
-    entries[first..].iter().take_while(|entry| entry.first_sample < wanted.end).map(block).collect()
+impl TrackSpan {
+    pub fn end(&self) -> u64 {
+        self.first_row.saturating_add(self.span.count)
+    }
+
+    /// Those of `rows` that lie in it, as numbers within its shard.
+    pub fn within_shard(&self, rows: &Range<u64>) -> Range<u64> {
+        let in_shard = |row: u64| self.span.first + row.saturating_sub(self.first_row).min(self.span.count);
+        in_shard(rows.start)..in_shard(rows.end)
+    }
+
+    /// Those of `entries`, from the index of its shard, that hold any of `rows`.
+    pub fn blocks(&self, shard: &ShardRef, entries: &[Entry], rows: &Range<u64>) -> Vec<Block> {
+        let (wanted, own) = (self.within_shard(rows), self.span.samples());
+        let block = |entry: &Entry| {
+            let held = entry.samples();
+            let in_block =
+                |row: u64| usize::try_from(row.clamp(held.start, held.end) - held.start).unwrap_or(0);
+            Block {
+                shard: shard.clone(),
+                entry: *entry,
+                track: self.track,
+                part: in_block(own.start)..in_block(own.end),
+                first_row: self.first_row + held.start.saturating_sub(own.start),
+            }
+        };
+        let first = entries.partition_point(|entry| entry.samples().end <= wanted.start);
+        entries[first..].iter().take_while(|entry| entry.first_sample < wanted.end).map(block).collect()
+    }
 }
 
 /// Blocks that lie side by side, some or all of which are wanted now.
@@ -94,8 +118,8 @@ pub(super) struct Group {
 }
 
 impl Group {
-    pub fn all_of(blocks: Vec<Block>) -> Self {
-        Self { wanted: (0..blocks.len()).collect(), blocks, needs_the_rest: true }
+    pub fn all_of<T: NeedsBlocks>(items: &[T]) -> Self {
+        Self::of(items, 0..items.len(), true)
     }
 
     pub fn wanted_blocks(&self) -> impl Iterator<Item = &Block> {
@@ -108,6 +132,27 @@ impl Group {
 
     pub fn raw_bytes(&self) -> u64 {
         self.wanted_blocks().map(Block::raw_bytes).sum()
+    }
+
+    /// The blocks of `items`, each once, of which those of the `wanted` items are wanted.
+    pub fn of<T: NeedsBlocks>(
+        items: &[T],
+        wanted: impl IntoIterator<Item = usize>,
+        needs_the_rest: bool,
+    ) -> Self {
+        let (mut blocks, mut positions) = (Vec::new(), HashMap::<_, _, RandomState>::default());
+        for block in items.iter().flat_map(T::blocks) {
+            positions.entry(block.address()).or_insert_with(|| {
+                blocks.push(block.clone());
+                blocks.len() - 1
+            });
+        }
+        let wanted = wanted.into_iter().flat_map(|at| items[at].blocks());
+        Self {
+            blocks,
+            wanted: wanted.filter_map(|block| positions.remove(&block.address())).collect(),
+            needs_the_rest,
+        }
     }
 
     /// The same for all who read these blocks, whichever of them they want.
@@ -144,23 +189,40 @@ pub(super) struct ByteRange<'a> {
     pub bytes: Range<u64>,
 }
 
-/// `blocks` in groups. A group ends with the block that brings it to either of the sizes.
-pub(super) fn in_groups(
-    blocks: impl Iterator<Item = Result<Block>>,
+/// Work that needs some blocks.
+pub(crate) trait NeedsBlocks {
+    fn blocks(&self) -> &[Block];
+}
+
+impl NeedsBlocks for Block {
+    fn blocks(&self) -> &[Block] {
+        std::slice::from_ref(self)
+    }
+}
+
+/// `items` in groups. A group ends with the item that brings its blocks to either of the sizes.
+pub(super) fn in_groups<T: NeedsBlocks>(
+    items: impl Iterator<Item = Result<T>>,
     stored_bytes: u64,
     raw_bytes: u64,
-) -> impl Iterator<Item = Result<Vec<Block>>> {
-    let mut blocks = blocks.peekable();
+) -> impl Iterator<Item = Result<Vec<T>>> {
+    let mut items = items.peekable();
     std::iter::from_fn(move || {
-        Some(blocks.next()?.map(|first| {
-            let (mut stored, mut raw) = (first.stored_bytes(), first.raw_bytes());
-            let mut group = vec![first];
-            while stored < stored_bytes
-                && raw < raw_bytes
-                && let Some(Ok(block)) = blocks.next_if(Result::is_ok)
-            {
-                (stored, raw) = (stored + block.stored_bytes(), raw + block.raw_bytes());
-                group.push(block);
+        Some(items.next()?.map(|first| {
+            let (mut stored, mut raw, mut group) = (0, 0, Vec::<T>::new());
+            let mut next = Some(first);
+            while let Some(item) = next.take() {
+                let before = group.last().map_or(&[][..], T::blocks);
+                let is_new = |block: &&Block| {
+                    before.len() < 2 || before.iter().all(|seen| seen.address() != block.address())
+                };
+                for block in item.blocks().iter().filter(is_new) {
+                    (stored, raw) = (stored + block.stored_bytes(), raw + block.raw_bytes());
+                }
+                group.push(item);
+                if stored < stored_bytes && raw < raw_bytes && group.len() < MOST_IN_A_GROUP {
+                    next = items.next_if(Result::is_ok).and_then(Result::ok);
+                }
             }
             group
         }))
@@ -187,16 +249,22 @@ pub(super) mod tests {
             },
         };
         let shard = ShardRef { position, file: "shard".into() };
-        blocks_of(&shard, &Vec::from_iter((0..20).map(entry)), &samples, samples.start)
+        let span = Span { shard: position, first: 0, count: 200, raw_bytes: 0, stored_bytes: 0 };
+        TrackSpan { track: 0, first_row: 0, span }.blocks(
+            &shard,
+            &Vec::from_iter((0..20).map(entry)),
+            &samples,
+        )
     }
 
     #[test]
     fn samples_become_rows_of_blocks() {
         let span = Span { shard: 0, first: 15, count: 30, raw_bytes: 0, stored_bytes: 0 };
-        assert_eq!(within_shard(100, &span, &(103..500)), 18..45);
-        assert_eq!(within_shard(100, &span, &(0..101)), 15..16);
-        let found =
-            Vec::from_iter(blocks(0, 18..31).iter().map(|block| (block.rows.clone(), block.samples())));
+        let span = TrackSpan { track: 0, first_row: 100, span };
+        assert_eq!(span.within_shard(&(103..500)), 18..45);
+        assert_eq!(span.within_shard(&(0..101)), 15..16);
+        let narrowed = blocks(0, 18..31).into_iter().map(|block| block.narrowed(&(18..31)));
+        let found = Vec::from_iter(narrowed.map(|block| (block.part.clone(), block.rows())));
         assert_eq!(found, [(8..10, 18..20), (0..10, 20..30), (0..1, 30..31)]);
     }
 
@@ -212,7 +280,7 @@ pub(super) mod tests {
 
     #[test]
     fn small_gaps_are_read_through_unless_they_are_another_ranks() {
-        let mut group = Group::all_of([blocks(0, 0..80), blocks(1, 80..90)].concat());
+        let mut group = Group::all_of(&[blocks(0, 0..80), blocks(1, 80..90)].concat());
         let ranges = |group: &Group| {
             let (ranges, range_of) = group.ranges(&[7, 1, 3, 0, 8]);
             (

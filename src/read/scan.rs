@@ -9,7 +9,7 @@ use shardctl_format::Schema;
 
 use super::fetch::fetch;
 use super::plan::{Group, in_groups};
-use super::{Block, StoredBlock, blocks, choose_columns};
+use super::{Fetched, NeedsBlocks, OpenPiece, Wanted, choose_columns, pieces};
 use crate::base::error::Result;
 use crate::base::parallel::{Pending, each_or_error, look_ahead, until_error};
 use crate::dataset::Dataset;
@@ -28,10 +28,7 @@ pub struct Scan {
 
 impl Scan {
     pub(super) fn new(dataset: Dataset) -> Self {
-        // One pass over a large dataset would push out all that training runs have cached.
-        let bypass = dataset.cache().is_some_and(|cache| !cache.serves_scans);
-        let dataset = if bypass { dataset.with_cache(None) } else { dataset };
-        Self { samples: 0..dataset.len(), dataset, columns: None }
+        Self { samples: 0..dataset.len(), dataset: dataset.for_scanning(), columns: None }
     }
 
     /// Only the samples with these numbers, as far as there are any. Only their blocks are read.
@@ -57,7 +54,7 @@ impl Scan {
         self
     }
 
-    /// The samples, a block at a time. Blocks are fetched and decoded ahead, on every core.
+    /// The samples, about a block at a time. Blocks are fetched and decoded ahead, on every core.
     pub fn batches(self) -> Result<Batches> {
         let schema = self.schema()?;
         Ok(Batches { schema: schema.to_arrow(), batches: Box::new(self.map(schema, Ok)) })
@@ -69,7 +66,7 @@ impl Scan {
         self.columns.as_ref().map_or_else(|| Ok(whole.clone()), |names| choose_columns(whole, names))
     }
 
-    /// What `work` makes of each block's samples under `schema`. It ends after the first error.
+    /// What `work` makes of each piece's samples under `schema`. It ends after the first error.
     pub(crate) fn map<T, F>(
         &self,
         schema: Schema,
@@ -79,47 +76,78 @@ impl Scan {
         T: Send + 'static,
         F: Fn(RecordBatch) -> Result<T> + Send + Sync + 'static,
     {
-        let arrow = schema.to_arrow();
-        let decode = move |stored: StoredBlock| work(stored.to_batch(&schema, &arrow)?);
-        map_blocks(&self.dataset, blocks(&self.dataset, self.samples.clone()), decode)
+        let (arrow, wanted) = (schema.to_arrow(), Wanted::columns(self.dataset.outline(), &schema));
+        map_pieces(&self.dataset, wanted, self.samples.clone(), move |piece| {
+            work(piece.to_batch(&schema, &arrow)?)
+        })
     }
 }
 
-/// What `work` makes of each of `blocks`, in order and on every core. It ends after the first error.
-pub(crate) fn map_blocks<T, I, F>(
+/// What `work` makes of each piece of `samples`, as in [`map_fetched`].
+pub(crate) fn map_pieces<T, F>(
     dataset: &Dataset,
-    blocks: I,
+    wanted: Wanted,
+    samples: Range<u64>,
     work: F,
-) -> impl Iterator<Item = Result<T>> + use<T, I, F>
+) -> impl Iterator<Item = Result<T>> + Send + use<T, F>
 where
     T: Send + 'static,
-    I: Iterator<Item = Result<Block>>,
-    F: Fn(StoredBlock) -> Result<T> + Send + Sync + 'static,
+    F: Fn(OpenPiece) -> Result<T> + Send + Sync + 'static,
+{
+    map_fetched(dataset, pieces(dataset, Arc::new(wanted), samples), move |fetched, piece| {
+        work(fetched.open(&piece)?)
+    })
+}
+
+/// What `work` makes of each of `items` with its blocks, in order and on every core. It ends after the first error.
+pub(crate) fn map_fetched<N, T, I, F>(
+    dataset: &Dataset,
+    items: I,
+    work: F,
+) -> impl Iterator<Item = Result<T>> + use<N, T, I, F>
+where
+    N: NeedsBlocks + Send + 'static,
+    T: Send + 'static,
+    I: Iterator<Item = Result<N>>,
+    F: Fn(&mut Fetched, N) -> Result<T> + Send + Sync + 'static,
 {
     let (pool, work) = (dataset.context().pool.clone(), Arc::new(work));
     let limit = pool.limit();
-    let started = fetch_ahead(dataset, blocks).map(move |group| {
-        let ((weight, fetched), work) = (group?, work.clone());
-        Ok((weight, pool.spawn(async move { Ok(Vec::from_iter(fetched.await?.into_iter().map(&*work))) })))
+    let started = fetch_ahead(dataset, items).map(move |group| {
+        let (FetchingGroup { weight, items, fetched }, work) = (group?, work.clone());
+        let job = async move {
+            let mut fetched = fetched.await?;
+            Ok(Vec::from_iter(items.into_iter().map(|item| work(&mut fetched, item))))
+        };
+        Ok((weight, pool.spawn(job)))
     });
     let groups = look_ahead(limit, started).map(|group| group?.wait());
     until_error(groups.flat_map(each_or_error).map(Result::flatten))
 }
 
-/// `blocks` in groups that are being fetched, each with the weight of the job that decodes it.
-pub(crate) fn fetch_ahead<I: Iterator<Item = Result<Block>>>(
+/// Some items whose blocks are being fetched.
+pub(crate) struct FetchingGroup<N> {
+    /// That of the job that decodes them.
+    pub weight: u64,
+    pub items: Vec<N>,
+    pub fetched: Pending<Fetched>,
+}
+
+/// `items` in groups that are being fetched.
+pub(crate) fn fetch_ahead<N: NeedsBlocks, I: Iterator<Item = Result<N>>>(
     dataset: &Dataset,
-    blocks: I,
-) -> impl Iterator<Item = Result<(u64, Pending<Vec<StoredBlock>>)>> + use<I> {
+    items: I,
+) -> impl Iterator<Item = Result<FetchingGroup<N>>> + use<N, I> {
     let (dataset, tuning) = (dataset.clone(), dataset.store().tuning());
-    let started = in_groups(blocks, GROUP_STORED_BYTES, tuning.job_bytes).map(move |blocks| {
-        let group = Group::all_of(blocks?);
+    let started = in_groups(items, GROUP_STORED_BYTES, tuning.job_bytes).map(move |items| {
+        let items = items?;
+        let group = Group::all_of(&items);
         let (stored, raw) = (group.stored_bytes(), group.raw_bytes());
         // A group from a bucket is large. It counts for less, so that each thread still has a few.
         let weight = raw.min(2 * stored.max(GROUP_STORED_BYTES)).max(raw / 3);
         let fetched = fetch(&dataset, group);
         let fetched = if dataset.cache().is_some() { dataset.context().pool.spawn(fetched) } else { fetched };
-        Ok((stored, (weight, fetched)))
+        Ok((stored, FetchingGroup { weight, items, fetched }))
     });
     look_ahead(tuning.look_ahead, started)
 }

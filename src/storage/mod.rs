@@ -7,10 +7,12 @@ mod local;
 mod lock_file;
 #[cfg(test)]
 mod memory;
+mod metered;
 mod options;
 mod pinned;
 mod remote;
 mod runtime;
+pub(crate) mod scratch;
 #[cfg(test)]
 #[path = "../../tests/stores/suite.rs"]
 mod suite;
@@ -27,6 +29,7 @@ use bytes::Bytes;
 pub(crate) use context::Context;
 pub(crate) use hashing::hash_shards;
 pub(crate) use local::read_range;
+pub(crate) use metered::Metered;
 pub(crate) use options::{Counters, StoreOptions, Tuning};
 pub(crate) use pinned::{Pinned, changed};
 pub(crate) use remote::Sessions;

@@ -4,12 +4,14 @@ use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow_array::UInt32Array;
 use arrow_schema::DataType;
 use bytes::Bytes;
 use shardctl_format::block::{self, BlockInfo, Compression};
-use shardctl_format::{Column, Kind, SampleHash, Samples, Schema};
+use shardctl_format::track::{Holds, Layout, Measured, Role};
+use shardctl_format::{Column, Kind, Samples, Schema};
 
-use super::journal::Progress;
+use super::SharedLayout;
 use crate::base::batch::Batch;
 use crate::base::error::Result;
 
@@ -21,8 +23,12 @@ pub(crate) struct Prepared {
     pub(super) schema: Schema,
     /// The columns in which no sample has a value.
     pub(super) unfilled: BTreeSet<String>,
-    pub(super) hashes: Vec<SampleHash>,
-    pub(super) source: Arc<Rows>,
+    /// The layout that was known when it was measured.
+    layout: Arc<Layout>,
+    pub(super) measured: Measured,
+    source: Rows,
+    /// For each row, whether it is a sample. If absent, all are.
+    pub(super) selected: Option<Vec<bool>>,
 }
 
 pub(super) enum Rows {
@@ -30,13 +36,72 @@ pub(super) enum Rows {
     Inferred(Batch),
 }
 
+impl Rows {
+    /// Some of them, typed as if there were no others.
+    fn slice(&self, rows: Range<usize>) -> Result<Samples> {
+        Ok(match self {
+            Self::Typed(samples) => samples.slice(rows),
+            Self::Inferred(batch) => Samples::from_batch(&batch.slice(rows)?.records)?.0,
+        })
+    }
+}
+
 impl Prepared {
-    pub fn new(batch: &Batch) -> Result<Self> {
+    pub fn new(batch: &Batch, layout: &SharedLayout) -> Result<Self> {
         let (samples, schema) = Samples::from_batch(&batch.records)?;
-        let (hashes, unfilled) = (samples.hash()?, unfilled(&samples).collect());
-        let source =
-            if batch.has_inferred_types() { Rows::Inferred(batch.clone()) } else { Rows::Typed(samples) };
-        Ok(Self { schema, unfilled, hashes, source: Arc::new(source) })
+        let mut prepared = Self::of_samples(samples, schema, layout)?;
+        if batch.has_inferred_types() {
+            prepared.source = Rows::Inferred(batch.clone());
+        }
+        Ok(prepared)
+    }
+
+    /// `schema` has the types of `samples`, or wider ones.
+    pub fn of_samples(samples: Samples, schema: Schema, layout: &SharedLayout) -> Result<Self> {
+        let (layout, unfilled) = (layout.get(), unfilled(&samples).collect());
+        let measured = layout.measure(&samples)?;
+        Ok(Self { schema, unfilled, layout, measured, source: Rows::Typed(samples), selected: None })
+    }
+
+    /// The same, where only the rows that are `selected` are samples.
+    pub fn with_selected(self, selected: Vec<bool>) -> Self {
+        Self { selected: Some(selected), ..self }
+    }
+
+    pub(super) fn rows(&self) -> usize {
+        self.measured.hashes[0].len()
+    }
+
+    pub(super) fn samples(&self) -> Result<Samples> {
+        Ok(match &self.source {
+            Rows::Typed(samples) => samples.clone(),
+            Rows::Inferred(batch) => Samples::from_batch(&batch.records)?.0,
+        })
+    }
+
+    /// The logical bytes of each row.
+    pub(super) fn sizes(&self) -> impl Iterator<Item = u64> {
+        (0..self.rows()).map(|row| self.measured.hashes.iter().map(|part| part[row].size).sum())
+    }
+
+    /// Measures it again, if it was prepared before `layout` was chosen.
+    pub(super) fn fit(&mut self, layout: &Arc<Layout>) -> Result<()> {
+        if self.layout != *layout {
+            (self.measured, self.layout) = (layout.measure(&self.samples()?)?, layout.clone());
+        }
+        Ok(())
+    }
+
+    /// What a track in this `role` holds of it.
+    pub(super) fn rows_of(&self, role: &Role) -> Result<Rows> {
+        let is_held = |name: &str| self.layout.holds(role, name);
+        Ok(match &self.source {
+            _ if role.holds == Holds::Hashes => {
+                Rows::Typed(Samples::of_hashes(&self.measured.hashes[role.part]))
+            }
+            Rows::Typed(samples) => Rows::Typed(samples.project(is_held)),
+            Rows::Inferred(batch) => Rows::Inferred(batch.project(is_held)?),
+        })
     }
 
     /// Takes the types in `whole`, the schema of `all` the samples that these were picked from.
@@ -55,39 +120,48 @@ fn unfilled(samples: &Samples) -> impl Iterator<Item = String> {
     empty.map(|(column, _)| column.name.clone())
 }
 
-/// The samples of one block, before they are encoded.
+/// The rows of one block, before they are encoded.
+#[derive(Default)]
 pub(super) struct Cut {
     /// Rows of one or more batches.
     pub rows: Vec<(Arc<Rows>, Range<usize>)>,
-    /// The state of the run before these samples.
-    pub before: Progress,
+    /// How many of those have been copied out of their batches.
+    copied: usize,
 }
 
 /// A block as it is stored.
 pub(super) struct Encoded {
     pub info: BlockInfo,
     pub bytes: Bytes,
-    /// The state of the run before this block, if a later run could go on from here.
-    pub before: Option<Progress>,
 }
 
 impl Cut {
-    /// One block, or in rare cases several, that read back under `schema`.
-    pub fn encode(self, schema: &Schema, compression: Compression) -> Result<Vec<Encoded>> {
-        let mut parts = Vec::with_capacity(self.rows.len());
-        for (source, rows) in self.rows {
-            parts.push(match &*source {
-                Rows::Typed(samples) => samples.slice(rows),
-                Rows::Inferred(batch) => Samples::from_batch(&batch.slice(rows)?.records)?.0,
-            });
+    /// Lets go of the batches that it has rows of, which may hold large values of other tracks.
+    pub fn copy_out(&mut self) -> Result<()> {
+        for (source, rows) in &mut self.rows[self.copied..] {
+            let all = UInt32Array::from_iter_values((0..).take(rows.len()));
+            (*source, *rows) =
+                (Arc::new(Rows::Typed(source.slice(rows.clone())?.take(&all)?)), 0..rows.len());
         }
-        let mut narrow = schema.clone();
-        narrow.columns.retain(|column| column.any(&has_narrow_keys));
-        let mut blocks = Vec::new();
-        encode_or_split(parts, &narrow, compression, &mut blocks)?;
-        blocks[0].before = Some(self.before);
-        Ok(blocks)
+        self.copied = self.rows.len();
+        Ok(())
     }
+
+    pub fn into_parts(self) -> Result<Vec<Samples>> {
+        self.rows.into_iter().map(|(source, rows)| source.slice(rows)).collect()
+    }
+}
+
+/// One block of `parts`, or in rare cases several, for a track in this `role` of a dataset with `schema`.
+pub(super) fn encode(
+    parts: Vec<Samples>,
+    role: &Role,
+    schema: &Schema,
+    compression: Compression,
+) -> Result<Vec<Encoded>> {
+    let (mut narrow, mut blocks) = (schema.clone(), Vec::new());
+    narrow.columns.retain(|column| role.holds != Holds::Hashes && column.any(&has_narrow_keys));
+    encode_or_split(parts, &narrow, compression, &mut blocks).map(|()| blocks)
 }
 
 /// Whether `column` is encoded with integers so small that two batches may overflow them when joined.
@@ -106,12 +180,15 @@ fn encode_or_split(
     let names: HashSet<&str> =
         parts.iter().flat_map(Samples::columns).map(|(column, _)| column.name.as_str()).collect();
     let too_sparse = rows * names.len() > MOST_CELLS;
-    if parts.len() > 1 && (too_sparse || !Samples::fit_together(&parts, narrow)) {
+    if (parts.len() > 1 && too_sparse) || (rows > 1 && !Samples::fit_together(&parts, narrow)) {
+        if let [only] = &parts[..] {
+            parts = vec![only.slice(0..rows / 2), only.slice(rows / 2..rows)];
+        }
         let later = parts.split_off(parts.len() / 2);
         encode_or_split(parts, narrow, compression, blocks)?;
         return encode_or_split(later, narrow, compression, blocks);
     }
     let (info, bytes) = block::encode(parts, compression)?;
-    blocks.push(Encoded { info, bytes: bytes.into(), before: None });
+    blocks.push(Encoded { info, bytes: bytes.into() });
     Ok(())
 }

@@ -7,12 +7,14 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use shardctl_format::manifest::{CURRENT_FILE, Pages, version_file};
-use shardctl_format::{Hash, Manifest};
+use serde_json::Value;
+use shardctl_format::Manifest;
+use shardctl_format::manifest::{CURRENT_FILE, named_file, version_file};
 
 use super::destination::lost_race;
+use super::journal::CommitNote;
 use super::traces::FIRST_COPY;
-use super::{Destination, first_missing, published};
+use super::{Destination, Journal, first_missing, published};
 use crate::base::error::{Error, Result, damage};
 use crate::dataset::{Dataset, pages, versions};
 use crate::storage::Store;
@@ -21,32 +23,68 @@ use crate::storage::Store;
 const GC_LEASE: Duration = Duration::from_secs(15);
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
-/// Makes `manifest` the current version, unless another writer was first.
-pub(crate) fn publish(destination: &Destination, manifest: Manifest) -> Result<Dataset> {
-    copy_to_versions(destination)?;
-    let committed = commit(destination, &manifest)?;
+/// A version that is ready to be published.
+pub(crate) struct Publication {
+    pub manifest: Manifest,
+    /// The manifests that its new names point at.
+    pub named: Vec<Manifest>,
+    /// Whether it fails even if another writer has changed only names.
+    pub is_exclusive: bool,
+    /// Where to note the commit, and with which bookmark.
+    pub(super) note: Option<(Journal, Value)>,
+}
+
+impl From<Manifest> for Publication {
+    fn from(manifest: Manifest) -> Self {
+        Self { manifest, named: Vec::new(), is_exclusive: false, note: None }
+    }
+}
+
+/// Makes `next` the current version, unless another writer was first.
+pub(crate) fn publish(destination: &Destination, next: impl Into<Publication>) -> Result<Dataset> {
+    let manifest = commit(destination, next.into())?;
+    let (observer, place) = (&destination.context.observer, destination.store.locate(""));
+    let upgrade = format!("{place}: this is format 2, which earlier releases of shardctl refuse to open");
+    match destination.current().map(|before| before.manifest().format_version()) {
+        None if manifest.format_version() > 1 => observer.note(&upgrade),
+        Some(before) if manifest.format_version() > before => observer.warn(&upgrade),
+        _ => {}
+    }
     // The version is published whatever happens now, and the next writer makes this copy if we cannot.
     if let Err(error) = put_version(destination.store.as_ref(), &manifest) {
         let warning = format!("the new version is published, but its spare manifest is not: {error}");
-        destination.context.observer.warn(&warning);
+        observer.warn(&warning);
     } else if destination.ignores_conditions(&manifest).unwrap_or(false) {
         let warning = "this store ignores conditional writes, so let only one writer or `gc` work on a dataset at a time";
-        destination.context.observer.warn(&format!("{}: {warning}", destination.store.locate("")));
+        observer.warn(&format!("{place}: {warning}"));
     }
-    Ok(Dataset::new(&destination.context, destination.store.clone(), committed))
+    Ok(Dataset::new(&destination.context, destination.store.clone(), manifest))
 }
 
-/// Gives the manifest as it was written. It tries again for as long as only `gc` gets in between.
-fn commit(destination: &Destination, manifest: &Manifest) -> Result<Manifest> {
-    let store = destination.store.as_ref();
+/// Gives the manifest as it was written. It tries again for as long as only `gc` and names get in between.
+fn commit(destination: &Destination, mut next: Publication) -> Result<Manifest> {
+    let (store, mut base) = (destination.store.as_ref(), destination.clone());
+    copy_to_versions(&base)?;
     // What `gc` had noted when our last write was refused.
     let mut refused_at = None;
     loop {
-        let now = wait_for_gc(destination)?;
-        if now.current_hash() != destination.current_hash() {
-            let is_ours = published::manifest(&now, manifest, refused_at.is_some());
-            return if is_ours { Ok(manifest.clone()) } else { Err(lost_race(store)) };
+        if let Some((journal, bookmark)) = &next.note {
+            journal
+                .note_commit(&CommitNote { manifest: next.manifest.hash(), bookmark: bookmark.clone() })?;
         }
+        let now = wait_for_gc(&base)?;
+        if now.current_hash() != base.current_hash() {
+            if published::manifest(&now, &next.manifest, refused_at.is_some())? {
+                return Ok(next.manifest);
+            } else if now.origin() != base.origin() || next.is_exclusive {
+                return Err(lost_race(store));
+            }
+            next.manifest = rebased(&next.manifest, &base, &now)?;
+            copy_to_versions(&now)?;
+            (base, refused_at) = (now, None);
+            continue;
+        }
+        let manifest = &next.manifest;
         let gc = now.gc_state();
         if gc.running && now.lock.is_none() {
             let error = Error::environment("a `gc` was cut off here, so nothing can be published");
@@ -54,14 +92,25 @@ fn commit(destination: &Destination, manifest: &Manifest) -> Result<Manifest> {
                 .at(store.locate(""))
                 .with_help("run `shardctl gc` again, and then this command"));
         }
+        for named in &next.named {
+            put_pages(store, named, now.current().map(Dataset::manifest))?;
+            store.put(&named_file(&named.hash()), Bytes::copy_from_slice(named.bytes()))?;
+        }
         put_pages(store, manifest, now.current().map(Dataset::manifest))?;
         let mut bytes = manifest.bytes().to_vec();
-        // A `gc` that ran meanwhile did not know of our shards. Before the first version it leaves no marker.
-        let was_collected = gc != destination.gc_state();
-        if (was_collected || gc.running || now.current().is_none())
-            && let Some(gone) = first_missing(store, &pages::snapshot(store, manifest)?.shards)?
+        // A `gc` that ran meanwhile did not know of our shards. Its marker is absent before the first version,
+        // and may be gone after another one.
+        let was_collected = gc != base.gc_state();
+        if was_collected
+            || gc.running
+            || now.current().is_none()
+            || base.current_hash() != destination.current_hash()
         {
-            return Err(removed_by_gc(store.locate(&gone.file())));
+            for version in next.named.iter().chain([manifest]) {
+                if let Some(gone) = first_missing(store, &pages::shards(store, version)?)? {
+                    return Err(removed_by_gc(store.locate(&gone.file())));
+                }
+            }
         }
         // The versions that it dropped stay dropped.
         if was_collected {
@@ -77,6 +126,21 @@ fn commit(destination: &Destination, manifest: &Manifest) -> Result<Manifest> {
             return Err(error.at(store.locate(CURRENT_FILE)));
         }
     }
+}
+
+/// `ours`, which was to follow `base`, as the version after `now`, in which another writer has changed names.
+fn rebased(ours: &Manifest, base: &Destination, now: &Destination) -> Result<Manifest> {
+    let (before, own, mut history) = (base.next_history()?.names, ours.history(), now.next_history()?);
+    let changed =
+        before.keys().chain(own.names.keys()).filter(|name| before.get(*name) != own.names.get(*name));
+    for name in changed {
+        if ![before.get(name), own.names.get(name)].contains(&history.names.remove(name).as_ref()) {
+            return Err(lost_race(now.store.as_ref()));
+        }
+        history.names.extend(own.names.get(name).map(|target| (name.clone(), *target)));
+    }
+    history.same_as = own.same_as;
+    Ok(Manifest::new(pages::snapshot(now.store.as_ref(), ours)?.clone(), history)?)
 }
 
 fn removed_by_gc(shard: String) -> Error {
@@ -120,11 +184,9 @@ pub(super) fn put_version(store: &dyn Store, manifest: &Manifest) -> Result<()> 
     store.put(&version_file(manifest.history().version), Bytes::copy_from_slice(manifest.bytes()))
 }
 
-/// Stores the pages of a `manifest` that was made here, except those that `current` has too.
+/// Stores the pages of a `manifest` that is loaded, except those that `current` has too.
 pub(super) fn put_pages(store: &dyn Store, manifest: &Manifest, current: Option<&Manifest>) -> Result<()> {
-    let Some(snapshot) = manifest.pages().and(manifest.snapshot()) else { return Ok(()) };
-    let stored: HashSet<Hash> =
-        current.and_then(Manifest::pages).into_iter().flat_map(Pages::all).map(|page| page.hash).collect();
-    let mut new = Pages::files(snapshot).filter(|(page, _)| !stored.contains(&page.hash));
-    new.try_for_each(|(page, bytes)| store.put(&page.file(), bytes.into()))
+    let mut stored: HashSet<String> = current.into_iter().flat_map(Manifest::page_files).collect();
+    let mut new = manifest.make_pages().into_iter().filter(|(file, _)| stored.insert(file.clone()));
+    new.try_for_each(|(file, bytes)| store.put(&file, bytes.into()))
 }

@@ -8,10 +8,12 @@ use shardctl_format::manifest::{CURRENT_FILE, Collection, History, Snapshot, VER
 use shardctl_format::{Column, Hash, Manifest, Schema, shard};
 
 use super::Mode;
-use crate::base::error::{Error, Result};
+use crate::base::error::{At, Error, Result};
+use crate::dataset::location::{self, Suffix};
 use crate::dataset::{Dataset, pages, refuse_own_files, versions};
-use crate::storage::{self, Context, Lock, Revision, Store};
+use crate::storage::{self, Context, Lock, Metered, Revision, Store};
 
+#[derive(Clone)]
 pub(crate) struct Destination {
     pub context: Context,
     pub store: Arc<dyn Store>,
@@ -25,7 +27,11 @@ pub(crate) struct Destination {
 impl Destination {
     /// The store at `location`, which must not name a version.
     pub fn store(location: &OsStr, context: &Context) -> Result<Arc<dyn Store>> {
-        let (root, version) = versions::split(location);
+        let (root, version) = match location::resolve(location, context) {
+            // Unless it is a name already, this is a new dataset with an `@` in its own name.
+            (root, Some(Suffix::Name(name))) if !has_name(root, &name, context) => (location, None),
+            resolved => resolved,
+        };
         let store = storage::open(root, context)?;
         if let Some(version) = version {
             let error =
@@ -43,6 +49,12 @@ impl Destination {
     /// Opens `location` for writing, and keeps other writers out where the store can.
     pub fn open(location: &OsStr, mode: Mode, context: &Context) -> Result<Self> {
         let store = Self::store(location, context)?;
+        if let (root, Some(Suffix::Name(name))) = location::resolve(location, context) {
+            let (place, root) = (store.locate(""), storage::open(root, context)?.locate(""));
+            context.observer.warn(&format!(
+                "{place} becomes a dataset of its own, and not a version of {root}; `shardctl tag` gives a version the name {name}"
+            ));
+        }
         let lock = store.lock()?;
         Ok(Self { lock, ..Self::inspect(store, mode, context)? })
     }
@@ -53,13 +65,22 @@ impl Destination {
             Self { context: context.clone(), store, mode, lock: None, current: None }.reread()?;
         let store = destination.store.as_ref();
         match destination.current() {
-            Some(current) => versions::check_newest(store, current.manifest())?,
+            Some(current) => {
+                current.manifest().check_writable().at(store.locate(CURRENT_FILE))?;
+                versions::check_newest(store, current.manifest())?;
+            }
             None if store.list(VERSIONS_FOLDER)?.is_empty() => {}
             None if versions::current(store)?.is_some() => return Err(lost_race(store)),
             // Starting again at version 1 would overwrite the record of the lost versions.
             None => return Err(versions::no_manifest(store)),
         }
         Ok(destination)
+    }
+
+    /// The same, with a meter on what is written. In a dry run nothing is.
+    pub fn metered(self, is_dry_run: bool) -> (Self, Arc<Metered>) {
+        let meter = Metered::new(self.store.clone(), is_dry_run);
+        (Self { store: meter.clone(), ..self }, meter)
     }
 
     /// The same destination as it is now. Another writer or `gc` may have changed it.
@@ -91,6 +112,11 @@ impl Destination {
         self.current().map(|current| current.manifest().hash())
     }
 
+    /// See [`Manifest::origin`].
+    pub fn origin(&self) -> Option<Hash> {
+        self.current().map(|current| current.manifest().origin())
+    }
+
     /// What `gc` has noted in `manifest.json`.
     pub fn gc_state(&self) -> Collection {
         self.current().map(|current| current.manifest().collection()).unwrap_or_default()
@@ -109,9 +135,8 @@ impl Destination {
         Err(error.at(self.store.locate("")).with_help(help))
     }
 
-    /// What the last shard of a run that is written here says about the run.
-    pub(super) fn run_trailer(&self, content: shardctl_format::Content, schema: Schema) -> shard::Run {
-        let mut run = shard::Run::new(content, schema);
+    /// `run`, as the last shard says it of a run that is written here.
+    pub(super) fn placed(&self, mut run: shard::Run) -> shard::Run {
         run.appended_to = self.base().map(|base| base.manifest().id());
         run
     }
@@ -120,22 +145,33 @@ impl Destination {
     pub fn next_manifest(&self, added: &Snapshot) -> Result<Manifest> {
         let mut whole = self.base().map(Dataset::snapshot).transpose()?.cloned().unwrap_or_default();
         whole.append(added)?;
-        Ok(Manifest::new(whole, History::after(self.current().map(Dataset::manifest)))?)
+        Ok(Manifest::new(whole, self.next_history()?)?)
     }
 
-    /// The shards and pages of every kept version.
+    pub fn next_history(&self) -> Result<History> {
+        let after = |current: &Dataset| Ok(History::after(current.manifest(), current.versions()?));
+        self.current().map_or(Ok(History::alone(1)), after)
+    }
+
+    /// The shards and pages of every kept version and every name.
     pub fn published_files(&self) -> Result<HashSet<String>> {
         let Some(current) = self.current() else { return Ok(HashSet::new()) };
         let store = self.store.as_ref();
         let mut files = HashSet::from_iter(pages::files(store, current.manifest())?);
-        for version in &current.manifest().history().earlier {
+        files.extend(versions::files_of_names(store, current.manifest())?);
+        for version in current.versions()?.iter().rev().skip(1) {
             files.extend(pages::files(store, &versions::earlier(store, version)?)?);
         }
         Ok(files)
     }
 }
 
-pub(super) fn lost_race(store: &dyn Store) -> Error {
+fn has_name(root: &OsStr, name: &str, context: &Context) -> bool {
+    let current = storage::open(root, context).and_then(|store| versions::current(store.as_ref()));
+    matches!(current, Ok(Some((manifest, _))) if manifest.history().names.contains_key(name))
+}
+
+pub(crate) fn lost_race(store: &dyn Store) -> Error {
     let error = Error::conflict("another writer published a version first, so this one was not published");
     error
         .at(store.locate(""))

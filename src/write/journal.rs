@@ -11,10 +11,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use shardctl_format::limits::MAX_MANIFEST_BYTES;
 use shardctl_format::manifest::{Shard, Span};
-use shardctl_format::{Content, Hash, Manifest, Schema};
+use shardctl_format::track::Layout;
+use shardctl_format::{Content, Hash, Schema};
 
-use super::reuse::are_intact;
-use super::{Destination, copy_to_versions, publish};
+use super::catalog::are_intact;
+use super::{Destination, Publication, copy_to_versions, publish};
 use crate::base::error::Result;
 use crate::dataset::Dataset;
 use crate::storage::{Context, Store, UNFINISHED_FOLDER, unfinished_names};
@@ -27,6 +28,11 @@ const NO_VERSION: &str = "new";
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Progress {
     pub content: Content,
+    /// The contents of the added parts.
+    #[serde(default)]
+    pub parts: Vec<Content>,
+    /// Absent until it is chosen.
+    pub layout: Option<Arc<Layout>>,
     pub schema: Option<Arc<Schema>>,
     /// The columns that have had no value yet.
     #[serde(default)]
@@ -37,13 +43,26 @@ pub(super) struct Progress {
     pub since_bookmark: u64,
 }
 
+impl Progress {
+    /// Takes all that the caller of the run has noted in `other`, and keeps what the samples add up to.
+    pub fn take_place_of(&mut self, other: Self) {
+        *self = Self {
+            content: self.content,
+            parts: std::mem::take(&mut self.parts),
+            layout: self.layout.take(),
+            ..other
+        };
+    }
+}
+
 /// One shard of a run. It is recorded before the shard gets its name, so none is ever unrecorded.
 #[derive(Serialize, Deserialize)]
 pub(super) struct ShardRecord {
     pub shard: Shard,
-    /// The run's spans since the shard before.
-    pub spans: Vec<Span>,
-    /// Absent for the last shard: it is quicker to write again than to account for.
+    /// The shards of all tracks end together. The last of them has each track's spans since the ones before.
+    #[serde(default)]
+    pub tracks: Vec<Vec<Span>>,
+    /// It has this too, unless it ends the run: those shards are quicker to write again than to account for.
     pub progress: Option<Progress>,
 }
 
@@ -67,10 +86,8 @@ impl Journal {
     /// The journal of a command. `key` holds everything that decides what the command writes.
     pub fn new(destination: &Destination, key: &str) -> Self {
         let command = format!("{UNFINISHED_FOLDER}/{}", Hash::of(key.as_bytes()).short());
-        let run = format!(
-            "{command}-{}",
-            destination.current_hash().map_or(NO_VERSION.into(), |hash| hash.short())
-        );
+        let run =
+            format!("{command}-{}", destination.origin().map_or(NO_VERSION.into(), |hash| hash.short()));
         Self { store: destination.store.clone(), command, run }
     }
 
@@ -96,14 +113,19 @@ impl Journal {
         get_record(self.store.as_ref(), &self.commit_file())
     }
 
-    /// Publishes `manifest` so that a rerun after a kill can tell, and ends the journal.
-    pub fn publish(&self, destination: &Destination, manifest: Manifest, bookmark: Value) -> Result<Dataset> {
-        put_record(
-            self.store.as_ref(),
-            &self.commit_file(),
-            &CommitNote { manifest: manifest.hash(), bookmark },
-        )?;
-        let dataset = publish(destination, manifest)?;
+    pub(super) fn note_commit(&self, note: &CommitNote) -> Result<()> {
+        put_record(self.store.as_ref(), &self.commit_file(), note)
+    }
+
+    /// Publishes so that a rerun after a kill can tell, and ends the journal.
+    pub fn publish(
+        &self,
+        destination: &Destination,
+        next: impl Into<Publication>,
+        bookmark: Value,
+    ) -> Result<Dataset> {
+        let dataset =
+            publish(destination, Publication { note: Some((self.clone(), bookmark)), ..next.into() })?;
         if let Err(error) = self.clear() {
             destination.context.observer.warn(&format!("the run's notes could not be removed: {error}"));
         }
@@ -119,15 +141,14 @@ impl Journal {
     /// The shards that the run can go on after: all up to the first that is not intact.
     pub(super) fn finished(&self, context: &Context) -> Result<Vec<ShardRecord>> {
         let mut finished: Vec<ShardRecord> = Vec::new();
-        while let Some(record) = shard_record(self.store.as_ref(), &self.shard_file(finished.len() as u64))?
-            && record.progress.is_some()
-        {
+        while let Some(record) = shard_record(self.store.as_ref(), &self.shard_file(finished.len() as u64))? {
             finished.push(record);
         }
         let shards: Vec<Shard> = finished.iter().map(|record| record.shard.clone()).collect();
         finished.truncate(
             are_intact(context, &self.store, &shards)?.iter().take_while(|intact| **intact).count(),
         );
+        while finished.pop_if(|record| record.progress.is_none()).is_some() {}
         Ok(finished)
     }
 
@@ -164,13 +185,13 @@ fn shards_of(store: &dyn Store, records: &[String]) -> Result<Vec<String>> {
     records.map(|record| Ok(record?.shard.file())).collect()
 }
 
-pub(super) fn put_record(store: &dyn Store, name: &str, record: &impl Serialize) -> Result<()> {
+pub(crate) fn put_record(store: &dyn Store, name: &str, record: &impl Serialize) -> Result<()> {
     let json = serde_json::to_vec(record).expect("a record has only text keys");
     store.put(name, [&Hash::of(&json).0[..], &json].concat().into())
 }
 
 /// A record that is damaged counts as absent.
-pub(super) fn get_record<T: DeserializeOwned>(store: &dyn Store, name: &str) -> Result<Option<T>> {
+pub(crate) fn get_record<T: DeserializeOwned>(store: &dyn Store, name: &str) -> Result<Option<T>> {
     let Some(file) = store.read(name, MAX_MANIFEST_BYTES)? else { return Ok(None) };
     let whole = file.bytes.split_at_checked(32).filter(|(hash, json)| *hash == Hash::of(json).0);
     Ok(whole.and_then(|(_, json)| serde_json::from_slice(json).ok()))

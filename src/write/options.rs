@@ -2,6 +2,8 @@ use std::num::NonZeroUsize;
 
 use serde::{Deserialize, Serialize};
 use shardctl_format::block::Compression;
+use shardctl_format::manifest::Snapshot;
+use shardctl_format::track::{BlockOptions, MOST_SEPARATE};
 
 use crate::base::error::{Error, Result};
 
@@ -14,19 +16,42 @@ pub(crate) enum Mode {
     Overwrite,
 }
 
+/// Which columns are stored together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
+pub(crate) enum Grouping {
+    /// All columns share their blocks, which every release can read
+    Rows,
+    /// Each heavy column has blocks of its own
+    Tracks,
+}
+
 /// Everything but the samples that decides the bytes of the shards.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub(crate) struct ShardOptions {
     pub compression: Compression,
     pub block_size: u64,
     pub shard_size: u64,
     /// Whether a new version may point at blocks of the one that it replaces.
     pub reuse: bool,
+    /// Without it, a dataset that exists keeps its layout, and a new one gets tracks.
+    pub grouping: Option<Grouping>,
+    /// The columns that get a track of their own in any case.
+    pub separate: Vec<String>,
+    /// The columns of each added part. Samples that are appended get the parts of the dataset instead.
+    pub parts: Vec<Vec<String>>,
 }
 
 impl Default for ShardOptions {
     fn default() -> Self {
-        Self { compression: Compression::Default, block_size: 128 << 10, shard_size: 64 << 20, reuse: true }
+        Self {
+            compression: Compression::Default,
+            block_size: 128 << 10,
+            shard_size: 64 << 20,
+            reuse: true,
+            grouping: None,
+            separate: Vec::new(),
+            parts: Vec::new(),
+        }
     }
 }
 
@@ -36,7 +61,7 @@ impl ShardOptions {
     pub const LARGEST_SAMPLE: u64 = 1536 << 20;
 
     /// The flags that give these options and `mode`, each with its value. They are part of a job's hash.
-    pub(super) fn settings(&self, mode: Mode) -> [(String, String); 4] {
+    pub(super) fn settings(&self, mode: Mode) -> [(String, String); 5] {
         let level = match self.compression {
             Compression::Level(level) => level.to_string(),
             Compression::None => "none".to_owned(),
@@ -51,12 +76,41 @@ impl ShardOptions {
             ("--level", level),
             ("--block-size", self.block_size.to_string()),
             ("--shard-size", self.shard_size.to_string()),
+            (
+                "--layout, --separate and --fold",
+                serde_json::json!([self.grouping, self.separate, self.parts]).to_string(),
+            ),
             ("--append or --overwrite:", mode.to_owned()),
         ]
         .map(|(flag, value)| (flag.to_owned(), value))
     }
 
+    /// The options that the last blocks of `version` were made with, as far as it tells.
+    pub fn like(version: &Snapshot) -> Self {
+        let noted = version.tracks.last().and_then(|track| track.role.made_with);
+        let noted = noted.map(|BlockOptions { block_size, compression }| Self {
+            block_size,
+            compression,
+            ..Self::default()
+        });
+        noted.filter(|noted| noted.check().is_ok()).unwrap_or_default()
+    }
+
+    /// What a track notes of them.
+    pub(super) fn made_with(&self) -> Option<BlockOptions> {
+        let of = |options: &Self| BlockOptions {
+            block_size: options.block_size,
+            compression: options.compression,
+        };
+        Some(of(self)).filter(|own| *own != of(&Self::default()))
+    }
+
     pub fn check(&self) -> Result<()> {
+        if self.separate.len() > MOST_SEPARATE {
+            return Err(Error::usage(format!("--separate takes at most {MOST_SEPARATE} columns")));
+        } else if !self.separate.is_empty() && self.grouping == Some(Grouping::Rows) {
+            return Err(Error::usage("--separate makes tracks, and --layout rows has none"));
+        }
         let levels = zstd::compression_level_range();
         if let Compression::Level(level) = self.compression
             && !levels.contains(&level)
@@ -125,6 +179,20 @@ impl WriteOptions {
     /// compress less.
     pub fn block_size(mut self, bytes: u64) -> Self {
         self.layout.block_size = bytes;
+        self
+    }
+
+    /// Whether each heavy column gets blocks of its own, so that the others can be read and changed without it.
+    ///
+    /// By default a new dataset has such tracks, and one that exists keeps its layout.
+    pub fn tracks(mut self, tracks: bool) -> Self {
+        self.layout.grouping = Some(if tracks { Grouping::Tracks } else { Grouping::Rows });
+        self
+    }
+
+    /// Gives these columns blocks of their own, whatever their size.
+    pub fn separate(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.layout.separate = names.into_iter().map(Into::into).collect();
         self
     }
 

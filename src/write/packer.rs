@@ -1,27 +1,52 @@
-//! Puts blocks into shards, and keeps the spans that say where they are.
+//! Puts the blocks of each track into shards, and keeps the spans that say where they are.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, sync_channel};
 
-use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use shardctl_format::Hash;
-use shardctl_format::block::BlockInfo;
 use shardctl_format::limits::MAX_SHARD_BLOCKS;
-use shardctl_format::manifest::{Shard, Snapshot, Span};
+use shardctl_format::manifest::{Shard, Snapshot, Span, TrackSpans};
 use shardctl_format::shard::{self, HEADER, Place};
+use shardctl_format::track::{Role, Track};
 
+use super::blocks::Encoded;
 use super::journal::{Journal, Progress, ShardRecord};
-use super::reuse::span_of;
+use super::reuse::{Placement, span_of};
 use super::shard_file::ShardFiles;
 use crate::base::error::{Error, Result};
 use crate::storage::Store;
 
+/// Stands for the position of a shard that has not ended. Shards are numbered as they end.
+const OPEN: usize = usize::MAX;
+
 /// What a packer made.
-pub(super) struct Packed {
-    pub snapshot: Snapshot,
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Packed {
+    pub run: shard::Run,
+    /// The old shards that are pointed at, and all new ones.
+    pub shards: Vec<Shard>,
+    pub tracks: Vec<TrackSpans>,
     /// The bytes of the shards that were not in the store yet.
     pub sent_bytes: u64,
+}
+
+impl Packed {
+    /// The samples of a run that has all their rows.
+    pub fn snapshot(&self) -> Snapshot {
+        let mut snapshot = Snapshot::default();
+        (snapshot.content, snapshot.schema) = (self.run.content, self.run.schema.clone());
+        snapshot.parts.clone_from(&self.run.parts);
+        self.put_into(&mut snapshot);
+        snapshot
+    }
+
+    /// Makes these the shards and tracks of `snapshot`.
+    pub fn put_into(&self, snapshot: &mut Snapshot) {
+        snapshot.shards.clear();
+        let tracks = snapshot.adopt(&self.shards, self.tracks.clone());
+        snapshot.set_tracks(tracks);
+    }
 }
 
 pub(super) struct Packer {
@@ -32,14 +57,26 @@ pub(super) struct Packer {
     known: Vec<Shard>,
     /// How many of `known` are of the first kind.
     old_shards: usize,
-    /// The position that the open shard will have after `known`.
+    /// The position that the next shard to end will have after `known`.
     position: usize,
-    /// The blocks of the open shard.
-    open: shard::Builder,
-    /// The open shard's place in the run. It holds the hash of the shard before, so it comes from that one's thread.
+    /// That shard's place in the run. It holds the hash of the shard before, so it comes from that one's thread.
     place: Receiver<Place>,
+    tracks: Vec<OpenTrack>,
+    /// Whether there is only the one track that format 1 implies.
+    is_plain: bool,
+    /// The tracks that have a shard open.
+    open: Vec<usize>,
+}
+
+#[derive(Default)]
+struct OpenTrack {
+    /// Its rows so far.
+    track: Track,
+    /// The blocks of its open shard, and the row of the first.
+    shard: shard::Builder,
+    first_row: u64,
     spans: Vec<Span>,
-    /// How many of `spans` belong to ended shards.
+    /// How many of `spans` were there when its shard last ended.
     ended_spans: usize,
 }
 
@@ -53,10 +90,10 @@ impl Packer {
             old_shards: old.len(),
             position: old.len(),
             known: old,
-            open: shard::Builder::default(),
             place: ready(Place { sequence: 0, previous: salt }),
-            spans: Vec::new(),
-            ended_spans: 0,
+            tracks: Vec::new(),
+            is_plain: true,
+            open: Vec::new(),
         }
     }
 
@@ -65,92 +102,165 @@ impl Packer {
         self.journal = Some(journal);
         for (sequence, record) in (0..).zip(finished) {
             self.known.push(record.shard.clone());
-            self.spans.extend(&record.spans);
+            self.tracks.resize_with(self.tracks.len().max(record.tracks.len()), OpenTrack::default);
+            for (open, spans) in self.tracks.iter_mut().zip(&record.tracks) {
+                open.track.count += spans.iter().map(|span| span.count).sum::<u64>();
+                open.spans.extend(spans);
+                open.ended_spans = open.spans.len();
+            }
             self.place = ready(Place { sequence, previous: None }.next(record.shard.hash));
         }
-        (self.position, self.ended_spans) = (self.known.len(), self.spans.len());
+        self.position = self.known.len();
     }
 
-    /// Points at samples in an old shard.
-    pub fn refer(&mut self, span: Span) {
-        match self.spans[self.ended_spans..].last_mut() {
+    /// Says the role and the first row of each track. The other calls name them by their positions here.
+    pub fn set_tracks(&mut self, tracks: Vec<Track>) {
+        self.is_plain = matches!(&tracks[..], [Track { role, first: 0, .. }] if *role == Role::default());
+        self.tracks.resize_with(tracks.len(), OpenTrack::default);
+        for (open, Track { role, first, .. }) in self.tracks.iter_mut().zip(tracks) {
+            (open.track.role, open.track.first) = (role, first);
+        }
+    }
+
+    /// How many rows `track` has so far.
+    pub fn rows(&self, track: usize) -> u64 {
+        self.tracks[track].track.count
+    }
+
+    /// Points at rows in an old shard.
+    pub fn refer(&mut self, track: usize, span: Span) {
+        let OpenTrack { track, spans, ended_spans, .. } = &mut self.tracks[track];
+        track.count += span.count;
+        match spans[*ended_spans..].last_mut() {
             Some(last) if last.shard == span.shard && last.samples().end == span.first => {
                 last.count += span.count;
                 last.raw_bytes += span.raw_bytes;
                 last.stored_bytes += span.stored_bytes;
             }
-            _ => self.spans.push(span),
+            _ => spans.push(span),
         }
     }
 
-    /// Ends the open shard if it is full. `progress` says how a later try would go on from here.
-    pub fn end_if_full(&mut self, progress: Option<Progress>) -> Result<()> {
-        let blocks = self.open.entries().len();
-        if blocks > 0 && (self.open.size() >= self.shard_size || blocks >= MAX_SHARD_BLOCKS as usize / 2) {
-            self.end_shard(None, progress)?;
+    pub fn store(&mut self, track: usize, Encoded { info, bytes }: Encoded) -> Result<()> {
+        let open = &mut self.tracks[track];
+        if open.shard.entries().is_empty() {
+            open.first_row = open.track.rows().end;
+            self.open.push(track);
+            self.files.write(track, HEADER)?;
+        }
+        let span = span_of(OPEN, open.shard.samples(), &info);
+        open.shard.add(info);
+        self.refer(track, span);
+        self.files.write(track, &bytes)
+    }
+
+    /// Stores or points at each of `placements`.
+    pub fn place(&mut self, track: usize, placements: Vec<Placement<Encoded>>) -> Result<()> {
+        for placement in placements {
+            match placement {
+                Placement::Reuse(span) => self.refer(track, span),
+                Placement::Store(block) => self.store(track, block)?,
+            }
         }
         Ok(())
     }
 
-    pub fn store(&mut self, info: BlockInfo, bytes: Bytes) -> Result<()> {
-        if self.open.entries().is_empty() {
-            self.files.write(HEADER)?;
-        }
-        self.refer(span_of(self.position, self.open.samples(), &info));
-        self.open.add(info);
-        self.files.write(&bytes)
+    /// Whether a track other than `track` has a shard open.
+    pub fn is_busy_with_others(&self, track: usize) -> bool {
+        self.open.iter().any(|open| *open != track)
+    }
+
+    /// Whether the open shards together have the size of one.
+    pub fn is_full(&self) -> bool {
+        let open = || self.open.iter().map(|track| &self.tracks[*track].shard);
+        let has_many_blocks = open().any(|shard| shard.entries().len() >= MAX_SHARD_BLOCKS as usize / 2);
+        open().map(shard::Builder::size).sum::<u64>() >= self.shard_size || has_many_blocks
+    }
+
+    /// Ends the open shards. `progress` says how a later try would go on from here.
+    pub fn end_shards(&mut self, progress: Option<Progress>) -> Result<()> {
+        self.end_open(None, progress)
     }
 
     /// Ends the run and waits until it is durable. With `even_if_empty`, a run without blocks of its
     /// own leaves a shard too, so that its trailer shows that there was such a run.
     pub fn finish(mut self, mut run: shard::Run, even_if_empty: bool) -> Result<Packed> {
-        run.reused = self.spans.iter().any(|span| span.shard < self.old_shards);
-        let mut snapshot = Snapshot::default();
-        (snapshot.content, snapshot.schema) = (run.content, run.schema.clone());
-        if even_if_empty || !self.open.entries().is_empty() {
-            self.end_shard(Some(run), None)?;
+        run.reused |=
+            self.tracks.iter().flat_map(|open| &open.spans).any(|span| span.shard < self.old_shards);
+        if self.open.is_empty() && (even_if_empty || self.position > self.old_shards) {
+            self.open.push(self.tracks.len());
+            self.files.write(self.tracks.len(), HEADER)?;
+            self.tracks.push(OpenTrack::default());
         }
+        self.end_open(Some(run.clone()), None)?;
         let stored = self.files.finish()?;
         let sent_bytes = stored.iter().filter(|stored| stored.sent).map(|stored| stored.shard.size).sum();
         self.known.extend(stored.into_iter().map(|stored| stored.shard));
 
-        // The snapshot lists the old shards that are pointed at and all new ones, each once.
+        let mut tracks = Vec::from_iter(self.tracks.into_iter().map(|open| (open.track, open.spans)));
         let mut used = vec![false; self.known.len()];
         used[self.old_shards..].fill(true);
-        self.spans.iter().for_each(|span| used[span.shard] = true);
-        let mut positions = HashMap::new();
-        for (shard, _) in self.known.iter().zip(used).filter(|(_, used)| *used) {
-            positions.entry(shard.hash).or_insert_with(|| {
-                snapshot.shards.push(shard.clone());
-                snapshot.shards.len() - 1
-            });
+        tracks.iter().flat_map(|(_, spans)| spans).for_each(|span| used[span.shard] = true);
+        let (mut shards, mut positions) = (Vec::new(), Vec::new());
+        for (shard, used) in self.known.into_iter().zip(used) {
+            positions.push(shards.len());
+            shards.extend(used.then_some(shard));
         }
-        let renumbered = |span: &Span| Span { shard: positions[&self.known[span.shard].hash], ..*span };
-        snapshot.spans = self.spans.iter().map(renumbered).collect();
-        Ok(Packed { snapshot, sent_bytes })
+        tracks.iter_mut().flat_map(|(_, spans)| spans).for_each(|span| span.shard = positions[span.shard]);
+        Ok(Packed { run, shards, tracks, sent_bytes })
     }
 
-    fn end_shard(&mut self, run: Option<shard::Run>, progress: Option<Progress>) -> Result<()> {
-        let layout = std::mem::take(&mut self.open);
-        if layout.entries().is_empty() {
-            self.files.write(HEADER)?;
+    /// The last shard to end gets `run` and `progress`.
+    fn end_open(&mut self, mut run: Option<shard::Run>, mut progress: Option<Progress>) -> Result<()> {
+        let mut ending = std::mem::take(&mut self.open);
+        ending.sort_unstable();
+        for (number, track) in ending.iter().enumerate() {
+            let OpenTrack { spans, ended_spans, .. } = &mut self.tracks[*track];
+            spans[*ended_spans..]
+                .iter_mut()
+                .filter(|span| span.shard == OPEN)
+                .for_each(|span| span.shard = self.position);
+            self.position += 1;
+            if number + 1 < ending.len() {
+                self.end_shard(*track, None, Vec::new(), None)?;
+                continue;
+            }
+            let new_spans = |open: &mut OpenTrack| {
+                let ended = std::mem::replace(&mut open.ended_spans, open.spans.len());
+                open.spans[ended..].to_vec()
+            };
+            let spans = self.tracks.iter_mut().map(new_spans).collect();
+            self.end_shard(*track, run.take(), spans, progress.take())?;
         }
+        Ok(())
+    }
+
+    fn end_shard(
+        &mut self,
+        track: usize,
+        run: Option<shard::Run>,
+        tracks: Vec<Vec<Span>>,
+        progress: Option<Progress>,
+    ) -> Result<()> {
+        let open = &mut self.tracks[track];
+        let layout = std::mem::take(&mut open.shard);
+        let held = Track { count: layout.samples(), ..Track::new(open.track.role.clone(), open.first_row) };
+        let held = Some(held).filter(|held| held.count > 0 && !self.is_plain);
         let (next, next_place) = sync_channel(1);
-        let place = std::mem::replace(&mut self.place, next_place);
-        let (journal, spans) = (self.journal.clone(), self.spans[self.ended_spans..].to_vec());
-        (self.position, self.ended_spans) = (self.position + 1, self.spans.len());
-        self.files.end(Box::new(move |mut hasher| {
+        let (place, journal) = (std::mem::replace(&mut self.place, next_place), self.journal.clone());
+        let ending = move |mut hasher: blake3::Hasher| {
             let place = place.recv().map_err(|_| Error::environment("the shard before this one failed"))?;
-            let (trailer, bytes) = layout.end(place, run)?;
+            let (trailer, bytes) = layout.end(place, held, run)?;
             hasher.update(&bytes);
             let shard = trailer.shard(hasher.count(), hasher.finalize().into());
             // Nobody waits for the place after the last shard.
             let _ = next.send(place.next(shard.hash));
             if let Some(journal) = journal {
-                journal.record(place.sequence, &ShardRecord { shard: shard.clone(), spans, progress })?;
+                journal.record(place.sequence, &ShardRecord { shard: shard.clone(), tracks, progress })?;
             }
             Ok((bytes.into(), shard))
-        }))
+        };
+        self.files.end(track, Box::new(ending))
     }
 }
 

@@ -10,7 +10,7 @@ use super::commit::{copy_to_versions, put_pages, put_version};
 use super::destination::lost_race;
 use super::{Destination, Mode};
 use crate::base::error::{ErrorKind, Result};
-use crate::dataset::versions;
+use crate::dataset::{pages, versions};
 use crate::storage::{Context, Store};
 
 /// Opens `location` for writing, and says whether its manifest was lost. If so, `restore` is asked
@@ -48,7 +48,7 @@ pub(crate) fn recover(
 fn without_dropped_versions(store: &dyn Store, spare: &Manifest) -> Result<Vec<u8>> {
     let first = versions::numbers(store)?.first().copied().unwrap_or(0);
     let mut gc = spare.collection();
-    if spare.versions().any(|version| version.version < first) {
+    if pages::versions(store, spare)?.iter().any(|version| version.version < first) {
         gc.oldest = first;
     }
     gc.running = false;

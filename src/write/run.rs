@@ -14,7 +14,8 @@ use super::pipeline::Pipeline;
 use super::traces::refuse_orphans;
 use super::typing::Typing;
 use super::{
-    Assignment, Catalog, Destination, FinishedTask, Journal, LeftOut, Mode, Prepared, ShardOptions, published,
+    Assignment, Catalog, Choice, Destination, FinishedTask, Journal, LeftOut, Mode, Prepared, ShardOptions,
+    SharedLayout, published,
 };
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::task::Task;
@@ -40,7 +41,7 @@ pub(crate) struct Run {
     typing: Typing,
 }
 
-fn journal(destination: &Destination, options: ShardOptions, source: Option<Hash>) -> Journal {
+fn journal(destination: &Destination, options: &ShardOptions, source: Option<Hash>) -> Journal {
     Journal::new(
         destination,
         &json!([env!("CARGO_PKG_VERSION"), options, destination.mode, source]).to_string(),
@@ -57,7 +58,7 @@ impl Run {
         options: ShardOptions,
         source: Option<Hash>,
     ) -> Result<Start<B>> {
-        let journal = journal(&destination, options, source);
+        let journal = journal(&destination, &options, source);
         if let (Some(current), Some(_)) = (destination.current(), source)
             && let Some(end) = published::command(&destination, &journal)?
             && let Ok(end) = B::deserialize(end)
@@ -84,8 +85,9 @@ impl Run {
         // A task that cannot be continued still needs a journal of its own.
         let source = source.unwrap_or_else(|| Hash::of(&fastrand::u128(..).to_le_bytes()));
         let source = Hash::of(format!("{source} {} {}", assignment.task, assignment.job()).as_bytes());
+        let choice = Choice::new(&destination, &options);
         let (mut run, bookmark) =
-            Self::resume(destination, ShardOptions { reuse: false, ..options }, Some(source))?;
+            Self::open(destination, ShardOptions { reuse: false, ..options }, choice, Some(source))?;
         run.assignment = Some(assignment);
         Ok((run, bookmark))
     }
@@ -96,10 +98,20 @@ impl Run {
         options: ShardOptions,
         source: Option<Hash>,
     ) -> Result<(Box<Self>, Option<B>)> {
+        let choice = Choice::new(&destination, &options);
+        Self::open(destination, options, choice, source)
+    }
+
+    fn open<B: DeserializeOwned>(
+        destination: Destination,
+        options: ShardOptions,
+        choice: Choice,
+        source: Option<Hash>,
+    ) -> Result<(Box<Self>, Option<B>)> {
         options.check()?;
         destination.refuse_existing()?;
         refuse_orphans(&destination)?;
-        let (context, journal) = (&destination.context, journal(&destination, options, source));
+        let (context, journal) = (&destination.context, journal(&destination, &options, source));
         let finished = if source.is_some() { journal.finished(context)? } else { Vec::new() };
         let progress = finished.last().and_then(|record| record.progress.clone());
         let discarded_others =
@@ -115,16 +127,18 @@ impl Run {
                 .observer
                 .note("an unfinished run here had other input or options, so this one starts afresh");
         }
-        let bookmark = progress.as_ref().map(|progress| B::deserialize(&*progress.bookmark)).transpose();
+        let bookmark = progress.as_ref().map(|progress| &*progress.bookmark).filter(|place| !place.is_null());
+        let bookmark = bookmark.map(B::deserialize).transpose();
         let bookmark = bookmark.map_err(|error| {
             Error::data("the record of the unfinished run is unreadable").with_source(error)
         })?;
 
-        let catalog = Catalog::reusable(&destination, options, None)?;
+        let catalog = Catalog::reusable(&destination, &options, None)?;
         let mut packer =
             Packer::new(destination.store.clone(), options.shard_size, catalog.shards.clone(), catalog.salt);
         packer.keep_journal(journal.clone(), &finished);
-        let pipeline = Pipeline::new(progress.unwrap_or_default(), packer, catalog, options, &context.pool);
+        let pipeline =
+            Pipeline::new(progress.unwrap_or_default(), choice, packer, catalog, options, &context.pool)?;
         let typing = Typing::new(destination.base().map(Dataset::columns), &pipeline.progress)?;
         Ok((Box::new(Self { pipeline, destination, journal, assignment: None, typing }), bookmark))
     }
@@ -146,9 +160,14 @@ impl Run {
         self.pipeline.progress.schema.as_deref().cloned().unwrap_or_default()
     }
 
+    /// What [`Prepared::new`] needs.
+    pub fn layout(&self) -> SharedLayout {
+        self.pipeline.layout.clone()
+    }
+
     /// How many samples have been written.
     pub fn samples(&self) -> u64 {
-        self.pipeline.progress.content.samples()
+        self.pipeline.samples()
     }
 
     pub fn write(&mut self, batch: Prepared) -> Result<()> {
@@ -158,26 +177,27 @@ impl Run {
 
     /// Publishes the samples under `schema`, which is [`Self::schema`] in any order of columns.
     pub fn publish(mut self, schema: Schema) -> Result<Dataset> {
-        if let Err(error) = self.pipeline.flush() {
+        if let Err(error) = self.pipeline.check_separate(&schema).and_then(|()| self.pipeline.flush()) {
             return Err(self.abandon(error));
         }
-        let Self { pipeline: Pipeline { packer, progress, .. }, destination, journal, .. } = self;
+        let Self { pipeline, destination, journal, .. } = self;
         let overwrites = destination.current().is_some() && destination.base().is_none();
-        let packed = packer.finish(destination.run_trailer(progress.content, schema), overwrites)?;
-        let manifest = destination.next_manifest(&packed.snapshot)?;
-        journal.publish(&destination, manifest, Arc::unwrap_or_clone(progress.bookmark))
+        let (run, bookmark) =
+            (destination.placed(pipeline.trailer(schema)), pipeline.progress.bookmark.clone());
+        let manifest = destination.next_manifest(&pipeline.finish(run, overwrites)?.snapshot())?;
+        journal.publish(&destination, manifest, Arc::unwrap_or_clone(bookmark))
     }
 
     /// Ends a run that [`Self::start_task`] began, and gives what it wrote.
     pub fn finish_task(mut self, schema: Schema, left_out: LeftOut) -> Result<Snapshot> {
         self.pipeline.flush()?;
-        let Self { pipeline: Pipeline { packer, progress, .. }, destination, journal, assignment, .. } = self;
+        let Self { pipeline, destination, journal, assignment, .. } = self;
         let assignment = assignment.ok_or_else(|| Error::usage("this run is not a task"))?;
         let (Task { index, count }, mut run) =
-            (assignment.task, destination.run_trailer(progress.content, schema));
+            (assignment.task, destination.placed(pipeline.trailer(schema)));
         run.task = Some(shard::TaskOfJob { index, count, job: assignment.job() });
-        let (mode, started_on) = (destination.mode, destination.current_hash());
-        let snapshot = packer.finish(run, true)?.snapshot;
+        let (mode, started_on) = (destination.mode, destination.origin());
+        let snapshot = pipeline.finish(run, true)?.snapshot();
         let finished = FinishedTask { assignment, mode, started_on, snapshot, left_out };
         finished.record(&destination)?;
         journal.clear()?;

@@ -1,6 +1,6 @@
 //! Shards on their way into a store. Several are stored at once, each by a thread of its own.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};
@@ -44,94 +44,109 @@ struct Writing {
     size: u64,
 }
 
-/// Writes new shards one after another. Hashing, flushing and uploading hold up nothing else.
+/// A shard that blocks are still added to.
+struct OpenShard {
+    messages: SyncSender<Message>,
+    writing: Writing,
+    unsent: Vec<u8>,
+}
+
+/// Writes new shards, one at a time for each track. Hashing, flushing and uploading hold up nothing else.
 pub(super) struct ShardFiles {
     store: Arc<dyn Store>,
-    /// The oldest first. The last is the open shard, if there is one.
-    writing: VecDeque<Writing>,
-    /// Leads to the thread of the open shard.
-    open: Option<SyncSender<Message>>,
-    unsent: Vec<u8>,
+    /// By track.
+    open: HashMap<usize, OpenShard>,
+    /// The oldest first.
+    ended: VecDeque<Writing>,
     stored: Vec<StoredShard>,
 }
 
 impl ShardFiles {
     pub fn new(store: Arc<dyn Store>) -> Self {
-        Self { store, writing: VecDeque::new(), open: None, unsent: Vec::new(), stored: Vec::new() }
+        Self { store, open: HashMap::new(), ended: VecDeque::new(), stored: Vec::new() }
     }
 
-    /// Adds to the open shard, or starts one.
-    pub fn write(&mut self, mut bytes: &[u8]) -> Result<()> {
-        while let Some(filling) = bytes.split_off(..WRITE_BYTES - self.unsent.len()) {
-            self.unsent.extend_from_slice(filling);
-            self.flush()?;
+    /// Adds to the open shard of `track`, or starts one.
+    pub fn write(&mut self, track: usize, mut bytes: &[u8]) -> Result<()> {
+        let mut open = self.take(track)?;
+        while let Some(filling) = bytes.split_off(..WRITE_BYTES - open.unsent.len()) {
+            open.unsent.extend_from_slice(filling);
+            open = open.flush()?;
         }
-        self.unsent.extend_from_slice(bytes);
+        open.unsent.extend_from_slice(bytes);
+        self.open.insert(track, open);
         Ok(())
     }
 
-    /// Ends the open shard.
-    pub fn end(&mut self, ending: Ending) -> Result<()> {
-        self.flush()?;
-        self.send(Message::End(ending))?;
-        self.open = None;
+    /// Ends the open shard of `track`.
+    pub fn end(&mut self, track: usize, ending: Ending) -> Result<()> {
+        let open = self.take(track)?.flush()?.send(Message::End(ending))?;
+        self.ended.push_back(open.writing);
         Ok(())
     }
 
-    /// Waits until every ended shard is durable.
+    /// Waits until every ended shard is durable, and gives them in the order in which they ended.
     pub fn finish(&mut self) -> Result<Vec<StoredShard>> {
         self.wait_while(|_| true)?;
         Ok(std::mem::take(&mut self.stored))
     }
 
-    fn flush(&mut self) -> Result<()> {
-        if self.open.is_none() {
-            self.start()?;
+    fn take(&mut self, track: usize) -> Result<OpenShard> {
+        if let Some(open) = self.open.remove(&track) {
+            return Ok(open);
         }
-        let bytes = std::mem::replace(&mut self.unsent, Vec::with_capacity(WRITE_BYTES));
-        self.writing.back_mut().into_iter().for_each(|open| open.size += bytes.len() as u64);
-        self.send(Message::Write(bytes.into()))
-    }
-
-    fn send(&mut self, message: Message) -> Result<()> {
-        match &self.open {
-            // The thread has failed, and waiting for it tells why.
-            Some(open) if open.send(message).is_err() => self.wait_while(|_| true),
-            _ => Ok(()),
-        }
-    }
-
-    fn start(&mut self) -> Result<()> {
-        self.wait_while(|writing| {
-            writing.len() >= MOST_SHARDS_UNDER_WAY
-                || writing.iter().map(|shard| shard.size).sum::<u64>() > MOST_BYTES_UNDER_WAY
-                || writing.front().is_some_and(|oldest| oldest.thread.is_finished())
+        self.wait_while(|ended| {
+            ended.len() >= MOST_SHARDS_UNDER_WAY
+                || ended.iter().map(|shard| shard.size).sum::<u64>() > MOST_BYTES_UNDER_WAY
+                || ended.front().is_some_and(|oldest| oldest.thread.is_finished())
         })?;
-        let ((sender, messages), store) = (sync_channel(BACKLOG), self.store.clone());
+        let ((messages, receiver), store) = (sync_channel(BACKLOG), self.store.clone());
         let builder = thread::Builder::new().name("shardctl-shard".into());
-        let thread = builder.spawn(move || write_shard(store.as_ref(), messages)).map_err(cannot_start)?;
-        self.writing.push_back(Writing { thread, size: 0 });
-        self.open = Some(sender);
-        Ok(())
+        let thread = builder.spawn(move || write_shard(store.as_ref(), receiver)).map_err(cannot_start)?;
+        Ok(OpenShard { messages, writing: Writing { thread, size: 0 }, unsent: Vec::new() })
     }
 
     fn wait_while(&mut self, go_on: fn(&VecDeque<Writing>) -> bool) -> Result<()> {
-        while go_on(&self.writing)
-            && let Some(oldest) = self.writing.pop_front()
+        while go_on(&self.ended)
+            && let Some(oldest) = self.ended.pop_front()
         {
-            self.stored.push(
-                oldest.thread.join().map_err(|_| Error::environment("a writing thread ended early"))??,
-            );
+            self.stored.push(oldest.wait()?);
         }
         Ok(())
+    }
+}
+
+impl Writing {
+    fn wait(self) -> Result<StoredShard> {
+        self.thread.join().map_err(|_| ended_early())?
+    }
+}
+
+fn ended_early() -> Error {
+    Error::environment("a writing thread ended early")
+}
+
+impl OpenShard {
+    fn flush(mut self) -> Result<Self> {
+        let bytes = std::mem::replace(&mut self.unsent, Vec::with_capacity(WRITE_BYTES));
+        self.writing.size += bytes.len() as u64;
+        self.send(Message::Write(bytes.into()))
+    }
+
+    fn send(self, message: Message) -> Result<Self> {
+        match self.messages.send(message) {
+            Ok(()) => Ok(self),
+            // The thread has failed, and waiting for it tells why.
+            Err(_) => Err(self.writing.wait().err().unwrap_or_else(ended_early)),
+        }
     }
 }
 
 /// Whoever tidies up after a failure must not race these threads.
 impl Drop for ShardFiles {
     fn drop(&mut self) {
-        self.open = None;
-        self.writing.drain(..).for_each(|shard| _ = shard.thread.join());
+        let given_up = Vec::from_iter(self.open.drain().map(|(_, open)| open.writing));
+        self.ended.drain(..).chain(given_up).for_each(|shard| _ = shard.wait());
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a finished task leaves for `index` to publish.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use shardctl_format::Hash;
@@ -10,6 +10,7 @@ use super::journal::{get_record, put_record};
 use super::{Destination, Mode, published};
 use crate::base::error::{Error, Result};
 use crate::base::task::Task;
+use crate::base::text::listed;
 use crate::storage::{Store, UNFINISHED_FOLDER, unfinished_names};
 
 const EXTENSION: &str = ".task";
@@ -33,12 +34,53 @@ impl Assignment {
     }
 }
 
+/// The records of the tasks in their order, if they are all there and all of one job.
+pub(crate) fn one_whole_job<T>(
+    jobs: BTreeMap<Hash, Vec<T>>,
+    assignment: fn(&T) -> &Assignment,
+) -> Result<Vec<T>> {
+    if jobs.len() > 1 {
+        return Err(disagreement(&jobs, assignment));
+    }
+    let mut tasks = jobs.into_values().next().unwrap_or_default();
+    tasks.sort_by_key(|task| assignment(task).task);
+    let first = tasks.first().ok_or_else(|| Error::data("the records of the tasks are damaged"))?;
+    let (count, done) = (
+        assignment(first).task.count,
+        HashSet::<u32>::from_iter(tasks.iter().map(|task| assignment(task).task.index)),
+    );
+    if done.len() < count as usize {
+        let missing =
+            (0..count).filter(|index| !done.contains(index)).map(|index| format!("{index}/{count}"));
+        let cause = format!("{} of {count} tasks have finished. Missing: {}", done.len(), listed(missing));
+        return Err(Error::data(cause).with_help("run them with --task, and then `index` again"));
+    }
+    Ok(tasks)
+}
+
+fn disagreement<T>(jobs: &BTreeMap<Hash, Vec<T>>, assignment: fn(&T) -> &Assignment) -> Error {
+    let settings = || jobs.values().map(|tasks| &assignment(&tasks[0]).settings);
+    let describe = |(job, tasks): (&Hash, &Vec<T>)| {
+        let own = assignment(&tasks[0]).settings.iter();
+        let differing = own.filter(|(name, value)| settings().any(|other| other.get(*name) != Some(value)));
+        let differing: String = differing.map(|(name, value)| format!(", {name} {value}")).collect();
+        format!(
+            "job {} (task {}{differing})",
+            job.short(),
+            listed(tasks.iter().map(|task| assignment(task).task))
+        )
+    };
+    let jobs: Vec<String> = jobs.iter().map(describe).collect();
+    Error::data(format!("the tasks disagree on their inputs or options: {}", jobs.join("; ")))
+        .with_help("run the odd ones again as the others ran; --run JOB publishes one job that is whole")
+}
+
 /// Written when all of a task's shards are durable. A rerun writes the same again.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct FinishedTask {
     pub assignment: Assignment,
     pub mode: Mode,
-    /// The hash of the manifest that was current when it started.
+    /// The [origin](Destination::origin) of the version that was current when it started.
     pub started_on: Option<Hash>,
     pub snapshot: Snapshot,
     pub left_out: LeftOut,

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use shardctl_format::manifest::{CURRENT_FILE, Snapshot};
+use shardctl_format::manifest::{CURRENT_FILE, Shard, Snapshot};
+use shardctl_format::shard;
 
 use super::destination::lost_race;
 use super::packer::Packer;
@@ -83,19 +84,42 @@ pub(super) fn warn_of_orphans(destination: &Destination, sources: &[Dataset]) ->
 /// when it repeats shards, or when all were here before. With `has_new_file` the caller knows that one was not.
 pub(super) fn leave_trace(
     destination: &Destination,
-    copied: Snapshot,
+    mut copied: Snapshot,
     has_new_file: bool,
 ) -> Result<Snapshot> {
     let stored = copied.shards.iter().map(|shard| shard.samples).fold(0, u64::saturating_add);
-    let repeats = copied.content.samples() > stored;
+    let repeats = copied.spans.iter().map(|span| span.count).fold(0, u64::saturating_add) > stored;
     let all_among = |known: HashSet<String>| copied.shards.iter().all(|shard| known.contains(&shard.file()));
     let all_were_here =
         || destination.current().is_some() && destination.published_files().map_or(true, all_among);
     if !repeats && (has_new_file || !all_were_here()) {
         return Ok(copied);
     }
-    let mut packer =
-        Packer::new(destination.store.clone(), u64::MAX, copied.shards, destination.current_hash());
-    copied.spans.into_iter().for_each(|span| packer.refer(span));
-    Ok(packer.finish(destination.run_trailer(copied.content, copied.schema), true)?.snapshot)
+    copied.drop_unused_shards();
+    let mut run = destination.placed(trailer_of(&copied));
+    run.reused = !copied.spans.is_empty();
+    copied.list_shards(&empty_run(destination, run)?);
+    Ok(copied)
+}
+
+/// Adds an empty shard to `curated`, so that `index` cannot take the version before it for the last.
+pub(crate) fn leave_trace_of_curation(destination: &Destination, curated: &mut Snapshot) -> Result<()> {
+    let mut run = trailer_of(curated);
+    run.reused = true;
+    curated.drop_unused_shards();
+    curated.list_shards(&empty_run(destination, run)?);
+    Ok(())
+}
+
+/// What the last shard of a run says that holds the samples of `snapshot`.
+pub(super) fn trailer_of(snapshot: &Snapshot) -> shard::Run {
+    let mut run = shard::Run::new(snapshot.content, snapshot.schema.clone());
+    run.parts.clone_from(&snapshot.parts);
+    run
+}
+
+fn empty_run(destination: &Destination, run: shard::Run) -> Result<Vec<Shard>> {
+    Ok(Packer::new(destination.store.clone(), u64::MAX, Vec::new(), destination.origin())
+        .finish(run, true)?
+        .shards)
 }

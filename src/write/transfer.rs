@@ -1,83 +1,157 @@
-//! Brings the blocks of one dataset into another, without decoding them.
+//! Brings the samples of one dataset into another, and decodes as few of its blocks as it can.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use shardctl_format::manifest::{Shard, Snapshot};
+use shardctl_format::track::Layout;
 
+use super::catalog::have_their_sizes;
+use super::journal::Progress;
 use super::packer::{Packed, Packer};
-use super::reuse::{Placement, Reuse, have_their_sizes, span_of};
-use super::{Catalog, Destination, ShardOptions, copy_shards};
-use crate::base::error::{Error, Result};
+use super::pipeline::Pipeline;
+use super::repack::{Repacker, Step, thinned_tracks, thinning};
+use super::reuse::{Placement, Reuse};
+use super::traces::trailer_of;
+use super::{Catalog, Choice, Destination, Prepared, ShardOptions, copy_shards};
+use crate::base::error::Result;
 use crate::base::parallel::each_or_error;
 use crate::dataset::Dataset;
-use crate::read::{self, Block, StoredBlock};
+use crate::read::{self, Block, OpenPiece, Wanted};
 
 /// A transfer that is worked out from the indexes alone, and has not started.
 pub(super) struct Transfer<'a> {
     source: &'a Dataset,
     destination: &'a Destination,
     catalog: Arc<Catalog>,
-    /// The shards to copy byte for byte; the destination has the source's others. If this is `None`,
-    /// the blocks that the catalog lacks are packed into new shards.
-    copies: Option<Vec<Shard>>,
-    /// The stored bytes of what the destination lacks.
+    method: Method,
+    /// The stored bytes of what the destination lacks. Where blocks are made anew, those of all that is read.
     pub new_bytes: u64,
     /// The stored bytes of what it has already.
     pub reused_bytes: u64,
 }
 
+enum Method {
+    /// These shards are copied byte for byte. The destination has the source's others.
+    Shards(Vec<Shard>),
+    /// The blocks that the catalog lacks are packed into new shards.
+    Blocks,
+    /// The same, after the rows that are no samples have been taken out of them.
+    Thinned,
+    /// The samples are cut into blocks anew.
+    Samples(Layout),
+}
+
 impl<'a> Transfer<'a> {
-    /// Chooses whichever sends less: whole shards or single blocks.
-    pub fn plan(source: &'a Dataset, destination: &'a Destination, catalog: Arc<Catalog>) -> Result<Self> {
-        let (snapshot, mut new_bytes, mut reused_bytes) = (source.snapshot()?, 0, 0);
-        if catalog.shards.is_empty() {
-            new_bytes = snapshot.spans.iter().map(|span| span.stored_bytes).sum();
-        } else {
-            for placement in reusing(source, &catalog) {
-                match placement? {
-                    Placement::Reuse(span) => reused_bytes += span.stored_bytes,
-                    Placement::Store(block) => new_bytes += block.stored_bytes(),
+    /// Chooses whichever sends less: whole shards or single blocks. `other_layout` is one that the samples must get.
+    pub fn plan(
+        source: &'a Dataset,
+        destination: &'a Destination,
+        catalog: Arc<Catalog>,
+        other_layout: Option<Layout>,
+    ) -> Result<Self> {
+        let (snapshot, mut reused_bytes) = (source.snapshot()?, 0);
+        let mut new_bytes = source.manifest().totals().span_bytes;
+        let thinned = snapshot.selection.as_ref().map(|_| Method::Thinned);
+        if let Some(method) = other_layout.map(Method::Samples).or(thinned) {
+            return Ok(Self { source, destination, catalog, method, new_bytes, reused_bytes });
+        }
+        if !catalog.shards.is_empty() {
+            new_bytes = 0;
+            for step in reusing(source, &catalog) {
+                match step? {
+                    Step::Refer(_, span) => reused_bytes += span.stored_bytes,
+                    Step::Copy(block) => new_bytes += block.stored_bytes(),
+                    Step::Encode(blocks, _) => {
+                        new_bytes += blocks.iter().map(Block::stored_bytes).sum::<u64>()
+                    }
                 }
             }
         }
-        let mut copies = None;
+        let mut method = Method::Blocks;
         // A shard with removed samples in it must not travel whole: they may be private.
         if catalog.salt.is_none() && snapshot.is_all_live() {
             let absent = absent_shards(&snapshot.shards, destination, &catalog)?;
             if absent.iter().map(Shard::block_bytes).sum::<u64>() <= new_bytes {
                 new_bytes = absent.iter().map(|shard| shard.size).sum();
                 reused_bytes = snapshot.shards.iter().map(|shard| shard.size).sum::<u64>() - new_bytes;
-                copies = Some(absent);
+                method = Method::Shards(absent);
             }
         }
-        Ok(Self { source, destination, catalog, copies, new_bytes, reused_bytes })
+        Ok(Self { source, destination, catalog, method, new_bytes, reused_bytes })
+    }
+
+    /// Whether its sizes are known only once it has run.
+    pub fn makes_blocks(&self) -> bool {
+        matches!(self.method, Method::Thinned | Method::Samples(_))
     }
 
     /// Whether it is sure to leave a file that the destination does not have yet.
     pub fn adds_a_file(&self) -> bool {
-        match &self.copies {
+        match &self.method {
             // Where sizes are not trusted, the shards of earlier versions are copied again.
-            Some(absent) => !absent.is_empty() && self.destination.store.tuning().trusts_sizes,
-            None => self.new_bytes + self.reused_bytes > 0,
+            Method::Shards(absent) => !absent.is_empty() && self.destination.store.tuning().trusts_sizes,
+            Method::Blocks => self.new_bytes + self.reused_bytes > 0,
+            Method::Thinned | Method::Samples(_) => false,
         }
     }
 
-    /// Stores what is missing. Gives the source's samples as they now lie.
-    pub fn run(self, shard_size: u64) -> Result<Packed> {
-        let Self { source, destination, catalog, .. } = self;
-        if let Some(shards) = &self.copies {
-            copy_shards(
-                source.store().as_ref(),
-                destination.store.as_ref(),
-                shards,
-                &destination.context.observer,
-            )?;
-            return Ok(Packed { snapshot: source.snapshot()?.clone(), sent_bytes: self.new_bytes });
+    /// Stores what is missing. Gives the source's samples as they now lie, and the bytes sent.
+    pub fn run(self, shard_size: u64) -> Result<(Snapshot, u64)> {
+        let Self { source, destination, catalog, method, .. } = self;
+        let (snapshot, store) = (source.snapshot()?, &destination.store);
+        let mut packer = Packer::new(store.clone(), shard_size, catalog.shards.clone(), catalog.salt);
+        let (run, repacker) =
+            (destination.placed(trailer_of(snapshot)), Repacker::new(source, thinned_tracks(snapshot)));
+        let packed = match method {
+            Method::Shards(shards) => {
+                copy_shards(source.store().as_ref(), store.as_ref(), &shards, &destination.context.observer)?;
+                return Ok((snapshot.clone(), self.new_bytes));
+            }
+            Method::Blocks => {
+                repacker.run(reusing(source, &catalog), &mut packer)?;
+                packer.finish(run, self.reused_bytes > 0)?
+            }
+            Method::Thinned => {
+                Repacker { catalog, ..repacker }.run(thinning(source, snapshot, Step::Copy), &mut packer)?;
+                packer.finish(run, false)?
+            }
+            Method::Samples(layout) => cut_anew(source, destination, layout, packer, catalog)?,
+        };
+        let mut copy = packed.snapshot();
+        if copy.id() == snapshot.id() {
+            copy.ancestors.clone_from(&snapshot.ancestors);
         }
-        let packer = Packer::new(destination.store.clone(), shard_size, catalog.shards.clone(), catalog.salt);
-        repack(source, destination, packer, || reusing(source, &catalog), self.reused_bytes > 0)
+        Ok((copy, packed.sent_bytes))
     }
+}
+
+fn cut_anew(
+    source: &Dataset,
+    destination: &Destination,
+    layout: Layout,
+    packer: Packer,
+    catalog: Arc<Catalog>,
+) -> Result<Packed> {
+    let (schema, context) = (source.columns(), &destination.context);
+    let progress = Progress { schema: Some(Arc::new(schema.clone())), ..Progress::default() };
+    let options = ShardOptions::like(source.outline());
+    let mut pipeline = Pipeline::new(progress, Choice::of(layout), packer, catalog, options, &context.pool)?;
+    let layout = pipeline.layout.clone();
+    // In the types of their blocks, so that they give the blocks that converting them would.
+    let prepare = move |piece: OpenPiece| {
+        Ok((Prepared::of_samples(piece.samples()?, Default::default(), &layout)?, piece.piece.stored_bytes()))
+    };
+    for prepared in
+        read::map_pieces(source, Wanted::columns(source.outline(), schema), 0..source.len(), prepare)
+    {
+        let (prepared, bytes) = prepared?;
+        pipeline.write(prepared)?;
+        context.observer.advance(bytes);
+    }
+    pipeline.flush()?;
+    let run = destination.placed(pipeline.trailer(schema.clone()));
+    pipeline.finish(run, false)
 }
 
 /// Those of `shards` that the destination needs to be sent.
@@ -93,70 +167,47 @@ fn absent_shards(shards: &[Shard], destination: &Destination, catalog: &Catalog)
     Ok(shards.iter().zip(present).filter(|(_, present)| !present).map(|(shard, _)| shard.clone()).collect())
 }
 
-/// Moves the live blocks of the shards that are `marked` in `current` into new shards.
-/// Gives its samples as they now lie, and the bytes written.
+/// Moves the samples in the shards that are `marked` in `current` into new shards. Every shard with a row that
+/// is no sample must be marked. Gives its samples as they now lie, and the bytes written.
 pub(crate) fn compact(
     current: &Dataset,
     destination: &Destination,
     marked: &[bool],
 ) -> Result<(Snapshot, u64)> {
-    let place = |block: Block| match block.shard.position {
-        shard if marked[shard] => Placement::Store(block),
-        shard => Placement::Reuse(span_of(shard, block.entry.first_sample, &block.entry.info)),
-    };
+    let snapshot = current.snapshot()?;
+    let step =
+        |block: Block| if marked[block.shard.position] { Step::Copy(block) } else { Step::keep(&block) };
     // Without a salt, a new shard could take the name of an old file that is about to be deleted.
-    let (old, salt) = (current.snapshot()?.shards.clone(), Some(current.manifest().hash()));
-    let packer = Packer::new(destination.store.clone(), ShardOptions::default().shard_size, old, salt);
-    let packed =
-        repack(current, destination, packer, || whole_blocks(current).map(|block| block.map(place)), false)?;
-    Ok((packed.snapshot, packed.sent_bytes))
-}
-
-fn whole_blocks(source: &Dataset) -> impl Iterator<Item = Result<Block>> + use<> {
-    read::blocks(source, 0..source.len()).map(|block| match block? {
-        block if block.rows.len() == block.entry.info.samples as usize => Ok(block),
-        _ => Err(Error::data("a span ends inside a block, so the blocks cannot be copied")),
-    })
+    let (old, salt) = (snapshot.shards.clone(), Some(current.manifest().hash()));
+    let mut packer = Packer::new(destination.store.clone(), ShardOptions::default().shard_size, old, salt);
+    Repacker::new(current, thinned_tracks(snapshot)).run(thinning(current, snapshot, step), &mut packer)?;
+    let packed = packer.finish(trailer_of(snapshot), snapshot.selection.is_some())?;
+    let mut compacted = packed.snapshot();
+    compacted.ancestors.clone_from(&snapshot.ancestors);
+    Ok((compacted, packed.sent_bytes))
 }
 
 /// What becomes of each block of `source`, given the blocks that the destination has.
-fn reusing(
-    source: &Dataset,
-    catalog: &Arc<Catalog>,
-) -> impl Iterator<Item = Result<Placement<Block>>> + use<> {
-    let mut reuse = Reuse::new(catalog.clone());
-    whole_blocks(source).map(Some).chain([None]).flat_map(move |block| {
-        each_or_error(match block {
-            Some(block) => block.map(|block| reuse.push(block.entry.info, block)),
-            None => Ok(reuse.end_stretch()),
-        })
-    })
-}
-
-/// `placements` is called twice, so that the blocks to store can be fetched ahead of the packer.
-fn repack<I: Iterator<Item = Result<Placement<Block>>>>(
-    source: &Dataset,
-    destination: &Destination,
-    mut packer: Packer,
-    placements: impl Fn() -> I,
-    even_if_empty: bool,
-) -> Result<Packed> {
-    let to_store = placements().filter_map(|placement| match placement {
-        Ok(Placement::Reuse(_)) => None,
-        Ok(Placement::Store(block)) => Some(Ok(block)),
-        Err(error) => Some(Err(error)),
-    });
-    let mut fetched = read::map_blocks(source, to_store, StoredBlock::checked);
-    for placement in placements() {
-        match placement? {
-            Placement::Reuse(span) => packer.refer(span),
-            Placement::Store(block) => {
-                let bytes = fetched.next().ok_or_else(|| Error::data("a block was not fetched"))??;
-                destination.context.observer.advance(bytes.len() as u64);
-                packer.end_if_full(None)?;
-                packer.store(block.entry.info, bytes)?;
+fn reusing(source: &Dataset, catalog: &Arc<Catalog>) -> impl Iterator<Item = Result<Step>> + use<> {
+    let (mut reuse, mut current) = (Reuse::new(catalog.clone()), 0);
+    let steps = |track, placements: Vec<Placement<Block>>| {
+        Vec::from_iter(placements.into_iter().map(|placement| match placement {
+            Placement::Reuse(span) => Step::Refer(track, span),
+            Placement::Store(block) => Step::Copy(block),
+        }))
+    };
+    let mut next = move |block: Option<Result<Block>>| {
+        let block = block.transpose()?;
+        let goes_on = block.as_ref().is_some_and(|block| block.track == current && block.is_whole());
+        let mut decided = if goes_on { Vec::new() } else { steps(current, reuse.end_stretch()) };
+        if let Some(block) = block {
+            current = block.track;
+            match block.is_whole() {
+                true => decided.extend(steps(current, reuse.push(block.entry.info, block)?)),
+                false => decided.push(Step::edit(block, |rows| Ok(rows.clone()))),
             }
         }
-    }
-    packer.finish(destination.run_trailer(*source.content(), source.columns().clone()), even_if_empty)
+        Ok(decided)
+    };
+    read::blocks(source).map(Some).chain([None]).flat_map(move |block| each_or_error(next(block)))
 }

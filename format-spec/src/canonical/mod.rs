@@ -22,20 +22,31 @@ pub struct SampleHash {
 
 /// Hashes each of `rows` samples. The arrays are plain.
 pub(crate) fn hash_samples(columns: &[Column], arrays: &[ArrayRef], rows: usize) -> Result<Vec<SampleHash>> {
+    hash_samples_with(columns, arrays, rows, |_, _, _| ())
+}
+
+/// The same. For each value that is not null, `on_field` gets the row, the position of the column, and the
+/// encoding of the name and the value.
+pub(crate) fn hash_samples_with(
+    columns: &[Column],
+    arrays: &[ArrayRef],
+    rows: usize,
+    mut on_field: impl FnMut(usize, usize, &[u8]),
+) -> Result<Vec<SampleHash>> {
     let mut fields = Vec::with_capacity(columns.len());
-    for (column, array) in columns.iter().zip(arrays) {
+    for (position, (column, array)) in columns.iter().zip(arrays).enumerate() {
         if array.logical_null_count() < rows {
-            fields.push((&column.name, arrays::encoder(column, array)?));
+            fields.push((&column.name, position, arrays::encoder(column, array)?));
         }
     }
-    fields.sort_by_key(|(name, _)| *name);
+    fields.sort_by_key(|(name, ..)| *name);
     let mut out = Encoding::default();
     let mut hashes = Vec::with_capacity(rows);
     for row in 0..rows {
         out.bytes.clear();
         out.tag(tag::OBJECT);
         let mut columns = 0;
-        for (name, encode) in &fields {
+        for (name, position, encode) in &fields {
             let field_start = out.bytes.len();
             out.string(name.as_bytes());
             let value_start = out.bytes.len();
@@ -47,6 +58,7 @@ pub(crate) fn hash_samples(columns: &[Column], arrays: &[ArrayRef], rows: usize)
                 out.bytes.truncate(field_start);
             } else {
                 columns += 1;
+                on_field(row, *position, &out.bytes[field_start..]);
             }
         }
         out.end();
@@ -70,6 +82,15 @@ pub(crate) fn encode_schema(schema: &Schema) -> Vec<u8> {
     }
     let mut out = Encoding::default();
     encode(&schema.plain().columns, &mut out);
+    out.bytes
+}
+
+/// The canonical encoding of a list of strings.
+pub(crate) fn encode_names(names: &[String]) -> Vec<u8> {
+    let mut out = Encoding::default();
+    out.start_list();
+    names.iter().for_each(|name| out.string(name.as_bytes()));
+    out.end();
     out.bytes
 }
 

@@ -1,14 +1,23 @@
 //! The manifest: which samples of which shards make up one version of a dataset.
 
+mod ancestors;
+mod document;
+mod history;
 mod pages;
 mod snapshot;
+mod tracks;
 
 use std::sync::OnceLock;
 
-pub use pages::{PAGE_ITEMS, Page, Pages};
+pub use ancestors::{Ancestor, MOST_ANCESTORS};
+use document::{Compatibility, Document};
+pub use history::{History, NAMED_EXTENSION, Named, Names, SHORTEST_HASH, Version, check_name, named_file};
+pub use pages::{Page, PageFile, Paged, Pages};
 use serde::{Deserialize, Serialize};
 pub use snapshot::{Snapshot, Span, Totals};
+pub use tracks::TrackSpans;
 
+use crate::bitmap::Bitmap;
 use crate::content::Content;
 use crate::error::{Error, Result, damaged, require};
 use crate::hash::Hash;
@@ -16,17 +25,15 @@ use crate::limits::MAX_MANIFEST_BYTES;
 use crate::schema::Schema;
 pub use crate::shard::{SHARDS_FOLDER, Shard};
 
-/// The version of the format that this crate writes, and the highest that it reads.
-pub const FORMAT_VERSION: u32 = 1;
+/// The highest version of the format that this crate reads. It writes the lowest that can hold a dataset.
+pub const FORMAT_VERSION: u32 = 2;
 
 /// The file that holds the current version.
 pub const CURRENT_FILE: &str = "manifest.json";
 /// The folder of every published manifest.
 pub const VERSIONS_FOLDER: &str = "versions";
-/// The folder of the pages of large manifests.
+/// The folder of the files that are named by their hashes: pages, and the manifests that names point at.
 pub const PAGES_FOLDER: &str = "pages";
-
-const PAGES_FEATURE: &str = "pages";
 
 /// A manifest starts with this, then its hash, then the bytes that the hash covers.
 const OPENING: &str = "{\n  \"hash\": \"";
@@ -37,41 +44,6 @@ const COLLECTION_KEY: &str = "\",\n  \"collection\": ";
 /// The file that holds version `version`.
 pub fn version_file(version: u64) -> String {
     format!("{VERSIONS_FOLDER}/{version:06}.json")
-}
-
-/// A published version, as a later one names it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Version {
-    /// Its number, from 1.
-    pub version: u64,
-    /// The hash of its manifest.
-    pub hash: Hash,
-    /// How many samples it has.
-    pub samples: u64,
-}
-
-/// Where a version stands among the versions of its dataset.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct History {
-    /// Its number, from 1.
-    pub version: u64,
-    /// The hash of the manifest that it replaced.
-    pub parent: Option<Hash>,
-    /// The earlier versions that were kept when it was published, oldest first.
-    pub earlier: Vec<Version>,
-}
-
-impl History {
-    /// The history of the version that replaces `current`, or of the first one.
-    pub fn after(current: Option<&Manifest>) -> Self {
-        Self {
-            version: current.map_or(1, |current| current.history().version.saturating_add(1)),
-            parent: current.map(Manifest::hash),
-            earlier: current.map(|current| current.versions().collect()).unwrap_or_default(),
-        }
-    }
 }
 
 /// What garbage collection has added to the current manifest. It changes no version.
@@ -86,32 +58,13 @@ pub struct Collection {
     pub oldest: u64,
 }
 
-/// What a reader must understand before it looks at the rest.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Compatibility {
-    format_version: u32,
-    requires: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Document {
-    #[serde(flatten)]
-    compatibility: Compatibility,
-    id: Hash,
-    #[serde(flatten)]
-    history: History,
-    /// Without its lists, if there are pages.
-    #[serde(flatten)]
-    snapshot: Snapshot,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pages: Option<Pages>,
-}
-
 /// One version of a dataset, checked, with the bytes that it is stored as.
 #[derive(Clone, Debug)]
 pub struct Manifest {
     /// The snapshot that the pages hold, once they have all been read.
     loaded: OnceLock<Snapshot>,
+    /// Likewise the earlier versions that lie in pages.
+    paged_versions: OnceLock<Vec<Version>>,
     hash: Hash,
     document: Document,
     bytes: Vec<u8>,
@@ -133,17 +86,7 @@ fn seal(covered: &[u8]) -> (Vec<u8>, Hash) {
 impl Manifest {
     /// The manifest that publishes `snapshot`.
     pub fn new(snapshot: Snapshot, history: History) -> Result<Self> {
-        let pages = (snapshot.shards.len().max(snapshot.spans.len()) > pages::MOST_INLINE)
-            .then(|| Pages::of(&snapshot));
-        let requires = pages.iter().map(|_| PAGES_FEATURE.to_owned()).collect();
-        let stated = match pages {
-            Some(_) => {
-                Snapshot { content: snapshot.content, schema: snapshot.schema.clone(), ..Snapshot::default() }
-            }
-            None => snapshot.clone(),
-        };
-        let compatibility = Compatibility { format_version: FORMAT_VERSION, requires };
-        let document = Document { compatibility, id: snapshot.id(), history, snapshot: stated, pages };
+        let document = Document::new(&snapshot, history.clone()).0;
         let json = serde_json::to_string_pretty(&document).expect("a manifest has only text keys");
         let covered = format!("\",{}\n", &json[1..]);
         if covered.len() as u64 >= MAX_MANIFEST_BYTES {
@@ -151,8 +94,11 @@ impl Manifest {
         }
         // Reading it back means that nothing is published that cannot be opened.
         let manifest = Self::read(seal(covered.as_bytes()).0)?;
-        if manifest.pages().is_some() {
-            manifest.load(snapshot.shards, snapshot.spans)?;
+        manifest.load_versions(
+            history.earlier[..history.earlier.len() - document.history.earlier.len()].into(),
+        )?;
+        if manifest.snapshot().is_none() {
+            manifest.keep(snapshot)?;
         }
         Ok(manifest)
     }
@@ -174,21 +120,26 @@ impl Manifest {
             }
             None => ((bytes, hash), Collection::default()),
         };
-        let mut document: Document = serde_json::from_slice(&bytes).map_err(unreadable)?;
-        document.snapshot.schema.check().map_err(|error| damaged(error.to_string()))?;
-        match &document.pages {
-            Some(pages) => pages.check(document.snapshot.content.samples())?,
-            None => document.snapshot.check()?,
-        }
-        require(
-            document.id == document.snapshot.id(),
-            "the id does not follow from the schema and the digest",
-        )?;
-        let History { version, earlier, .. } = &document.history;
-        let numbers = [0].into_iter().chain(earlier.iter().map(|earlier| earlier.version)).chain([*version]);
-        require(numbers.is_sorted_by(|a, b| a < b), "the versions are out of order")?;
-        document.history.earlier.retain(|earlier| earlier.version >= collection.oldest);
-        Ok(Self { loaded: OnceLock::new(), hash, document, bytes, collection })
+        let document: Document = serde_json::from_slice(&bytes).map_err(unreadable)?;
+        document.check()?;
+        Ok(Self {
+            loaded: OnceLock::new(),
+            paged_versions: OnceLock::new(),
+            hash,
+            document,
+            bytes,
+            collection,
+        })
+    }
+
+    /// The version of the format that it is in.
+    pub fn format_version(&self) -> u32 {
+        self.document.compatibility.format_version
+    }
+
+    /// Fails if it has something that this build would lose when it writes or collects.
+    pub fn check_writable(&self) -> Result<()> {
+        self.document.compatibility.check_writable()
     }
 
     /// The bytes of a current manifest that says the same as this one, and `collection` too.
@@ -208,12 +159,17 @@ impl Manifest {
         self.hash
     }
 
+    /// The hash of the latest version that changed more than names. A writer's work stands while this does.
+    pub fn origin(&self) -> Hash {
+        self.history().same_as.unwrap_or(self.hash)
+    }
+
     /// The dataset id.
     pub fn id(&self) -> Hash {
         self.document.id
     }
 
-    /// What the samples add up to.
+    /// What the samples add up to, without the added parts.
     pub fn content(&self) -> &Content {
         &self.document.snapshot.content
     }
@@ -233,18 +189,76 @@ impl Manifest {
         self.document.pages.as_ref()
     }
 
-    /// The samples and where they lie, unless that takes [`Self::load`] first.
-    pub fn snapshot(&self) -> Option<&Snapshot> {
-        if self.pages().is_some() { self.loaded.get() } else { Some(&self.document.snapshot) }
+    /// The pages of its selection, if it has one.
+    pub fn selection_pages(&self) -> Option<&[Page]> {
+        self.document.selection.as_deref()
     }
 
-    /// Takes what all its pages hold, and checks it as a whole.
-    pub fn load(&self, shards: Vec<Shard>, spans: Vec<Span>) -> Result<&Snapshot> {
-        let snapshot = Snapshot { shards, spans, ..self.document.snapshot.clone() };
-        snapshot.check()?;
+    /// For each ancestor, the pages of the samples that it lost.
+    pub fn ancestor_pages(&self) -> impl Iterator<Item = &[Page]> {
+        self.document.ancestors.iter().map(|ancestor| &ancestor.removed[..])
+    }
+
+    /// The pages of its oldest versions.
+    pub fn history_pages(&self) -> &[Page] {
+        &self.document.history_pages
+    }
+
+    /// The paths of all its pages.
+    pub fn page_files(&self) -> impl Iterator<Item = String> {
+        self.document.page_files()
+    }
+
+    /// The files of its pages, made again from what has been loaded. A manifest that was made here has all.
+    pub fn make_pages(&self) -> Vec<PageFile> {
+        let Some(snapshot) = self.snapshot().filter(|_| self.page_files().next().is_some()) else {
+            return Vec::new();
+        };
+        let mut history = self.history().clone();
+        history.earlier.splice(..0, self.paged_versions.get().into_iter().flatten().copied());
+        Document::new(snapshot, history).1
+    }
+
+    /// Its snapshot without what lies in pages: always the contents, the schema and the tracks.
+    pub fn outline(&self) -> &Snapshot {
+        &self.document.snapshot
+    }
+
+    /// The samples and where they lie, unless that takes [`Self::load`] first.
+    pub fn snapshot(&self) -> Option<&Snapshot> {
+        let Document { pages, selection, ancestors, snapshot, .. } = &self.document;
+        if pages.is_none() && selection.is_none() && ancestors.is_empty() {
+            Some(snapshot)
+        } else {
+            self.loaded.get()
+        }
+    }
+
+    /// Takes what its pages hold, and checks it as a whole. `removed` has a bitmap for each ancestor.
+    pub fn load(
+        &self,
+        lists: Option<(Vec<Shard>, Vec<Span>)>,
+        selection: Option<Bitmap>,
+        removed: Vec<Bitmap>,
+    ) -> Result<&Snapshot> {
+        let ancestors =
+            self.document.ancestors.iter().zip(removed).map(|(stated, removed)| stated.with(removed));
+        let mut snapshot =
+            Snapshot { selection, ancestors: ancestors.collect::<Result<_>>()?, ..self.outline().clone() };
+        if let Some(lists) = lists {
+            (snapshot.shards, snapshot.spans) = lists;
+        }
+        self.keep(snapshot)
+    }
+
+    fn keep(&self, snapshot: Snapshot) -> Result<&Snapshot> {
+        snapshot.check_lists()?;
         // The dead bytes may be an estimate, and another writer's may be better.
         let totals = Totals { dead_bytes: self.totals().dead_bytes, ..Totals::of(&snapshot) };
         require(totals == self.totals(), "the pages do not add up to the totals")?;
+        let is_inside =
+            snapshot.selection.as_ref().is_none_or(|selection| selection.end() <= snapshot.rows());
+        require(is_inside, "the selection goes past the last row")?;
         Ok(self.loaded.get_or_init(|| snapshot))
     }
 
@@ -253,10 +267,23 @@ impl Manifest {
         &self.document.history
     }
 
-    /// The earlier versions that are kept, then this one.
-    pub fn versions(&self) -> impl Iterator<Item = Version> {
-        let (version, samples) = (self.history().version, self.content().samples());
-        self.history().earlier.iter().copied().chain([Version { version, hash: self.hash, samples }])
+    /// The earlier versions that are kept and then this one, unless that takes [`Self::load_versions`] first.
+    pub fn versions(&self) -> Option<Vec<Version>> {
+        let paged = if self.history_pages().is_empty() { &[][..] } else { self.paged_versions.get()? };
+        Some(self.kept_versions(paged))
+    }
+
+    /// Takes what its [`Self::history_pages`] hold, and gives its [`Self::versions`].
+    pub fn load_versions(&self, paged: Vec<Version>) -> Result<Vec<Version>> {
+        self.history().check(&paged)?;
+        Ok(self.kept_versions(self.paged_versions.get_or_init(|| paged)))
+    }
+
+    fn kept_versions(&self, paged: &[Version]) -> Vec<Version> {
+        let History { version, earlier, same_as, .. } = self.history();
+        let (samples, names_only) = (self.content().samples(), same_as.is_some());
+        let kept = paged.iter().chain(earlier).filter(|earlier| earlier.version >= self.collection.oldest);
+        kept.copied().chain([Version { version: *version, hash: self.hash, samples, names_only }]).collect()
     }
 
     /// The bytes that it was published as.
@@ -265,29 +292,13 @@ impl Manifest {
     }
 }
 
-impl Compatibility {
-    fn check(&self) -> Result<()> {
-        if self.format_version > FORMAT_VERSION {
-            let found = self.format_version;
-            return Err(Error::TooNew(format!(
-                "the dataset has format {found}, and this build reads up to {FORMAT_VERSION}"
-            )));
-        }
-        match self.requires.iter().find(|feature| *feature != PAGES_FEATURE) {
-            Some(feature) => Err(Error::TooNew(format!(
-                "the dataset requires `{feature}`, which this build does not know"
-            ))),
-            None => Ok(()),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn version_after(current: Option<&Manifest>) -> Manifest {
-        Manifest::new(Snapshot::default(), History::after(current)).unwrap()
+        let after = |current: &Manifest| History::after(current, current.versions().unwrap());
+        Manifest::new(Snapshot::default(), current.map_or(History::alone(1), after)).unwrap()
     }
 
     #[test]
@@ -299,7 +310,10 @@ mod tests {
             (collected.hash(), collected.bytes(), collected.collection()),
             (third.hash(), third.bytes(), collection)
         );
-        assert_eq!(collected.versions().map(|version| version.version).collect::<Vec<_>>(), [2, 3]);
+        assert_eq!(
+            collected.versions().unwrap().iter().map(|version| version.version).collect::<Vec<_>>(),
+            [2, 3]
+        );
     }
 
     #[test]

@@ -1,15 +1,18 @@
-//! Shards, and the spans that put their samples in order.
+//! Shards, and the spans that put their rows in order.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::content::Content;
-use crate::error::{Result, require};
+use super::Ancestor;
+use crate::bitmap::Bitmap;
+use crate::content::{Content, Part};
+use crate::error::{Error, Result, require};
 use crate::hash::Hash;
 use crate::schema::Schema;
 use crate::shard::Shard;
+use crate::track::Track;
 
 /// Consecutive samples of one shard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,23 +40,50 @@ impl Span {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Snapshot {
-    /// What the samples add up to.
+    /// What the samples add up to, without the added parts.
     #[serde(flatten)]
     pub content: Content,
     /// The join of the types of all blocks.
     pub schema: Schema,
+    /// The columns that were added later.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<Part>,
+    /// Empty if there is one track, which holds the samples and nothing else. See [`Self::all_tracks`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tracks: Vec<Track>,
     /// Each shard once.
     #[serde(default)]
     pub shards: Vec<Shard>,
-    /// The samples, in order.
+    /// The rows of the first track in order, then those of the second, and so on.
     #[serde(default)]
     pub spans: Vec<Span>,
+    /// The rows that are samples, unless all are.
+    #[serde(skip)]
+    pub selection: Option<Bitmap>,
+    /// The versions that it was made from, the latest first.
+    #[serde(skip)]
+    pub ancestors: Vec<Ancestor>,
 }
 
 impl Snapshot {
     /// The dataset id.
     pub fn id(&self) -> Hash {
-        self.content.id(&self.schema)
+        self.content.id_with(&self.schema, &self.parts)
+    }
+
+    /// What the samples add up to in each part.
+    pub fn contents(&self) -> impl Iterator<Item = &Content> {
+        [&self.content].into_iter().chain(self.parts.iter().map(|part| &part.content))
+    }
+
+    /// The same, to be changed.
+    pub fn contents_mut(&mut self) -> impl Iterator<Item = &mut Content> {
+        [&mut self.content].into_iter().chain(self.parts.iter_mut().map(|part| &mut part.content))
+    }
+
+    /// The summed lengths of the samples' canonical encodings, in all parts.
+    pub fn logical_bytes(&self) -> u64 {
+        self.contents().map(Content::logical_bytes).fold(0, u64::saturating_add)
     }
 
     /// Whether there is neither a sample nor a column.
@@ -78,9 +108,9 @@ impl Snapshot {
         self.shards.iter().map(Shard::block_bytes).fold(0, u64::saturating_add).saturating_sub(live)
     }
 
-    /// Whether a span names every sample of every shard.
+    /// Whether every row of every shard belongs to a sample.
     pub fn is_all_live(&self) -> bool {
-        !self.live_shards().contains(&false)
+        self.selection.is_none() && !self.live_shards().contains(&false)
     }
 
     /// For each shard, whether a span names every sample of it.
@@ -96,37 +126,76 @@ impl Snapshot {
         self.shards.iter().zip(covered).map(|(shard, covered)| shard.samples == covered).collect()
     }
 
-    /// Puts the samples of `later` after these.
+    /// Puts the samples of `later` after these. Both must have the same parts.
     pub fn append(&mut self, later: &Self) -> Result<()> {
         if self.is_blank() {
-            self.schema = later.schema.clone();
+            (self.schema, self.ancestors) = (later.schema.clone(), later.ancestors.clone());
+            let empty = |part: &Part| Part { columns: part.columns.clone(), content: Content::default() };
+            self.parts = later.parts.iter().map(empty).collect();
         } else if !later.is_blank() {
+            if !self.parts.iter().map(|part| &part.columns).eq(later.parts.iter().map(|part| &part.columns)) {
+                return Err(Error::Unsupported(
+                    "other columns were added to these samples than to those before".into(),
+                ));
+            }
             self.schema = self.schema.join(&later.schema)?;
         }
-        self.content.append(&later.content);
+        let (rows, mut tracks) = (self.rows(), self.spans_by_track());
+        if self.selection.is_some() || later.selection.is_some() {
+            let mut selection = self.selected();
+            match &later.selection {
+                Some(selected) => selection.extend(selected.iter().map(|row| rows + row)),
+                None => selection.insert_range(rows..rows.saturating_add(later.rows())),
+            }
+            self.selection = Some(selection);
+        }
+        self.contents_mut().zip(later.contents()).for_each(|(content, more)| content.append(more));
+        for (track, spans) in self.adopt(&later.shards, later.spans_by_track()) {
+            tracks.push((Track { first: rows.saturating_add(track.first), ..track }, spans));
+        }
+        self.set_tracks(tracks);
+        Ok(())
+    }
+
+    /// Adds those of `shards` that it does not list yet, and gives the position of each.
+    pub fn list_shards(&mut self, shards: &[Shard]) -> Vec<usize> {
         let mut known: HashMap<Hash, usize> =
             self.shards.iter().enumerate().map(|(position, shard)| (shard.hash, position)).collect();
-        let mut position_of = |shard: &Shard| {
+        let position_of = |shard: &Shard| {
             *known.entry(shard.hash).or_insert_with(|| {
                 self.shards.push(shard.clone());
                 self.shards.len() - 1
             })
         };
-        let positions: Vec<usize> = later.shards.iter().map(&mut position_of).collect();
-        self.spans.extend(later.spans.iter().map(|span| Span { shard: positions[span.shard], ..*span }));
-        Ok(())
+        shards.iter().map(position_of).collect()
     }
 
-    /// Each span with the numbers that its samples have in the dataset.
-    pub fn placed_spans(&self) -> impl Iterator<Item = (Range<u64>, &Span)> {
-        self.spans.iter().scan(0, |start: &mut u64, span| {
-            let samples = *start..start.saturating_add(span.count);
-            *start = samples.end;
-            Some((samples, span))
-        })
+    /// Lists only the shards that a span names.
+    pub fn drop_unused_shards(&mut self) {
+        let used: HashSet<usize> = self.spans.iter().map(|span| span.shard).collect();
+        let mut positions = Vec::with_capacity(self.shards.len());
+        for (position, shard) in std::mem::take(&mut self.shards).into_iter().enumerate() {
+            positions.push(self.shards.len());
+            self.shards.extend(used.contains(&position).then_some(shard));
+        }
+        self.spans.iter_mut().for_each(|span| span.shard = positions[span.shard]);
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    /// Checks what a manifest states itself, even if its lists lie in pages.
+    pub(super) fn check_outline(&self) -> Result<()> {
+        let mut named = HashSet::new();
+        for part in &self.parts {
+            let mut is_known = |name| self.schema.column(name).is_some() && named.insert(name);
+            let fits = part.content.samples() == self.content.samples()
+                && !part.columns.is_empty()
+                && part.columns.is_sorted()
+                && part.columns.iter().all(|name| is_known(name.as_str()));
+            require(fits, "a part does not have the samples and columns of the dataset")?;
+        }
+        self.check_tracks()
+    }
+
+    pub(super) fn check_lists(&self) -> Result<()> {
         self.shards.iter().try_for_each(Shard::check)?;
         let names: HashSet<&str> = self.shards.iter().map(|shard| shard.name.as_str()).collect();
         require(names.len() == self.shards.len(), "a shard is listed twice")?;
@@ -138,8 +207,12 @@ impl Snapshot {
                 "a span lies outside its shard",
             )?;
         }
-        let samples = self.spans.iter().try_fold(0u64, |sum, span| sum.checked_add(span.count));
-        require(samples == Some(self.content.samples()), "the spans do not add up to the sample count")
+        let rows = self.spans.iter().try_fold(0u64, |sum, span| sum.checked_add(span.count));
+        require(rows == Some(self.rows_of_all_tracks()), "the spans do not add up to the sample count")?;
+        let is_whole = |(track, spans): &(Track, Vec<Span>)| {
+            spans.iter().map(|span| span.count).sum::<u64>() == track.count
+        };
+        require(self.spans_by_track().iter().all(is_whole), "a span goes past the end of its track")
     }
 }
 

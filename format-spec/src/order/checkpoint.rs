@@ -21,6 +21,18 @@ pub struct Checkpoint {
     pub epoch: u64,
     /// How many of its positions have been delivered, by all ranks together.
     pub position: u64,
+    /// Set while descendants of `sources` are read in their place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub following: Option<Following>,
+}
+
+/// Datasets that finish an epoch in the order of their ancestors.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Following {
+    /// That epoch. All others have the datasets' own order.
+    pub epoch: u64,
+    /// The datasets.
+    pub sources: Vec<CheckpointSource>,
 }
 
 /// A dataset, as a checkpoint names it.

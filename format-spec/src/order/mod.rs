@@ -4,6 +4,7 @@
 //! cuts the positions into batches for ranks, and a [`Checkpoint`] names one position.
 
 mod checkpoint;
+mod follow;
 mod lanes;
 mod mix;
 mod permutation;
@@ -11,7 +12,7 @@ mod steps;
 
 use std::ops::Range;
 
-pub use checkpoint::{Checkpoint, CheckpointSource};
+pub use checkpoint::{Checkpoint, CheckpointSource, Following};
 use lanes::Lanes;
 pub use lanes::lanes_in_use;
 pub use mix::quotas;

@@ -28,6 +28,8 @@ pub(crate) struct Conversion {
     pub output: OsString,
     pub mode: Mode,
     pub layout: ShardOptions,
+    /// Whether the added parts of datasets among the inputs become one.
+    pub fold: bool,
 }
 
 /// How far a conversion has come.
@@ -62,10 +64,11 @@ impl Conversion {
     fn run_once(&self, context: &Context) -> Result<(Dataset, Bookmark)> {
         let destination = Destination::open(&self.output, self.mode, context)?;
         let (inputs, required) = self.discover(false, context)?;
-        let (mut run, start) = match Run::start(destination, self.layout, self.fingerprint(&inputs))? {
-            Start::Writing(run, start) => (run, start.unwrap_or_default()),
-            Start::Published(dataset, end) => return Ok((dataset, end)),
-        };
+        let (mut run, start) =
+            match Run::start(destination, self.layout_for(&inputs, context), self.fingerprint(&inputs))? {
+                Start::Writing(run, start) => (run, start.unwrap_or_default()),
+                Start::Published(dataset, end) => return Ok((dataset, end)),
+            };
         self.options.schema.iter().for_each(|declared| run.declare(declared));
         match self.write_all(&inputs, required, start, &mut run, Run::schema, context) {
             Ok((end, _)) if end.left_out().is_all_bad(run.samples()) => {
@@ -90,8 +93,13 @@ impl Conversion {
         let (inputs, mut settings) = (all.share(task)?, self.preparation.settings());
         settings.extend(all.settings());
         let (assignment, fingerprint) = (Assignment { task, settings }, self.fingerprint(&inputs));
-        let (mut run, start) =
-            Run::start_task(&self.output, (self.mode, self.layout), fingerprint, assignment, context)?;
+        let (mut run, start) = Run::start_task(
+            &self.output,
+            (self.mode, self.layout_for(&all, context)),
+            fingerprint,
+            assignment,
+            context,
+        )?;
         // Another task may be the only one to see a column.
         let with_all_columns = |run: &Run| {
             let mut schema = run.schema();
@@ -115,7 +123,11 @@ impl Conversion {
 
     /// The inputs, and the columns that are still to be found in them.
     fn discover(&self, is_task: bool, context: &Context) -> Result<(Inputs, Arc<RequiredPaths>)> {
-        let options = InputOptions { columns: self.preparation.columns_to_read(), ..self.options.clone() };
+        let options = InputOptions {
+            columns: self.preparation.columns_to_read(),
+            needed: self.preparation.paths_to_read(),
+            ..self.options.clone()
+        };
         let mut paths = self.preparation.paths();
         // One whole pass over the inputs finds a misspelt `--columns` by itself.
         if is_task || options.columns.is_none() {
@@ -124,6 +136,15 @@ impl Conversion {
         let inputs = Inputs::discover(&self.inputs, options, Some(Path::new(&self.output)), context)?;
         let required = RequiredPaths::look_in(&inputs, paths, context)?;
         Ok((inputs, required))
+    }
+
+    fn layout_for(&self, inputs: &Inputs, context: &Context) -> ShardOptions {
+        let parts = if self.fold {
+            Vec::new()
+        } else {
+            inputs.added_parts(|name| self.preparation.copies(name), context)
+        };
+        ShardOptions { parts, ..self.layout.clone() }
     }
 
     fn fingerprint(&self, inputs: &Inputs) -> Option<Hash> {
@@ -142,13 +163,14 @@ impl Conversion {
         context
             .observer
             .begin("converting", inputs.size().map(|size| size.saturating_sub(position.input_bytes)));
-        let (preparation, watching) = (self.preparation.clone(), required.clone());
+        let (preparation, watching, layout) = (self.preparation.clone(), required.clone(), run.layout());
         let mut reading = inputs.read(position, context, move |batch| {
-            watching.watch(batch).and_then(|()| preparation.work(batch))
+            watching.watch(batch).and_then(|()| preparation.work(batch, &layout))
         })?;
         while let Some((position, batches)) = reading.next()? {
             run.bookmark(&Bookmark { position, state: state.clone() });
-            let mut write = |worked| run.write(self.preparation.in_order(worked, &mut state)?);
+            let mut write =
+                |worked| run.write(self.preparation.in_order(worked, &mut state, &run.layout())?);
             batches.into_iter().try_for_each(&mut write).at(reading.input_name())?;
         }
         required.check()?;

@@ -9,11 +9,11 @@ use super::Work;
 use super::content::{Content, ContentReader};
 use super::pair::{Id, Likeness, Relation, Similarity};
 use super::sketch::{keep_smallest, mix};
-use super::sort::{Runs, Sorter};
 use crate::base::batch::Batch;
 use crate::base::error::Result;
 use crate::expr::select::{SeenPaths, checked, select};
 use crate::input::{Inputs, Position};
+use crate::storage::scratch::sort::{Runs, Sorter};
 
 /// A shorter reference would be found in texts that have nothing to do with it.
 const SHORTEST_REFERENCE: usize = 32;

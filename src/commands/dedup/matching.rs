@@ -9,10 +9,10 @@ use super::pair::{Id, Likeness, Relation, Similarity};
 use super::sign::{IDENTITY, Share};
 use super::sketch::similarity;
 use super::sketches::Sketches;
-use super::sort::{Merge, Runs, Sorter};
-use super::work_files::WorkFiles;
 use crate::base::error::Result;
 use crate::base::parallel::Job;
+use crate::storage::scratch::sort::{Merge, Runs, Sorter};
+use crate::storage::scratch::work_files::WorkFiles;
 
 const CANDIDATES_A_JOB: usize = 1024;
 const JOB_BYTES: u64 = 4 << 20;

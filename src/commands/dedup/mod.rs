@@ -12,6 +12,7 @@ mod contain;
 mod content;
 mod examples;
 mod matching;
+mod named;
 mod normalise;
 mod pair;
 mod profile;
@@ -20,17 +21,17 @@ mod resolve;
 mod sign;
 mod sketch;
 mod sketches;
-mod sort;
 mod sources;
 mod stages;
-mod table;
-mod work_files;
 mod write;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::storage::scratch::sort::Runs;
+use crate::storage::scratch::work_files::{Scratch, WorkFiles};
+pub(crate) use named::dedup_as_name;
 pub(crate) use pair::{Relation, Similarity};
 use profile::Profile;
 use report::Report;
@@ -38,10 +39,8 @@ pub(crate) use report::{Against, Example, Summary};
 use serde_json::json;
 use shardctl_format::Hash;
 use sign::Share;
-use sort::Runs;
 use sources::Sources;
 pub(crate) use stages::{Done, Stage, run_stage};
-use work_files::{Scratch, WorkFiles};
 use write::Bookmark;
 
 use crate::base::error::Result;
@@ -125,6 +124,13 @@ impl Request {
     /// Changes whenever the kept samples could, so that a killed run is only continued if it is the same.
     fn fingerprint(&self, sources: &Sources) -> Option<Hash> {
         sources.have_fingerprints().then(|| Hash::of(json!(self.settings(sources)).to_string().as_bytes()))
+    }
+
+    /// The layout of `output`, with the parts that the inputs have.
+    fn layout(&self, output: &Output, sources: &Sources, context: &Context) -> ShardOptions {
+        let is_kept =
+            |name: &str| self.options.columns.as_ref().is_none_or(|kept| kept.iter().any(|own| own == name));
+        ShardOptions { parts: sources.again.added_parts(is_kept, context), ..output.layout.clone() }
     }
 
     fn work<'a>(&'a self, context: &'a Context) -> Work<'a> {
@@ -250,7 +256,11 @@ pub(crate) fn dedup(request: &Request, context: &Context) -> Result<(Summary, Op
     let mut report = request.report.as_deref().map(Report::create).transpose()?;
     let sources = Sources::discover(request, &work)?;
     let start = destination.zip(output).map(|(destination, output)| {
-        Run::start::<Bookmark>(destination, output.layout, request.fingerprint(&sources))
+        Run::start::<Bookmark>(
+            destination,
+            request.layout(output, &sources, context),
+            request.fingerprint(&sources),
+        )
     });
     let (mut run, bookmark, mut dataset) = match start.transpose()? {
         Some(Start::Writing(run, bookmark)) => (Some(run), bookmark.unwrap_or_default(), None),

@@ -12,9 +12,9 @@ use tempfile::TempPath;
 
 use super::Work;
 use super::pair::{Likeness, Relation};
-use super::sort::{Merge, Sorter};
-use super::work_files::WorkFiles;
 use crate::base::error::{At, Error, Result};
+use crate::storage::scratch::sort::{Merge, Sorter};
+use crate::storage::scratch::work_files::WorkFiles;
 
 const SHOWN_CLUSTERS: usize = 5;
 const SHOWN_EXAMPLES: usize = 3;

@@ -11,9 +11,9 @@ use super::report::{Removal, Report, Summary, Tally};
 use super::sign::Share;
 use super::sketch::similarity;
 use super::sketches::Sketches;
-use super::sort::{Merge, Runs};
-use super::table::Table;
 use crate::base::error::Result;
+use crate::storage::scratch::sort::{Merge, Runs};
+use crate::storage::scratch::table::Table;
 
 /// An earlier sample, and how a later one is like it.
 type Partner = (Id, Likeness);
@@ -170,8 +170,8 @@ impl Work<'_> {
                 numbering: &numbering,
                 sketches: Sketches::new(&self.work_files, shares),
                 threshold,
-                removed: Table::new(samples / 64, self.memory / 4, &self.scratch)?,
-                details: Table::new(samples * word::COUNT, self.memory / 8, &self.scratch)?,
+                removed: Table::new(samples / 64, self.memory / 4, &self.scratch),
+                details: Table::new(samples * word::COUNT, self.memory / 8, &self.scratch),
             })
         });
         let mut decisions = decisions.transpose()?;

@@ -13,13 +13,13 @@ use super::content::{Content, ContentReader};
 use super::pair::Id;
 use super::profile::{Profile, is_blank};
 use super::sketch::{Bands, reduce};
-use super::sort::{Runs, Sorter};
 use super::sources::{Sources, share};
 use crate::base::batch::Batch;
 use crate::base::error::Result;
 use crate::base::task::Task;
 use crate::expr::select::{SeenPaths, Values, checked, hash, select};
 use crate::input::{Inputs, Position};
+use crate::storage::scratch::sort::{Runs, Sorter};
 
 /// Set in the second word of a key that equal samples share, and clear in that of a band.
 pub(super) const IDENTITY: u64 = 1;

@@ -7,8 +7,8 @@ use bytes::{Buf, Bytes};
 use super::pair::Id;
 use super::sign::{Share, Signed};
 use super::sketch::SKETCH_HASHES;
-use super::work_files::WorkFiles;
 use crate::base::error::Result;
+use crate::storage::scratch::work_files::WorkFiles;
 
 /// Ranges that lie closer than this are read in one request.
 const GAP_BYTES: u64 = 4 << 10;

@@ -9,13 +9,13 @@ use std::sync::Arc;
 use shardctl_format::manifest::CURRENT_FILE;
 use tempfile::TempPath;
 
-use super::work_files::Scratch;
 use super::{Request, Work};
 use crate::base::error::{At, Error, Result};
 use crate::base::observer::Observer;
 use crate::base::task::Task;
 use crate::input::{CsvOptions, InputOptions, Inputs, is_pipe, local_paths};
 use crate::storage::Context;
+use crate::storage::scratch::work_files::Scratch;
 use crate::write::{Destination, Mode};
 
 pub(super) struct Sources {

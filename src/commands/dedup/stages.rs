@@ -13,9 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::pair::MOST_TASKS;
 use super::report::Report;
 use super::sign::Share;
-use super::sort::Runs;
 use super::sources::{Sources, refuse_overwriting, share};
-use super::work_files::WorkFiles;
 use super::write::Bookmark;
 use super::{Output, Request, Summary, WHOLE, Work};
 use crate::base::error::{At, Error, Result};
@@ -23,6 +21,8 @@ use crate::base::parallel::Job;
 use crate::base::task::Task;
 use crate::base::text::listed;
 use crate::input::is_pipe;
+use crate::storage::scratch::sort::Runs;
+use crate::storage::scratch::work_files::WorkFiles;
 use crate::storage::{Context, Store, UNFINISHED_FOLDER};
 use crate::write::{Assignment, Destination, Run, STAGE_FILES, Settings};
 
@@ -250,7 +250,8 @@ fn write_share(
     removals.keep_part(task.index as usize);
     let inputs = share(&sources.again, task)?;
     let assignment = Assignment { task, settings: Settings::clone(&results.settings) };
-    let (layout, fingerprint) = ((output.mode, output.layout), request.fingerprint(sources));
+    let (layout, fingerprint) =
+        ((output.mode, request.layout(output, sources, work.context)), request.fingerprint(sources));
     let (mut run, start) =
         Run::start_task::<Bookmark>(&output.location, layout, fingerprint, assignment, work.context)?;
     let written = work.write_kept(&inputs, samples, &removals, start.unwrap_or_default(), &mut run);

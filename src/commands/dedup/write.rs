@@ -10,14 +10,14 @@ use serde::{Deserialize, Serialize};
 use shardctl_format::{Column, Kind, Schema};
 
 use super::Work;
-use super::sort::{Merge, Runs};
 use super::sources::changed;
 use crate::base::batch::{Batch, size_of_rows};
 use crate::base::error::{At, Result};
 use crate::base::parallel::{Job, Queue};
 use crate::expr::select::checked;
 use crate::input::{Inputs, Position};
-use crate::write::{Prepared, Run};
+use crate::storage::scratch::sort::{Merge, Runs};
+use crate::write::{Prepared, Run, SharedLayout};
 
 /// A place in the inputs, and how many samples lie before it.
 #[derive(Default, Serialize, Deserialize)]
@@ -27,20 +27,20 @@ pub(super) struct Bookmark {
 }
 
 /// The rows of `batch` other than `removed`, typed as if there had been no others.
-fn prepare(batch: &Batch, removed: &[usize]) -> Result<Vec<Prepared>> {
+fn prepare(batch: &Batch, removed: &[usize], layout: &SharedLayout) -> Result<Vec<Prepared>> {
     if removed.is_empty() {
-        return Ok(vec![Prepared::new(batch)?]);
+        return Ok(vec![Prepared::new(batch, layout)?]);
     }
     if batch.has_inferred_types() {
         let starts = [0].into_iter().chain(removed.iter().map(|row| row + 1));
         let between =
             starts.zip(removed.iter().copied().chain([batch.rows()])).map(|(start, end)| start..end);
-        let prepare = |rows: Range<usize>| Prepared::new(&batch.slice(rows)?);
+        let prepare = |rows: Range<usize>| Prepared::new(&batch.slice(rows)?, layout);
         return between.filter(|rows| !rows.is_empty()).map(prepare).collect();
     }
     let mut keep = vec![true; batch.rows()];
     removed.iter().for_each(|row| keep[*row] = false);
-    Ok(vec![Prepared::new(&filter_record_batch(&batch.records, &BooleanArray::from(keep))?.into())?])
+    Ok(vec![Prepared::new(&filter_record_batch(&batch.records, &BooleanArray::from(keep))?.into(), layout)?])
 }
 
 impl Work<'_> {
@@ -92,7 +92,9 @@ impl Work<'_> {
                     weight += size;
                     chosen.push((batch, removed));
                 }
-                let prepare = move || chosen.iter().map(|(batch, removed)| prepare(batch, removed)).collect();
+                let layout = run.layout();
+                let prepare =
+                    move || chosen.iter().map(|(batch, removed)| prepare(batch, removed, &layout)).collect();
                 preparing.push(Job::<Vec<_>>::new(weight, prepare));
             }
             let Some((prepared, (before, name))) = preparing.pop().zip(places.pop_front()) else { break };

@@ -15,6 +15,7 @@ use serde::Serialize;
 use shardctl_format::manifest::Collection;
 
 use crate::base::error::{Error, Result};
+use crate::base::text::listed;
 use crate::dataset::{Dataset, versions};
 use crate::storage::{Context, Store, StoreOptions};
 use crate::write::{self, Destination, Mode, wait_for_gc};
@@ -27,7 +28,7 @@ const MOST_TRIES: usize = 10;
 
 #[derive(Clone, Copy)]
 pub(crate) struct GcOptions {
-    /// How many of the newest versions stay. Without it, all do.
+    /// How many of the newest versions stay, besides those that changed only names. Without it, all do.
     pub keep: Option<NonZeroUsize>,
     pub compact: bool,
     /// How old a file that no manifest names must be.
@@ -35,6 +36,22 @@ pub(crate) struct GcOptions {
     /// Whether shards that seem to have lost their manifests may be deleted.
     pub unpublished: bool,
     pub dry_run: bool,
+    /// The versions before this one are dropped in any case.
+    pub oldest: u64,
+}
+
+impl GcOptions {
+    /// Options that leave nothing of the versions before `version`, nor of any unfinished work.
+    pub fn erasing_before(version: u64) -> Self {
+        Self {
+            keep: None,
+            compact: false,
+            grace: Duration::ZERO,
+            unpublished: false,
+            dry_run: false,
+            oldest: version,
+        }
+    }
 }
 
 /// The keys are those of `--json`. After a dry run they say what would be.
@@ -51,6 +68,8 @@ pub(crate) struct Collected {
     pub spared_bytes: u64,
     /// The multipart uploads that killed runs had left.
     pub aborted_uploads: u64,
+    /// After compaction, the names that keep shards which the current version has no use for.
+    pub names_with_removed_samples: Vec<String>,
     pub dry_run: bool,
 }
 
@@ -91,7 +110,12 @@ fn make_room(location: &OsStr, options: GcOptions, context: &Context) -> Result<
     let store = Destination::store(location, context)?;
     let _lock = store.lock().or_else(|error| if error.is_full_disk() { Ok(None) } else { Err(error) })?;
     let plan = match Destination::inspect(store.clone(), Mode::Overwrite, context)?.current() {
-        Some(current) => Plan::make(current, Vec::new(), oldest_kept(current, options.keep), options.grace)?,
+        Some(current) => Plan::make(
+            current,
+            Vec::new(),
+            oldest_kept(current, options.keep)?.max(options.oldest),
+            options.grace,
+        )?,
         None => unpublished::plan(store.as_ref(), options)?,
     };
     let Some(file) = plan.garbage.first() else { return Ok(None) };
@@ -116,9 +140,13 @@ fn try_collect(location: &OsStr, options: GcOptions, context: &Context) -> Resul
     let marked = if options.compact { compact::shards_to_rewrite(before.snapshot()?) } else { None };
     // A compacted version pushes out no other version, but alone it is enough.
     let keeps_only_compacted = marked.is_some() && options.keep == Some(NonZeroUsize::MIN);
-    let oldest = oldest_kept(&before, options.keep) + u64::from(keeps_only_compacted);
+    let oldest = if keeps_only_compacted {
+        before.version() + 1
+    } else {
+        oldest_kept(&before, options.keep)?.max(options.oldest)
+    };
     let (dropped_versions, mut kept_versions): (Vec<_>, Vec<_>) =
-        numbers(&before).partition(|number| *number < oldest);
+        numbers(&before)?.partition(|number| *number < oldest);
 
     let (mut rewritten_bytes, mut still_needed) = (0, Vec::new());
     if let Some(marked) = &marked {
@@ -145,12 +173,26 @@ fn try_collect(location: &OsStr, options: GcOptions, context: &Context) -> Resul
             None => Destination::store(location, &Context { store_options: hasty, ..context.clone() })?,
         };
         let plan = sweep(&mut destination, deleter.as_ref(), oldest, options.grace)?;
-        kept_versions = numbers(&current(&destination)?).collect();
+        kept_versions = numbers(&current(&destination)?)?.collect();
         plan
     };
     if options.compact && (kept_versions.len() > 1 || plan.spared_bytes > 0) {
         let warning = "removed samples can remain in earlier versions and unfinished uploads; --keep 1 --grace 0s leaves none";
         context.observer.warn(warning);
+    }
+    let names = if options.compact {
+        compact::names_with_other_shards(
+            &current(&destination)?,
+            marked.as_deref().filter(|_| options.dry_run),
+        )?
+    } else {
+        Vec::new()
+    };
+    if !names.is_empty() {
+        let names = listed(&names);
+        context.observer.warn(&format!(
+            "these names can still hold removed samples: {names}; `shardctl remove --erase` leaves none"
+        ));
     }
     Ok(Collected {
         version: kept_versions.last().copied().unwrap_or_default(),
@@ -161,6 +203,7 @@ fn try_collect(location: &OsStr, options: GcOptions, context: &Context) -> Resul
         rewritten_bytes,
         spared_bytes: plan.spared_bytes,
         aborted_uploads: 0,
+        names_with_removed_samples: names,
         dry_run: options.dry_run,
     })
 }
@@ -169,13 +212,15 @@ fn current(destination: &Destination) -> Result<Dataset> {
     destination.current().cloned().ok_or_else(|| versions::no_manifest(destination.store.as_ref()))
 }
 
-fn numbers(dataset: &Dataset) -> impl Iterator<Item = u64> {
-    dataset.manifest().versions().map(|version| version.version)
+fn numbers(dataset: &Dataset) -> Result<impl Iterator<Item = u64> + use<>> {
+    Ok(dataset.versions()?.into_iter().map(|version| version.version))
 }
 
-fn oldest_kept(dataset: &Dataset, keep: Option<NonZeroUsize>) -> u64 {
-    let numbers: Vec<u64> = numbers(dataset).collect();
-    numbers[keep.map_or(0, |keep| numbers.len().saturating_sub(keep.get()))]
+fn oldest_kept(dataset: &Dataset, keep: Option<NonZeroUsize>) -> Result<u64> {
+    let versions = dataset.versions()?;
+    let counted =
+        keep.and_then(|keep| versions.iter().rev().filter(|version| !version.names_only).nth(keep.get() - 1));
+    Ok(counted.unwrap_or(&versions[0]).version)
 }
 
 /// Drops the versions before `oldest` and deletes the garbage. Gives what it deleted.
@@ -183,7 +228,7 @@ fn sweep(destination: &mut Destination, deleter: &dyn Store, oldest: u64, grace:
     for _ in 0..MOST_TRIES {
         let current = current(destination)?;
         // Another `gc` may have dropped more meanwhile.
-        let first = oldest_kept(&current, None);
+        let first = oldest_kept(&current, None)?;
         let (oldest, unfinished) = (oldest.max(first), current.manifest().collection().running);
         let plan = Plan::make(&current, Vec::new(), oldest, grace)?;
         if plan.garbage.is_empty() && oldest == first && !unfinished {

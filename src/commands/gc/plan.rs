@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use shardctl_format::manifest::{PAGES_FOLDER, SHARDS_FOLDER, VERSIONS_FOLDER};
+use shardctl_format::Hash;
+use shardctl_format::manifest::{NAMED_EXTENSION, PAGES_FOLDER, SHARDS_FOLDER, VERSIONS_FOLDER};
 
 use crate::base::error::{Result, damage};
 use crate::dataset::{Dataset, pages, versions};
@@ -22,9 +23,10 @@ fn is_top_level(file: &Listed) -> bool {
 }
 
 fn is_page(file: &Listed) -> bool {
-    let name =
-        file.name.strip_prefix(PAGES_FOLDER).and_then(|name| name.strip_prefix('/')?.strip_suffix(".json"));
-    name.is_some_and(|name| name.parse::<shardctl_format::Hash>().is_ok())
+    let name = file.name.strip_prefix(PAGES_FOLDER).and_then(|name| name.strip_prefix('/')?.split_once('.'));
+    name.is_some_and(|(hash, extension)| {
+        hash.parse::<Hash>().is_ok() && ["json", "bitmap", NAMED_EXTENSION].contains(&extension)
+    })
 }
 
 pub(super) fn is_older(file: &Listed, grace: Duration) -> bool {
@@ -56,8 +58,11 @@ impl Plan {
         let (mut needed, mut released) = (HashSet::<String>::from_iter(needed), HashSet::new());
         if current.version() >= oldest { &mut needed } else { &mut released }
             .extend(pages::files(store, current.manifest())?);
-        for version in current.manifest().history().earlier.iter().filter(|version| version.version >= oldest)
-        {
+        let help = "nothing was deleted; repair this name, or delete it with `shardctl tag --delete`";
+        needed.extend(
+            versions::files_of_names(store, current.manifest()).map_err(|error| error.with_help(help))?,
+        );
+        for version in current.versions()?.iter().rev().skip(1).filter(|version| version.version >= oldest) {
             let help = "nothing was deleted; repair this version, or drop it with a smaller --keep";
             let files = versions::earlier(store, version).and_then(|manifest| pages::files(store, &manifest));
             needed.extend(files.map_err(|error| error.with_help(help))?);
@@ -69,7 +74,10 @@ impl Plan {
             let outside = |number: &u64| *number < oldest || *number > current.version();
             let Some(number) = versions::number_of(&file.name).filter(outside) else { continue };
             let files = |found: Option<_>| {
-                found.map_or(Ok(Vec::new()), |(manifest, _)| pages::files(store, &manifest))
+                let Some((manifest, _)) = found else { return Ok(Vec::new()) };
+                let of_names =
+                    if number < oldest { Vec::new() } else { versions::files_of_names(store, &manifest)? };
+                Ok([pages::files(store, &manifest)?, of_names].concat())
             };
             let names = damage(versions::read(store, &file.name).and_then(files))?.unwrap_or_default();
             if number < oldest {

@@ -29,7 +29,7 @@ pub(crate) fn join(
         return Ok(current.clone());
     }
     destination.refuse_existing()?;
-    let import = Import::plan(&sources, &destination, options, None)?;
+    let import = Import::plan(&sources, &destination, &options, None)?;
     context.observer.begin("joining", Some(import.new_bytes));
     journal.publish(&destination, import.run()?.0, Default::default())
 }

@@ -9,8 +9,9 @@ use shardctl_format::limits::MAX_MANIFEST_BYTES;
 use shardctl_format::manifest::{History, Snapshot, VERSIONS_FOLDER, version_file};
 
 use super::runs::{FoundRun, Survey, survey};
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, Result, damage};
 use crate::base::text::{counted, listed};
+use crate::commands::curate;
 use crate::dataset::{Dataset, pages, versions};
 use crate::storage::{Context, Store, UNFINISHED_FOLDER};
 use crate::write::{publish, recover};
@@ -18,6 +19,9 @@ use crate::write::{publish, recover};
 /// Publishes the tasks at `location`, or puts back its manifest. With `chosen`, publishes those runs, in that order.
 pub(crate) fn rebuild(location: &OsStr, chosen: &[String], context: &Context) -> Result<Dataset> {
     if let Some(dataset) = super::tasks::publish(location, chosen, context)? {
+        return Ok(dataset);
+    }
+    if let Some(dataset) = curate::publish_tasks(location, chosen, context)? {
         return Ok(dataset);
     }
     let mut published_chosen = false;
@@ -33,7 +37,7 @@ pub(crate) fn rebuild(location: &OsStr, chosen: &[String], context: &Context) ->
         None if chosen.is_empty() => from_trailers(store, context),
         None => {
             published_chosen = true;
-            Ok(vec![Manifest::new(chosen_runs(store, None, chosen, context)?, History::after(None))?])
+            Ok(vec![Manifest::new(chosen_runs(store, None, chosen, context)?, History::alone(1))?])
         }
     })?;
     if destination.store.size(&note_file())?.is_some() {
@@ -66,7 +70,10 @@ fn newest_spare(store: &dyn Store) -> Result<Option<Manifest>> {
 fn warn_of_later_versions(store: &Arc<dyn Store>, version: u64, context: &Context) -> Result<()> {
     let mut known = HashSet::new();
     for kept in versions::kept(store.as_ref())? {
-        known.extend(pages::files(store.as_ref(), &kept?)?);
+        let kept = kept?;
+        known.extend(pages::files(store.as_ref(), &kept)?);
+        // What a name pointed at before it was moved may be gone.
+        known.extend(damage(versions::files_of_names(store.as_ref(), &kept))?.unwrap_or_default());
     }
     let Survey { runs, strays } = survey(store, &known, context)?;
     let later_file = store.list(VERSIONS_FOLDER)?.into_iter().find(|file| file.name > version_file(version));
@@ -117,7 +124,8 @@ fn from_trailers(store: &Arc<dyn Store>, context: &Context) -> Result<Vec<Manife
         let (Some(found), None) = (next.next(), next.next()) else { return Err(ambiguous()) };
         let mut snapshot = manifests.last().and_then(Manifest::snapshot).cloned().unwrap_or_default();
         snapshot.append(&found.snapshot(store, context)?)?;
-        manifests.push(Manifest::new(snapshot, History::after(manifests.last()))?);
+        let after = |last: &Manifest| History::after(last, last.versions().unwrap_or_default());
+        manifests.push(Manifest::new(snapshot, manifests.last().map_or(History::alone(1), after))?);
     }
     if let [earlier @ .., _] = &manifests[..]
         && !earlier.is_empty()

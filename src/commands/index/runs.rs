@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use shardctl_format::manifest::{SHARDS_FOLDER, Shard, Snapshot, Span};
 use shardctl_format::shard::{Run, Trailer};
+use shardctl_format::track::Track;
 
 use crate::base::error::{At, Error, Result, damage};
 use crate::base::parallel::Job;
@@ -24,6 +25,8 @@ struct FoundShard {
     file: String,
     size: u64,
     trailer: Trailer,
+    /// What it holds of its run, once that is known.
+    track: Track,
 }
 
 /// The shards that no known manifest names.
@@ -44,6 +47,7 @@ pub(super) fn survey(store: &Arc<dyn Store>, known: &HashSet<String>, context: &
                 file,
                 size,
                 trailer,
+                track: Track::default(),
             }))
         }))
     });
@@ -70,14 +74,18 @@ fn whole_jobs(runs: Vec<FoundRun>) -> Result<Vec<FoundRun>> {
             found.run.task.is_some_and(|task| task.index == index && task.count as usize == tasks.len())
         };
         if (0..).zip(tasks).all(in_place) {
-            let mut joined = Snapshot::default();
-            tasks.iter().try_for_each(|found| joined.append(&found.without_shards()))?;
+            let (mut joined, mut shards) = (Snapshot::default(), Vec::new());
+            for found in tasks {
+                let mut own = found.shards.clone();
+                own.iter_mut().for_each(|shard| {
+                    shard.track.first = shard.track.first.saturating_add(joined.content.samples())
+                });
+                shards.extend(own);
+                joined.append(&found.without_shards())?;
+            }
             let mut run = Run::new(joined.content, joined.schema);
-            run.appended_to = tasks[0].run.appended_to;
-            whole.push(FoundRun {
-                run,
-                shards: tasks.iter().flat_map(|found| found.shards.clone()).collect(),
-            });
+            (run.parts, run.appended_to) = (joined.parts, tasks[0].run.appended_to);
+            whole.push(FoundRun { run, shards });
         }
     }
     Ok(whole)
@@ -87,6 +95,7 @@ impl FoundRun {
     fn without_shards(&self) -> Snapshot {
         let mut snapshot = Snapshot::default();
         (snapshot.content, snapshot.schema) = (self.run.content, self.run.schema.clone());
+        snapshot.parts.clone_from(&self.run.parts);
         snapshot
     }
 
@@ -102,6 +111,15 @@ impl FoundRun {
             shards.push((*before).clone());
         }
         shards.reverse();
+        // A shard that names no track has whole samples, which follow those of the shard before it.
+        let mut end = 0;
+        for FoundShard { trailer, track, .. } in &mut shards {
+            *track = trailer
+                .track
+                .clone()
+                .unwrap_or(Track { count: trailer.samples, ..Track::new(Default::default(), end) });
+            end = track.rows().end;
+        }
         Some(Self { run, shards })
     }
 
@@ -134,7 +152,7 @@ impl FoundRun {
         context.observer.begin("hashing", Some(self.shards.iter().map(|shard| shard.size).sum()));
         let files = self.shards.iter().map(|shard| (shard.file.clone(), shard.size)).collect();
         let hashes = hash_shards(context, store, files, |bytes| context.observer.advance(bytes))?;
-        let (mut snapshot, mut positions) = (self.without_shards(), HashMap::new());
+        let (mut snapshot, mut positions, mut tracks) = (self.without_shards(), HashMap::new(), Vec::new());
         for (found, hash) in self.shards.iter().zip(hashes) {
             let (shard, place) = (found.trailer.shard(found.size, hash), store.locate(&found.file));
             if shard.file() != found.file {
@@ -153,11 +171,12 @@ impl FoundRun {
                 raw_bytes,
                 stored_bytes: shard.block_bytes(),
             };
-            snapshot.spans.extend(Some(span).filter(|span| span.count > 0));
+            tracks.push((found.track.clone(), Vec::from_iter(Some(span).filter(|span| span.count > 0))));
             if position == snapshot.shards.len() {
                 snapshot.shards.push(shard);
             }
         }
+        snapshot.set_tracks(tracks);
         Ok(snapshot)
     }
 }

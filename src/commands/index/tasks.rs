@@ -1,6 +1,6 @@
 //! Publishing what the tasks of a job have written, without reading a sample.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 
 use shardctl_format::Hash;
@@ -14,7 +14,7 @@ use crate::dataset::meanings::Meanings;
 use crate::input::all_records_bad;
 use crate::storage::Context;
 use crate::write::{
-    self, Destination, FinishedTask, LeftOut, Mode, check_extension, first_missing, published,
+    self, Destination, FinishedTask, LeftOut, Mode, check_extension, first_missing, one_whole_job, published,
 };
 
 /// Publishes the finished tasks at `location`, if there are any. `chosen` may name their job.
@@ -65,7 +65,7 @@ pub(super) fn publish(location: &OsStr, chosen: &[String], context: &Context) ->
         }
     }
 
-    let tasks = one_whole_job(jobs).at(store.locate(""))?;
+    let tasks = one_whole_job(jobs, |task| &task.assignment).at(store.locate(""))?;
     destination.mode = tasks[0].mode;
     destination.refuse_existing()?;
     if chosen.is_empty() {
@@ -90,54 +90,12 @@ pub(super) fn publish(location: &OsStr, chosen: &[String], context: &Context) ->
 
 /// Fails if `tasks` would replace a version that one of them has not seen, as a single writer does.
 fn refuse_lost_race(tasks: &[FinishedTask], destination: &Destination) -> Result<()> {
-    if destination.mode == Mode::Append
-        || tasks.iter().all(|task| task.started_on == destination.current_hash())
-    {
+    if destination.mode == Mode::Append || tasks.iter().all(|task| task.started_on == destination.origin()) {
         return Ok(());
     }
     let error = Error::conflict("another writer published a version after the tasks started");
     let help = format!("--run {} replaces it all the same", tasks[0].assignment.job().short());
     Err(error.at(destination.store.locate("")).with_help(help))
-}
-
-/// The tasks in their order, if they are all there and all of one job.
-fn one_whole_job(jobs: BTreeMap<Hash, Vec<FinishedTask>>) -> Result<Vec<FinishedTask>> {
-    if jobs.len() > 1 {
-        return Err(disagreement(&jobs));
-    }
-    let mut tasks = jobs.into_values().next().unwrap_or_default();
-    tasks.sort_by_key(|task| task.assignment.task);
-    let count = tasks
-        .first()
-        .ok_or_else(|| Error::data("the records of the tasks are damaged"))?
-        .assignment
-        .task
-        .count;
-    let done: HashSet<u32> = tasks.iter().map(|task| task.assignment.task.index).collect();
-    if done.len() < count as usize {
-        let missing =
-            (0..count).filter(|index| !done.contains(index)).map(|index| format!("{index}/{count}"));
-        let cause = format!("{} of {count} tasks have finished. Missing: {}", done.len(), listed(missing));
-        return Err(Error::data(cause).with_help("run them with --task, and then `index` again"));
-    }
-    Ok(tasks)
-}
-
-fn disagreement(jobs: &BTreeMap<Hash, Vec<FinishedTask>>) -> Error {
-    let settings = || jobs.values().map(|tasks| &tasks[0].assignment.settings);
-    let describe = |(job, tasks): (&Hash, &Vec<FinishedTask>)| {
-        let own = tasks[0].assignment.settings.iter();
-        let differing = own.filter(|(name, value)| settings().any(|other| other.get(*name) != Some(value)));
-        let differing: String = differing.map(|(name, value)| format!(", {name} {value}")).collect();
-        format!(
-            "job {} (task {}{differing})",
-            job.short(),
-            listed(tasks.iter().map(|task| task.assignment.task))
-        )
-    };
-    let jobs: Vec<String> = jobs.iter().map(describe).collect();
-    Error::data(format!("the tasks disagree on their inputs or options: {}", jobs.join("; ")))
-        .with_help("run the odd ones again as the others ran; --run JOB publishes one job that is whole")
 }
 
 /// The samples of all `tasks`, whose shards must still be there.

@@ -1,6 +1,7 @@
 //! `verify`: every problem of a dataset, by file and sample range.
 
 mod expect;
+mod pages;
 mod repair;
 mod samples;
 mod shards;
@@ -13,12 +14,16 @@ pub(crate) use expect::Expectations;
 pub(crate) use repair::repair;
 use serde::Serialize;
 use shardctl_format::Hash;
-use shardctl_format::manifest::{CURRENT_FILE, version_file};
+use shardctl_format::manifest::{CURRENT_FILE, Named, named_file, version_file};
 pub(crate) use shards::read_trailer;
 
 use crate::base::error::{Error, Result, damage};
+use crate::dataset::location::{self, Suffix};
 use crate::dataset::{Dataset, versions};
 use crate::storage::{self, Context};
+
+/// The files of the shards and pages that have been looked at.
+type Checked = HashSet<String>;
 
 /// How much is read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -44,6 +49,9 @@ pub(crate) struct Problem {
     pub samples: Option<Range<u64>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<u64>,
+    /// In place of the version, if it is one that only a name keeps.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
 }
 
 impl Problem {
@@ -53,7 +61,7 @@ impl Problem {
     }
 
     fn new(file: &str, message: impl Into<String>) -> Self {
-        Self { file: file.to_owned(), message: message.into(), samples: None, version: None }
+        Self { file: file.to_owned(), message: message.into(), samples: None, version: None, name: None }
     }
 }
 
@@ -74,23 +82,21 @@ pub(crate) struct Report {
     pub repaired: Vec<String>,
 }
 
-/// Checks the version that `location` names, or else every version that is kept.
+/// Checks the version that `location` names, or else every version that is kept and every name.
 pub(crate) fn verify(
     location: &OsStr,
     depth: Depth,
     expectations: &Expectations,
     context: &Context,
 ) -> Result<Report> {
-    let (root, version) = versions::split(location);
+    let (root, version) = location::resolve(location, context);
     let store = storage::open(root, context)?;
     let mut report = Report { depth, ..Report::default() };
     let newest = match damage(versions::load(store.as_ref(), version.as_ref()))? {
         Ok(manifest) => Some(manifest),
         Err(error) => {
-            let file = version
-                .as_ref()
-                .and_then(versions::VersionSuffix::number)
-                .map_or(CURRENT_FILE.to_owned(), version_file);
+            let file =
+                version.as_ref().and_then(Suffix::number).map_or(CURRENT_FILE.to_owned(), version_file);
             report.problems.push(Problem::with_help(&file, &error));
             // The shards can still be checked against the spare manifest.
             if version.is_none() { versions::newest_kept(store.as_ref()).ok().flatten() } else { None }
@@ -106,7 +112,13 @@ pub(crate) fn verify(
         if depth == Depth::Deep && dataset.manifest().snapshot().is_some() {
             samples::check(&dataset, &mut report.problems)?;
         }
-        if version.is_none() {
+        if let Some(Suffix::Name(name)) = &version {
+            report
+                .problems
+                .iter_mut()
+                .for_each(|problem| problem.name = problem.version.take().map(|_| name.clone()));
+        } else if version.is_none() {
+            check_names(&dataset, &mut checked, &mut report)?;
             check_other_versions(&dataset, &mut checked, &mut report)?;
         }
     }
@@ -114,7 +126,27 @@ pub(crate) fn verify(
     Ok(report)
 }
 
-fn check_other_versions(dataset: &Dataset, checked: &mut HashSet<Hash>, report: &mut Report) -> Result<()> {
+fn check_names(dataset: &Dataset, checked: &mut Checked, report: &mut Report) -> Result<()> {
+    for (name, target) in &dataset.manifest().history().names {
+        let before = report.problems.len();
+        match damage(versions::named(dataset.store().as_ref(), target.hash))? {
+            Ok(manifest) if Named::from(&manifest) == *target => {
+                shards::check(&dataset.at(manifest), checked, report)?
+            }
+            Ok(_) => report.problems.push(Problem::new(
+                CURRENT_FILE,
+                "a name does not state the id and the samples that it points at",
+            )),
+            Err(error) => report.problems.push(Problem::new(&named_file(&target.hash), error.cause())),
+        }
+        report.problems[before..]
+            .iter_mut()
+            .for_each(|problem| (problem.version, problem.name) = (None, Some(name.clone())));
+    }
+    Ok(())
+}
+
+fn check_other_versions(dataset: &Dataset, checked: &mut Checked, report: &mut Report) -> Result<()> {
     let (context, store, newest) = (dataset.context(), dataset.store(), dataset.manifest());
     // Damage to the current manifest has been reported.
     if report.problems.iter().all(|problem| problem.file != CURRENT_FILE)
@@ -122,7 +154,8 @@ fn check_other_versions(dataset: &Dataset, checked: &mut HashSet<Hash>, report: 
     {
         report.problems.push(Problem::with_help(CURRENT_FILE, &error));
     }
-    let kept: Vec<_> = newest.versions().collect();
+    // Damage to the pages that list them has been reported too.
+    let kept = damage(dataset.versions())?.unwrap_or_default();
     for version in kept.iter().rev() {
         let (file, is_newest) = (version_file(version.version), version.hash == newest.hash());
         // A writer that was cut off right after its commit has not made the spare copy.

@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsStr;
 
 use bytes::Bytes;
-use shardctl_format::manifest::{CURRENT_FILE, Shard, Version, version_file};
+use shardctl_format::manifest::{CURRENT_FILE, PAGES_FOLDER, Shard, Version, version_file};
 use shardctl_format::shard::HEADER;
 use shardctl_format::{Hash, Manifest};
 
-use super::Report;
+use super::pages::read_checked;
+use super::{Problem, Report};
 use crate::base::error::{At, Error, Result, damage};
 use crate::base::parallel::look_ahead;
-use crate::dataset::{Dataset, pages, versions};
+use crate::dataset::{Dataset, location, pages, versions};
 use crate::read;
 use crate::storage::{Context, Store, shard_files};
 use crate::write::{copy_shards, recover, store_checked};
@@ -23,29 +24,41 @@ pub(crate) fn repair(
     report: &Report,
     context: &Context,
 ) -> Result<Vec<String>> {
-    let (root, other) = (versions::split(location).0, Dataset::open_in(other, context)?);
+    let (root, other) = (location::resolve(location, context).0, Dataset::open_in(other, context)?);
     let (destination, was_lost) = recover(root, context, |store| lost_manifest(store.as_ref(), &other))?;
     let Some(current) = destination.current() else { return Ok(Vec::new()) };
     let mut repaired: Vec<String> = was_lost.then(|| CURRENT_FILE.to_owned()).into_iter().collect();
     let store = destination.store.as_ref();
-    let faulty: BTreeMap<&String, Option<u64>> =
-        report.problems.iter().map(|problem| (&problem.file, problem.version)).collect();
-    for (file, version) in faulty.into_iter().filter(|(file, _)| !report.repaired.contains(file)) {
-        let number = version.or(versions::number_of(file));
-        let Some(version) = current.manifest().versions().find(|known| Some(known.version) == number) else {
-            continue;
+    let faulty: BTreeMap<&String, &Problem> =
+        report.problems.iter().map(|problem| (&problem.file, problem)).collect();
+    for (file, problem) in faulty.into_iter().filter(|(file, _)| !report.repaired.contains(file)) {
+        let number = problem.version.or(versions::number_of(file));
+        let version = damage(current.versions())?
+            .unwrap_or_default()
+            .into_iter()
+            .find(|known| Some(known.version) == number);
+        let named = problem.name.as_ref().and_then(|name| current.manifest().history().names.get(name));
+        let manifest = match (version, named) {
+            _ if file.starts_with(&format!("{PAGES_FOLDER}/")) => None,
+            (Some(version), _) if *file == version_file(version.version) => None,
+            (Some(version), _) => Some(manifest_of(&version, current.manifest(), store)?),
+            (None, Some(named)) => Some(versions::named(store, named.hash)?),
+            (None, None) => continue,
         };
-        let restored = if *file == version_file(version.version) {
-            manifest_of(&version, current.manifest(), other.store().as_ref())
-                .and_then(|manifest| store.put(file, Bytes::copy_from_slice(manifest.bytes())))
-        } else {
-            let manifest = manifest_of(&version, current.manifest(), store)?;
-            let Some(shard) =
-                pages::snapshot(store, &manifest)?.shards.iter().find(|shard| shard.file() == *file)
-            else {
-                continue;
-            };
-            restore_shard(store, shard, &other)
+        let restored = match (manifest, version.filter(|version| *file == version_file(version.version))) {
+            (Some(manifest), _) => {
+                let Some(shard) =
+                    pages::shards(store, &manifest)?.into_iter().find(|shard| shard.file() == *file)
+                else {
+                    continue;
+                };
+                restore_shard(store, &shard, &other)
+            }
+            (None, Some(version)) => manifest_of(&version, current.manifest(), other.store().as_ref())
+                .and_then(|manifest| store.put(file, Bytes::copy_from_slice(manifest.bytes()))),
+            (None, None) => {
+                read_checked(other.store().as_ref(), file).and_then(|bytes| store.put(file, bytes))
+            }
         };
         match damage(restored)? {
             Ok(()) => repaired.push(file.clone()),
@@ -66,7 +79,8 @@ fn lost_manifest(store: &dyn Store, other: &Dataset) -> Result<Vec<Manifest>> {
         None => is_here(shards.first())? || is_here(shards.last())?,
     };
     if fits && !shows_later_version(store, other)? {
-        return Ok(vec![other.manifest().clone()]);
+        // Its pages are made again from what it has loaded.
+        return other.versions().map(|_| vec![other.manifest().clone()]);
     }
     let error = Error::data("the manifest is lost, and nothing shows that the other copy's is the same");
     Err(error.at(store.locate(CURRENT_FILE)).with_help("`shardctl index` rebuilds it; then repair again"))
@@ -78,7 +92,8 @@ fn shows_later_version(store: &dyn Store, other: &Dataset) -> Result<bool> {
         return Ok(true);
     }
     let mut known = HashSet::new();
-    for version in other.manifest().versions() {
+    known.extend(versions::files_of_names(other.store().as_ref(), other.manifest())?);
+    for version in other.versions()? {
         for holder in [other.store().as_ref(), store] {
             let manifest = manifest_of(&version, other.manifest(), holder);
             if let Ok(files) = damage(manifest.and_then(|manifest| pages::files(holder, &manifest)))? {
@@ -110,7 +125,7 @@ fn patch_shard(store: &dyn Store, shard: &Shard, other: &Dataset) -> Result<bool
     let entries =
         shard.index().read(&store.fetch(&file, shard.index().range()).wait()?).at(store.locate(&file))?;
     let mut spares: HashMap<Hash, _> = entries.iter().map(|entry| (entry.info.checksum, None)).collect();
-    for block in read::blocks(other, 0..other.len()) {
+    for block in read::blocks(other) {
         let Ok(block) = damage(block)? else { continue };
         spares
             .entry(block.entry.info.checksum)

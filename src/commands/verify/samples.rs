@@ -1,51 +1,85 @@
 //! Decoding every sample, and checking that together they have the dataset's id.
 
 use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::Arc;
 
-use shardctl_format::manifest::CURRENT_FILE;
-use shardctl_format::{Content, Samples};
+use shardctl_format::manifest::{CURRENT_FILE, Snapshot};
+use shardctl_format::track::Holds;
+use shardctl_format::{Content, SampleHash, Samples};
 
 use super::Problem;
-use crate::base::error::{Result, damage};
+use crate::base::error::{Error, Result, damage};
 use crate::base::panics::catch_bad_data;
 use crate::dataset::Dataset;
-use crate::read::{self, StoredBlock};
+use crate::read::{self, Fetched, NeedsBlocks, Piece, Wanted};
 
 pub(super) fn check(dataset: &Dataset, problems: &mut Vec<Problem>) -> Result<()> {
     let (context, snapshot) = (dataset.context(), dataset.snapshot()?);
-    let damaged: HashSet<String> = problems.iter().map(|problem| problem.file.clone()).collect();
-    let intact =
-        snapshot.placed_spans().filter(|(_, span)| !damaged.contains(&snapshot.shards[span.shard].file()));
-    let (schema, arrow) = (snapshot.schema.clone(), snapshot.schema.to_arrow());
-    let content = move |stored: &StoredBlock| {
-        let mut content = Content::default();
+    let (schema, arrow, layout) = (snapshot.schema.clone(), snapshot.schema.to_arrow(), snapshot.layout());
+    let stored = snapshot.tracks.iter().filter(|track| track.role.holds == Holds::Hashes);
+    let with_hashes = HashSet::<usize>::from_iter(stored.map(|track| track.role.part));
+    let wanted = Arc::new(Wanted::columns(snapshot, &schema).with_hashes(with_hashes.clone()));
+    let contents = move |fetched: &mut Fetched, piece: &Piece| {
+        let (piece, mut contents) = (fetched.open(piece)?, vec![Content::default(); layout.parts.len() + 1]);
         // As a reader gets them, so that restoring the types is checked too.
-        let samples = Samples::from_batch(&stored.to_batch(&schema, &arrow)?)?.0;
-        samples.hash()?.iter().for_each(|sample| content.push(sample));
-        Ok(content)
+        let samples = Samples::from_batch(&piece.to_batch(&schema, &arrow)?)?.0;
+        for (part, content) in contents.iter_mut().enumerate() {
+            let hashes = samples.project(|name| layout.part_of(name) == part).hash()?;
+            if with_hashes.contains(&part) && !hashes.iter().map(SampleHash::stored).eq(piece.hashes(part)?) {
+                return Err(Error::data("the samples do not have the hashes that are stored for them"));
+            }
+            hashes.iter().for_each(|sample| content.push(sample));
+        }
+        Ok(contents)
     };
-    let decode = move |stored: StoredBlock| Ok((catch_bad_data(|| content(&stored)), stored.block));
+    let decode = move |fetched: &mut Fetched, piece: Piece| {
+        let contents = catch_bad_data(|| contents(fetched, &piece)).map_err(|error| {
+            let at_fault =
+                piece.blocks().iter().find(|block| fetched.decode(block).is_err()).or(piece.blocks().first());
+            (at_fault.map_or(CURRENT_FILE.into(), |block| block.shard.file.clone()), error)
+        });
+        Ok((contents, piece))
+    };
 
-    context.observer.begin(
-        "decoding",
-        Some(snapshot.spans.iter().map(|span| span.stored_bytes).fold(0, u64::saturating_add)),
-    );
-    let mut whole = Content::default();
-    let blocks = intact.flat_map(|(samples, _)| read::blocks(dataset, samples));
-    for decoded in read::map_blocks(dataset, blocks, decode) {
-        let (content, block) = decoded?;
-        context.observer.advance(block.stored_bytes());
-        match damage(content)? {
-            Ok(content) => whole.append(&content),
-            Err(error) => problems.push(Problem {
-                samples: Some(block.samples()),
+    context.observer.begin("decoding", Some(dataset.manifest().totals().span_bytes));
+    let mut whole = vec![Content::default(); snapshot.parts.len() + 1];
+    let pieces = intact_samples(snapshot, problems)
+        .into_iter()
+        .flat_map(|samples| read::pieces(dataset, wanted.clone(), samples));
+    for decoded in read::map_fetched(dataset, pieces, decode) {
+        let (contents, piece) = decoded?;
+        context.observer.advance(piece.stored_bytes());
+        match contents {
+            Ok(contents) => {
+                whole.iter_mut().zip(&contents).for_each(|(whole, content)| whole.append(content))
+            }
+            Err((file, error)) => problems.extend(damage::<()>(Err(error))?.err().map(|error| Problem {
+                samples: Some(piece.samples()),
                 version: Some(dataset.version()),
-                ..Problem::new(&block.shard.file, error.cause())
-            }),
+                ..Problem::new(&file, error.cause())
+            })),
         }
     }
-    if whole.samples() == dataset.len() && whole != snapshot.content {
+    if whole[0].samples() == dataset.len() && !whole.iter().eq(snapshot.contents()) {
         problems.push(Problem::new(CURRENT_FILE, "the samples do not add up to the dataset's id"));
     }
     Ok(())
+}
+
+/// The samples that lie in no shard with one of `problems`.
+fn intact_samples(snapshot: &Snapshot, problems: &[Problem]) -> Vec<Range<u64>> {
+    let damaged: HashSet<&String> = problems.iter().map(|problem| &problem.file).collect();
+    let lost =
+        snapshot.placed_spans().filter(|(.., span)| damaged.contains(&snapshot.shards[span.shard].file()));
+    let mut lost = Vec::from_iter(lost.map(|(_, rows, _)| snapshot.samples_in(&rows)));
+    lost.sort_by_key(|samples| samples.start);
+    lost.push(snapshot.content.samples()..u64::MAX);
+    let mut start = 0;
+    let between = lost.iter().map(|lost| {
+        let intact = start..lost.start.max(start);
+        start = start.max(lost.end);
+        intact
+    });
+    between.collect()
 }

@@ -1,18 +1,16 @@
 //! Checking the files of shards, and finding where in them damage lies.
 
-use std::collections::HashSet;
 use std::ops::Range;
 
 use futures_lite::future::block_on;
-use shardctl_format::Hash;
 use shardctl_format::manifest::{PAGES_FOLDER, Snapshot};
 use shardctl_format::shard::{FOOTER_BYTES, HEADER, Trailer};
 
-use super::{Depth, Problem, Report};
+use super::{Checked, Depth, Problem, Report, pages};
 use crate::base::error::{At, Result, damage};
 use crate::base::parallel::{Job, Pool};
 use crate::dataset::{Dataset, ShardIndex};
-use crate::read::{self, Block, StoredBlock};
+use crate::read::{self, Block, Fetched};
 use crate::storage::{Store, hash_shards};
 
 /// What is wrong with a shard, and which of its samples that concerns.
@@ -28,19 +26,30 @@ struct ShardState {
     findings: Vec<Finding>,
 }
 
-/// Checks those shards of `dataset` that are not `checked` yet.
-pub(super) fn check(dataset: &Dataset, checked: &mut HashSet<Hash>, report: &mut Report) -> Result<()> {
-    let (context, version) = (dataset.context(), Some(dataset.version()));
-    let snapshot = match damage(dataset.snapshot())? {
-        Ok(snapshot) => snapshot,
-        Err(error) => {
-            report.problems.push(Problem { version, ..Problem::new(PAGES_FOLDER, error.to_string()) });
-            return Ok(());
+/// Checks those pages and shards of `dataset` that are not `checked` yet.
+pub(super) fn check(dataset: &Dataset, checked: &mut Checked, report: &mut Report) -> Result<()> {
+    let (context, version, store) = (dataset.context(), Some(dataset.version()), dataset.store().as_ref());
+    if let Err(error) = damage(dataset.snapshot().and_then(|_| dataset.versions()))? {
+        let mut is_explained = false;
+        for file in dataset.manifest().page_files() {
+            if let Err(error) = damage(pages::read_checked(store, &file))? {
+                report.problems.extend(
+                    checked
+                        .insert(file.clone())
+                        .then(|| Problem { version, ..Problem::new(&file, error.cause()) }),
+                );
+                is_explained = true;
+            }
         }
-    };
+        report.problems.extend(
+            (!is_explained).then(|| Problem { version, ..Problem::new(PAGES_FOLDER, error.to_string()) }),
+        );
+    }
+    let Some(snapshot) = dataset.manifest().snapshot() else { return Ok(()) };
     let shards = &snapshot.shards;
-    let positions: Vec<usize> =
-        (0..shards.len()).filter(|position| checked.insert(shards[*position].hash)).collect();
+    let positions: Vec<usize> = (0..shards.len())
+        .filter(|position| checked.insert(format!("{} {}", shards[*position].name, shards[*position].hash)))
+        .collect();
     let bytes = positions.iter().map(|position| shards[*position].size).fold(0, u64::saturating_add);
     report.shards += positions.len() as u64;
     report.stored_bytes = report.stored_bytes.saturating_add(bytes);
@@ -128,12 +137,12 @@ pub(crate) fn read_trailer(store: &dyn Store, file: &str, size: u64) -> Result<T
 }
 
 fn damaged_blocks(dataset: &Dataset, shard: usize) -> Result<Vec<Finding>> {
-    let index = block_on(ShardIndex::open(dataset, shard))?;
-    let entries = block_on(index.all())?;
-    let block = |&entry| Ok(Block { shard: index.reference.clone(), entry, rows: 0..0, first_sample: 0 });
-    let if_damaged = |block: StoredBlock| Ok(Some(block.block.entry).filter(|_| block.checked().is_err()));
+    let if_damaged =
+        |fetched: &mut Fetched, block: Block| Ok(fetched.checked(&block).is_err().then_some(block.entry));
     let mut stretches: Vec<(Range<u64>, Range<u64>)> = Vec::new();
-    for entry in read::map_blocks(dataset, entries.iter().map(block), if_damaged) {
+    for entry in
+        read::map_fetched(dataset, read::blocks_of_shard(dataset, shard)?.into_iter().map(Ok), if_damaged)
+    {
         let Some(entry) = entry? else { continue };
         match stretches.last_mut() {
             Some((bytes, samples)) if bytes.end == entry.offset => {
@@ -151,9 +160,9 @@ fn damaged_blocks(dataset: &Dataset, shard: usize) -> Result<Vec<Finding>> {
 /// The numbers that `samples` of the shard at `position` have in the dataset.
 fn in_dataset(snapshot: &Snapshot, position: usize, samples: Range<u64>) -> Vec<Range<u64>> {
     let mut ranges: Vec<Range<u64>> = Vec::new();
-    for (placed, span) in snapshot.placed_spans().filter(|(_, span)| span.shard == position) {
+    for (_, placed, span) in snapshot.placed_spans().filter(|(.., span)| span.shard == position) {
         let number = |sample: u64| placed.start + sample.saturating_sub(span.first).min(span.count);
-        let range = number(samples.start)..number(samples.end);
+        let range = snapshot.samples_in(&(number(samples.start)..number(samples.end)));
         match ranges.last_mut() {
             _ if range.is_empty() => {}
             Some(last) if last.end == range.start => last.end = range.end,

@@ -9,7 +9,7 @@ use arrow_array::{Array, ArrayRef};
 use arrow_schema::DataType;
 use path::{among, find};
 use serde::{Deserialize, Serialize};
-use shardctl_format::{Column, SampleHash, Samples};
+use shardctl_format::{Column, SampleHash, Samples, Schema};
 
 use crate::base::batch::Batch;
 use crate::base::error::Result;
@@ -99,6 +99,24 @@ pub(crate) fn select(samples: &Samples, paths: &[String], seen: &mut SeenPaths) 
         }
     }
     Ok(selected)
+}
+
+/// Whether `path`, in either spelling, may lead into the column `name`.
+pub(crate) fn leads_into(path: &str, name: &str) -> bool {
+    let starts =
+        |path: &str| path.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+    starts(path) || super::syntax::dotted(path).is_some_and(|dotted| starts(&dotted))
+}
+
+/// The columns of `schema` that `paths` lead into. It is an error if a path leads into none.
+pub(crate) fn columns_of_paths(schema: &Schema, paths: &[String]) -> Result<Schema> {
+    let names = || schema.columns.iter().map(|column| column.name.as_str());
+    if let Some(unknown) = paths.iter().find(|path| !names().any(|name| leads_into(path, name))) {
+        return Err(unknown_column(unknown, names()));
+    }
+    let mut columns = schema.clone();
+    columns.columns.retain(|column| paths.iter().any(|path| leads_into(path, &column.name)));
+    Ok(columns)
 }
 
 /// The values at a `path` as the user wrote it, if any sample has one.

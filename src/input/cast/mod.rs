@@ -49,6 +49,17 @@ pub(super) fn cast(batch: &mut Batch, schema: &Schema) -> Result<Misfits> {
     Ok(misfits)
 }
 
+/// `batch` with the types of `schema`. The error blames the first row that does not fit them.
+pub(crate) fn cast_or_blame(batch: &Batch, schema: &Schema) -> Result<Batch> {
+    let mut batch = batch.clone();
+    match cast(&mut batch, schema)?.pop_first() {
+        Some((row, error)) => {
+            Err(Error::bad_row(row, error.cause()).with_help("--schema can give the column a wider type"))
+        }
+        None => Ok(batch),
+    }
+}
+
 /// A value as JSON text, or a null, and the row that it is part of.
 #[derive(Clone)]
 struct Value {

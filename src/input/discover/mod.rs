@@ -28,8 +28,7 @@ use super::{Format, Input, InputOptions, Inputs};
 use crate::base::error::{At, Error, Result};
 use crate::base::parallel::{Job, Pool};
 use crate::base::text::listed;
-use crate::dataset::Dataset;
-use crate::dataset::versions;
+use crate::dataset::{Dataset, location};
 use crate::read::unknown_column;
 use crate::storage::Context;
 
@@ -51,14 +50,15 @@ impl Inputs {
             context,
             found: Vec::new(),
             previews: Vec::new(),
+            datasets: Vec::new(),
             loose_files: Vec::new(),
             seen_files: HashSet::new(),
         };
         names.iter().try_for_each(|name| finder.add(name))?;
         finder.end_loose_files()?;
-        let Finder { found, mut previews, .. } = finder;
+        let Finder { found, mut previews, datasets, .. } = finder;
         let inputs = open(found, &mut previews, &options, context)?.into();
-        let inputs = Self { inputs, options, previews: previews.into() };
+        let inputs = Self { inputs, options, previews: previews.into(), datasets: datasets.into() };
         inputs.check_columns()?;
         Ok(inputs)
     }
@@ -127,6 +127,7 @@ struct Finder<'a> {
     context: &'a Context,
     found: Vec<Found>,
     previews: Vec<Hash>,
+    datasets: Vec<Dataset>,
     /// Files that were named one after the other. They share a root, whoever expanded the glob.
     loose_files: Vec<PathBuf>,
     /// The fingerprints of the files so far.
@@ -152,7 +153,7 @@ impl Finder<'_> {
             return self.add_path(name.as_ref());
         }
         for name in expand_braces(name.to_str().ok_or_else(|| no_such_file(name.display()))?)? {
-            let (root, version) = versions::split(name.as_ref());
+            let (root, version) = location::resolve(name.as_ref(), self.context);
             if exists(name.as_ref())? {
                 self.add_path(name.as_ref())?;
             } else if version.is_some() && exists(root)? {
@@ -210,6 +211,7 @@ impl Finder<'_> {
         self.end_loose_files()?;
         let dataset = Dataset::open_in(location, self.context)?;
         self.previews.push(dataset.manifest().id());
+        self.datasets.push(dataset.clone());
         self.found.push(Found::Input(super::dataset::input(dataset)));
         Ok(())
     }

@@ -8,7 +8,7 @@ use walkdir::WalkDir;
 
 use super::listing::{is_hidden, walk_error};
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::dataset::versions;
+use crate::dataset::location;
 
 const MOST_NAMES: usize = 1_000_000;
 pub(super) const WILDCARDS: [char; 3] = ['*', '?', '['];
@@ -117,8 +117,8 @@ pub(crate) fn is_pipe(name: &OsStr) -> bool {
 pub(crate) fn local_paths(name: &OsStr) -> Vec<PathBuf> {
     let names = name.to_str().and_then(|name| expand_braces(name).ok()).unwrap_or_default();
     let matches = names.iter().flat_map(|name| expand_glob(name).unwrap_or_default());
-    let roots = names.iter().map(|name| versions::split(name.as_ref()).0.into());
-    matches.chain(roots).chain([name.into()]).collect()
+    let roots = names.iter().filter_map(|name| location::split(name.as_ref())).map(|(root, _)| root.into());
+    matches.chain(roots).chain(names.iter().map(PathBuf::from)).chain([name.into()]).collect()
 }
 
 pub(super) fn no_match(pattern: &str) -> Error {

@@ -11,7 +11,7 @@ use super::patterns::{MATCHING, WILDCARDS, expand_braces, no_match, no_such_file
 use super::{Finder, Listing, waiting_pool};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::parallel::Job;
-use crate::dataset::versions;
+use crate::dataset::location::resolve;
 use crate::input::Format;
 use crate::storage::{self, Listed, Store};
 
@@ -84,7 +84,7 @@ impl Finder<'_> {
     }
 
     fn holds_dataset(&self, location: &str) -> Result<bool> {
-        let store = storage::open(versions::split(location.as_ref()).0, self.context)?;
+        let store = storage::open(resolve(location.as_ref(), self.context).0, self.context)?;
         Ok(Container::Dataset.suits(self.options.format) && store.stat(CURRENT_FILE)?.is_some())
     }
 
@@ -101,7 +101,8 @@ impl Finder<'_> {
             match self.add_dataset(location.as_ref()) {
                 // Other tools write a manifest.json too, and the listing tells whose it is.
                 Err(error)
-                    if error.kind() == ErrorKind::Data && versions::split(location.as_ref()).1.is_none() => {}
+                    if error.kind() == ErrorKind::Data
+                        && resolve(location.as_ref(), self.context).1.is_none() => {}
                 added => return added,
             }
         }

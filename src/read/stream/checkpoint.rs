@@ -1,3 +1,5 @@
+use shardctl_format::Manifest;
+use shardctl_format::manifest::{Ancestor, NAMED_EXTENSION, PAGES_FOLDER};
 use shardctl_format::order::{self, CheckpointSource};
 
 use crate::base::error::{Error, Result};
@@ -36,16 +38,31 @@ impl Checkpoint {
     /// The start of `epoch`, in the same order of the same versions of the datasets.
     #[must_use]
     pub fn at_epoch(&self, epoch: u64) -> Self {
-        Self(order::Checkpoint { epoch, position: 0, ..self.0.clone() })
+        Self(Self(order::Checkpoint { epoch, position: 0, ..self.0.clone() }).settled())
     }
 
-    /// The versions of `datasets` that it was taken from.
-    pub(super) fn versions_of(&self, datasets: &[Dataset]) -> Result<Vec<Dataset>> {
-        if datasets.len() != self.0.sources.len() {
-            let (then, now) = (counted(self.0.sources.len() as u64, "dataset"), datasets.len());
+    /// The same place. Outside the epoch that it was following, it is in the datasets' own order.
+    pub(super) fn settled(&self) -> order::Checkpoint {
+        let mut place = self.0.clone();
+        if let Some(following) = place.following.take_if(|following| following.epoch != self.0.epoch) {
+            place.sources = following.sources;
+        }
+        place
+    }
+
+    /// The versions of `datasets` to read: with `follow` themselves, and else those that it was taken from.
+    pub(super) fn versions_of(&self, datasets: &[Dataset], follow: bool) -> Result<Vec<Dataset>> {
+        let read = self.0.following.as_ref().map_or(&self.0.sources, |following| &following.sources);
+        if let Some(other) =
+            [read, &self.0.sources].into_iter().find(|sources| sources.len() != datasets.len())
+        {
+            let (then, now) = (counted(other.len() as u64, "dataset"), datasets.len());
             return Err(Error::usage(format!("the checkpoint is from {then}, and this stream has {now}")));
         }
-        datasets.iter().zip(&self.0.sources).map(|(dataset, source)| version_of(dataset, source)).collect()
+        let version = |(dataset, source): (&Dataset, _)| {
+            if follow { Ok(dataset.clone()) } else { version_of(dataset, source) }
+        };
+        datasets.iter().zip(read).map(version).collect()
     }
 }
 
@@ -54,20 +71,45 @@ fn version_of(dataset: &Dataset, source: &CheckpointSource) -> Result<Dataset> {
     if dataset.manifest().id() == source.id {
         return Ok(dataset.clone());
     }
-    let (context, store) = (dataset.context(), dataset.store());
-    let earlier = dataset.manifest().history().earlier.iter().rev();
-    for version in earlier.filter(|version| version.samples == source.samples) {
-        let manifest = versions::earlier(store.as_ref(), version)?;
-        if manifest.id() == source.id {
-            let (name, number) = (store.locate(""), version.version);
-            context
-                .observer
-                .warn(&format!("{name}: going on with version {number}, which the checkpoint is from"));
-            return Ok(Dataset::new(context, store.clone(), manifest).with_cache(dataset.cache().cloned()));
-        }
+    let store = dataset.store();
+    if let Some((manifest, called)) = find(dataset, source)? {
+        let warning = format!("{}: going on with {called}, which the checkpoint is from", store.locate(""));
+        dataset.context().observer.warn(&warning);
+        return Ok(dataset.at(manifest));
     }
     let (wanted, found) = (source.id.short(), dataset.manifest().id().short());
     let error =
         Error::usage(format!("the checkpoint is from another dataset: its id is {wanted}, not {found}"));
-    Err(error.at(store.locate("")).with_help("no earlier version that is kept has that id either"))
+    let help = match Ancestor::find(&dataset.ancestors().unwrap_or_default(), source.id) {
+        Some(_) => "this version was made from that one, and `follow=True` goes on with it",
+        None => "no earlier version that is kept has that id either",
+    };
+    Err(error.at(store.locate("")).with_help(help))
+}
+
+/// The earlier version or the name that has the id of `source`, and what a message calls it.
+fn find(dataset: &Dataset, source: &CheckpointSource) -> Result<Option<(Manifest, String)>> {
+    let store = dataset.store().as_ref();
+    for version in
+        dataset.versions()?.iter().rev().skip(1).filter(|version| version.samples == source.samples)
+    {
+        let manifest = versions::earlier(store, version)?;
+        if manifest.id() == source.id {
+            return Ok(Some((manifest, format!("version {}", version.version))));
+        }
+    }
+    let Some((current, _)) = versions::current(store)? else { return Ok(None) };
+    if let Some((name, target)) = current.history().names.iter().find(|(_, target)| target.id == source.id) {
+        return Ok(Some((versions::named(store, target.hash)?, format!("@{name}"))));
+    }
+    // What a name pointed at before it was moved stays until `gc` runs. A web server cannot list that.
+    let files = store
+        .list(PAGES_FOLDER)
+        .unwrap_or_default()
+        .into_iter()
+        .filter(|file| file.name.ends_with(NAMED_EXTENSION));
+    let mut former = files.filter_map(|file| Some(versions::read(store, &file.name).ok()??.0));
+    Ok(former
+        .find(|manifest| manifest.id() == source.id)
+        .map(|manifest| (manifest, "what a name pointed at before".into())))
 }

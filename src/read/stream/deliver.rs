@@ -13,9 +13,10 @@ use crate::base::error::{Error, Result};
 use crate::base::memory_cache::Owner;
 use crate::base::panics::catch_bugs;
 use crate::base::parallel::{Pending, look_ahead, spawn_thread};
-use crate::read::decode::{DecodedBlocks, StoredBlock, copy_rows, gather};
+use crate::read::decode::{DecodedPieces, Fetched, copy_rows, gather};
 use crate::read::fetch::fetch;
-use crate::read::scattered_reads;
+use crate::read::plan::Group;
+use crate::read::{Piece, scattered_reads};
 
 /// In stored order a block is used at once, so a long round gains nothing.
 const UNSHUFFLED_ROUND_BYTES: u64 = 32 << 20;
@@ -65,7 +66,7 @@ fn plan(loader: &Loader, queue: &BatchQueue, sender: &SyncSender<Planned>) -> Re
 
 fn deliver(loader: &Loader, queue: &BatchQueue, plans: &Receiver<Planned>) -> Result<()> {
     let owners = loader.datasets().iter().map(|_| Owner::new()).collect();
-    let blocks = Arc::new(DecodedBlocks::new(loader.budget().working));
+    let blocks = Arc::new(DecodedPieces::new(loader.budget().working));
     let mut decoder = Decoder { loader: loader.clone(), owners, blocks, rounds_done: 0 };
     loop {
         match plans.recv().map_err(|_| Error::environment("the planning thread ended early"))? {
@@ -73,7 +74,7 @@ fn deliver(loader: &Loader, queue: &BatchQueue, plans: &Receiver<Planned>) -> Re
                 deliver_round(&decoder, queue, round)?;
                 decoder.rounds_done += 1;
                 if decoder.rounds_done == 2 {
-                    decoder.blocks = Arc::new(DecodedBlocks::new(0));
+                    decoder.blocks = Arc::new(DecodedPieces::new(0));
                 }
             }
             Planned::EndOfEpoch => queue.push(Item::EndOfEpoch)?,
@@ -89,7 +90,7 @@ struct Decoder {
     loader: Loader,
     /// One for each dataset of the mix.
     owners: Arc<[Owner]>,
-    blocks: Arc<DecodedBlocks>,
+    blocks: Arc<DecodedPieces>,
     rounds_done: u64,
 }
 
@@ -102,35 +103,28 @@ struct DueRows {
 }
 
 impl Decoder {
-    /// Starts `read`, and takes its rows out of `picks`. Gives them decoded, each with its pick.
-    fn start(&self, read: Read, picks: &mut [Pick]) -> Pending<Vec<(usize, DueRows)>> {
-        let rows =
-            Vec::from_iter(read.picks.iter().map(|pick| (*pick, std::mem::take(&mut picks[*pick].rows))));
+    /// Starts `read`, whose blocks are `group`, and takes its rows out of `picks`. Gives them decoded, each with its pick.
+    fn start(&self, read: Read, group: Group, picks: &mut [Pick]) -> Pending<Vec<(usize, DueRows)>> {
+        let rows = Vec::from_iter(read.wanted.iter().map(|(_, pick)| std::mem::take(&mut picks[*pick].rows)));
         let (dataset, decoder) = (&self.loader.datasets()[read.source], self.clone());
-        let fetched = fetch(dataset, read.group);
+        let fetched = fetch(dataset, group);
         dataset.context().pool.spawn(async move {
-            let decode = |(stored, (pick, rows))| Ok((pick, decoder.due_rows(read.source, &stored, rows)?));
-            fetched.await?.into_iter().zip(rows).map(decode).collect()
+            let mut fetched = fetched.await?;
+            let decode = |(&(piece, pick), rows): (&(usize, usize), _)| {
+                Ok((pick, due_rows(decoder.decode(read.source, &mut fetched, &read.pieces[piece])?, rows)?))
+            };
+            read.wanted.iter().zip(rows).map(decode).collect()
         })
     }
 
-    fn due_rows(&self, source: usize, stored: &StoredBlock, mut rows: Vec<u32>) -> Result<DueRows> {
-        let mut records = self.decode(source, stored)?;
-        if rows.len() < records.num_rows() {
-            records = copy_rows(&records, &rows)?;
-            rows = (0..).take(rows.len()).collect();
-        }
-        Ok(DueRows { records, rows: rows.into_iter(), part: None })
-    }
-
-    fn decode(&self, source: usize, stored: &StoredBlock) -> Result<RecordBatch> {
-        let key = (self.owners[source], stored.block.address());
+    fn decode(&self, source: usize, fetched: &mut Fetched, piece: &Piece) -> Result<RecordBatch> {
+        let key = (self.owners[source], piece.rows.start);
         if self.rounds_done == 1
             && let Some(records) = self.blocks.remove::<RecordBatch>(&key)
         {
             return Ok(Arc::unwrap_or_clone(records));
         }
-        let (records, bytes) = self.loader.columns().decode(stored)?;
+        let (records, bytes) = self.loader.columns().decode(&fetched.open(piece)?)?;
         if self.rounds_done == 0 && records.num_rows() > 1 {
             self.blocks.insert(key, records.clone(), bytes);
         }
@@ -138,14 +132,23 @@ impl Decoder {
     }
 }
 
+fn due_rows(mut records: RecordBatch, mut rows: Vec<u32>) -> Result<DueRows> {
+    if rows.len() < records.num_rows() {
+        records = copy_rows(&records, &rows)?;
+        rows = (0..).take(rows.len()).collect();
+    }
+    Ok(DueRows { records, rows: rows.into_iter(), part: None })
+}
+
 fn deliver_round(decoder: &Decoder, queue: &BatchQueue, round: Round) -> Result<()> {
     let (Round { reads, mut picks, bundles }, loader) = (round, &decoder.loader);
     let mut due: Vec<Option<DueRows>> = picks.iter().map(|_| None).collect();
     let start = |read: Read| {
         // With a cache, the blocks that are not wanted yet may pass through memory too.
-        let passing = read.group.blocks.iter().filter(|_| loader.datasets()[read.source].cache().is_some());
-        let stored = passing.map(|block| block.stored_bytes()).sum::<u64>().max(read.group.stored_bytes());
-        Ok((stored + read.group.raw_bytes(), decoder.start(read, &mut picks)))
+        let group = read.group();
+        let passing = group.blocks.iter().filter(|_| loader.datasets()[read.source].cache().is_some());
+        let stored = passing.map(|block| block.stored_bytes()).sum::<u64>().max(group.stored_bytes());
+        Ok((stored + group.raw_bytes(), decoder.start(read, group, &mut picks)))
     };
     let mut reads = look_ahead(scattered_reads(loader.budget().working), reads.into_iter().map(start));
     let mut reads_done = 0;

@@ -7,15 +7,16 @@ use std::time::Duration;
 
 use arrow_schema::SchemaRef;
 use shardctl_format::Schema;
-use shardctl_format::order::{self, CheckpointSource, ORDER_VERSION, Order, Source, Step, Steps};
+use shardctl_format::order::{self, Step, Steps};
 
+use super::orders::Orders;
 use super::sharing::Sharing;
 use super::{Checkpoint, Mix, Stream, StreamOptions};
 use crate::base::error::{At, Error, Result};
 use crate::dataset::meanings::Meanings;
 use crate::dataset::{Dataset, Stats};
-use crate::read::choose_columns;
 use crate::read::decode::Columns;
+use crate::read::{Wanted, choose_columns};
 
 /// The batches of one rank: how many there are, and where each stands in the order.
 ///
@@ -27,9 +28,9 @@ struct Inner {
     datasets: Vec<Dataset>,
     options: StreamOptions,
     columns: Columns,
-    order: Order,
-    /// Where the stream starts.
-    start: order::Checkpoint,
+    /// For each dataset.
+    wanted: Vec<Arc<Wanted>>,
+    orders: Orders,
     first_steps: Steps,
     later_steps: Steps,
     waited_nanoseconds: AtomicU64,
@@ -61,32 +62,29 @@ impl Loader {
             )));
         }
         if let Some(checkpoint) = &options.resume {
-            datasets = checkpoint.versions_of(&datasets)?;
+            datasets = checkpoint.versions_of(&datasets, options.follow)?;
         }
-        let mut start = starting_point(&datasets, &weights, &options)?;
-        let source = |(dataset, source): (&Dataset, &CheckpointSource)| Source {
-            samples: dataset.len(),
-            logical_bytes: dataset.content().logical_bytes(),
-            quota: source.quota,
-        };
-        let sources: Vec<Source> = datasets.iter().zip(&start.sources).map(source).collect();
-        let order =
-            Order::new(&sources, start.shuffle.then_some(start.seed), start.lanes).map_err(Error::usage)?;
-        let end = order.positions();
-        if start.position > end {
+        let orders = Orders::new(&datasets, &weights, &options)?;
+        let (start, end) = (orders.start().position, orders.positions(orders.start().epoch));
+        if start > end {
             return Err(Error::usage(format!("the checkpoint lies beyond the {end} samples of an epoch")));
         }
-        let steps = |from| Steps::new(from..end, batch_size, rank, world_size, tail).map_err(Error::usage);
-        start.position = steps(start.position)?.position(options.start_step).min(end);
+        let steps =
+            |positions| Steps::new(positions, batch_size, rank, world_size, tail).map_err(Error::usage);
+        let start = steps(start..end)?.position(options.start_step).min(end);
+        let schema = joined_schema(&datasets, options.columns.as_deref())?;
         Ok(Self(Arc::new(Inner {
-            columns: Columns::new(joined_schema(&datasets, options.columns.as_deref())?),
-            first_steps: steps(start.position)?,
-            later_steps: steps(0)?,
+            wanted: datasets
+                .iter()
+                .map(|dataset| Arc::new(Wanted::columns(dataset.outline(), &schema)))
+                .collect(),
+            columns: Columns::new(schema),
+            first_steps: steps(start..end)?,
+            later_steps: steps(0..orders.own_positions())?,
             waited_nanoseconds: AtomicU64::new(0),
             datasets,
             options,
-            order,
-            start,
+            orders,
         })))
     }
 
@@ -107,7 +105,7 @@ impl Loader {
 
     /// The epoch that a stream starts in.
     pub fn first_epoch(&self) -> u64 {
-        self.0.start.epoch
+        self.origin().epoch
     }
 
     /// Exactly how many batches a stream gives in `epoch`. The first epoch may start part-way.
@@ -127,8 +125,7 @@ impl Loader {
     /// They count from where a stream starts in that epoch. After the last batch the place is still
     /// in `epoch`, with nothing left; `checkpoint(epoch + 1, 0)` is the start of the next.
     pub fn checkpoint(&self, epoch: u64, batches: u64) -> Checkpoint {
-        let position = self.steps(epoch).position(batches).min(self.0.order.positions());
-        Checkpoint(order::Checkpoint { epoch, position, ..self.0.start.clone() })
+        self.0.orders.checkpoint(epoch, self.steps(epoch).position(batches))
     }
 
     /// For the Python package: each sample of a batch, as its dataset's place in the mix and its
@@ -166,19 +163,27 @@ impl Loader {
         self.first_epoch()..=if self.0.options.endless { u64::MAX } else { self.first_epoch() }
     }
 
-    pub(super) fn order(&self) -> Order {
-        self.0.order.clone()
+    fn origin(&self) -> &order::Checkpoint {
+        self.0.orders.start()
+    }
+
+    pub(super) fn order(&self) -> Orders {
+        self.0.orders.clone()
+    }
+
+    pub(super) fn wanted(&self, source: usize) -> Arc<Wanted> {
+        self.0.wanted[source].clone()
     }
 
     pub(super) fn is_shuffled(&self) -> bool {
-        self.0.start.shuffle
+        self.origin().shuffle
     }
 
     pub(super) fn sharing(&self, source: usize) -> Sharing {
         let (dataset, StreamOptions { batch_size, world_size, .. }) =
             (&self.0.datasets[source], self.options());
         let (blocks, lanes) =
-            (dataset.block_count(), Some(self.0.start.lanes).filter(|_| self.is_shuffled()));
+            (dataset.block_count(), Some(self.origin().lanes).filter(|_| self.is_shuffled()));
         Sharing { samples: dataset.len(), blocks, lanes, batch_size: *batch_size, world_size: *world_size }
     }
 
@@ -193,7 +198,7 @@ impl Loader {
                 dataset.advise_once(conflict.cause());
             }
         }
-        let sources = self.0.start.sources.iter().enumerate();
+        let sources = self.origin().sources.iter().enumerate();
         let Some((source, _)) = sources.max_by_key(|(_, source)| source.quota) else { return };
         let dataset = &self.0.datasets[source];
         // Evaluating in stored order is common, and from a local disk it costs little.
@@ -222,29 +227,6 @@ impl Loader {
 impl fmt::Debug for Loader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Loader").field(&self.0.datasets).field(&self.0.options).finish()
-    }
-}
-
-fn starting_point(
-    datasets: &[Dataset],
-    weights: &[f64],
-    options: &StreamOptions,
-) -> Result<order::Checkpoint> {
-    let positions = datasets.iter().map(Dataset::len).fold(0, u64::saturating_add);
-    let quotas = order::quotas(weights, positions).map_err(Error::usage)?;
-    let source = |(dataset, quota): (&Dataset, u64)| CheckpointSource {
-        id: dataset.manifest().id(),
-        samples: dataset.len(),
-        quota,
-    };
-    let sources = datasets.iter().zip(quotas).map(source).collect();
-    let StreamOptions { shuffle, seed, lanes, epoch, .. } = *options;
-    match &options.resume {
-        None => {
-            Ok(order::Checkpoint { order: ORDER_VERSION, sources, shuffle, seed, lanes, epoch, position: 0 })
-        }
-        Some(checkpoint) if checkpoint.0.sources == sources => Ok(checkpoint.0.clone()),
-        Some(_) => Err(Error::usage("the checkpoint is from a mix with other weights")),
     }
 }
 

@@ -31,6 +31,7 @@ mod checkpoint;
 mod deliver;
 mod loader;
 mod options;
+mod orders;
 mod planner;
 mod prefetch;
 mod queue;

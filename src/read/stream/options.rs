@@ -40,6 +40,7 @@ pub struct StreamOptions {
     pub(super) epoch: u64,
     pub(super) endless: bool,
     pub(super) resume: Option<Checkpoint>,
+    pub(super) follow: bool,
     pub(super) start_step: u64,
     /// In batches of one epoch.
     pub(super) limit: u64,
@@ -64,6 +65,7 @@ impl StreamOptions {
             epoch: 0,
             endless: false,
             resume: None,
+            follow: false,
             start_step: 0,
             limit: u64::MAX,
             rank: 0,
@@ -107,6 +109,14 @@ impl StreamOptions {
     /// If a dataset has had a new version since, the stream reads the one that the checkpoint names.
     pub fn resume(self, checkpoint: Checkpoint) -> Self {
         Self { resume: Some(checkpoint), ..self }
+    }
+
+    /// Whether a checkpoint goes on with the datasets as they are, and not with the versions that it names.
+    ///
+    /// They must have been made from those by removing samples, updating them, adding columns or appending.
+    /// The epoch is finished in its old order, where another sample stands in for each that was removed.
+    pub fn follow(self, follow: bool) -> Self {
+        Self { follow, ..self }
     }
 
     /// Leaves out this many global batches at the start, without reading them.

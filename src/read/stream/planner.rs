@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use shardctl_format::order::{Draw, Order, Step};
+use shardctl_format::order::{Draw, Step};
 
 use super::Loader;
+use super::orders::Orders;
 use super::queue::{BatchId, BatchQueue};
 use super::round::{Round, RoundBuilder, Unit};
 use crate::base::error::Result;
@@ -32,7 +33,7 @@ pub(super) struct RoundSize {
 pub(super) struct Planner<'a> {
     loader: &'a Loader,
     queue: &'a BatchQueue,
-    order: Order,
+    order: Orders,
 }
 
 /// Some batches whose samples are known, but not yet their blocks.
@@ -46,8 +47,8 @@ struct Stride {
     new_units: Vec<Draw>,
 }
 
-/// The position of each unit in a round, by its source and its first sample.
-type UnitPositions = HashMap<(usize, u64), usize, foldhash::fast::RandomState>;
+/// The position of each unit in a round, by its source and its samples.
+type UnitPositions = HashMap<(usize, Range<u64>), usize, foldhash::fast::RandomState>;
 
 impl<'a> Planner<'a> {
     pub fn new(loader: &'a Loader, queue: &'a BatchQueue) -> Self {
@@ -107,7 +108,7 @@ impl<'a> Planner<'a> {
             stride.batches.push(stride.samples.len()..stride.samples.len() + draws.len());
             for draw in draws.drain(..) {
                 let unused = units.len();
-                let unit = *units.entry((draw.source, draw.unit.start)).or_insert(unused);
+                let unit = *units.entry((draw.source, draw.unit.clone())).or_insert(unused);
                 stride.samples.push((unit, draw.sample));
                 if unit == unused {
                     stride.new_units.push(draw);
@@ -121,12 +122,13 @@ impl<'a> Planner<'a> {
     fn locate(&self, draws: Vec<Draw>, units: &mut Vec<Unit>) -> Result<()> {
         let start = |draw: Draw| {
             let dataset = &self.loader.datasets()[draw.source];
-            Ok((0, (draw.source, dataset.context().pool.spawn_if_slow(locate(dataset, draw.unit)))))
+            let pieces = locate(dataset, self.loader.wanted(draw.source), draw.unit);
+            Ok((0, (draw.source, dataset.context().pool.spawn_if_slow(pieces))))
         };
         for located in look_ahead(scattered_reads(u64::MAX), draws.into_iter().map(start)) {
-            let (source, blocks) = located?;
-            let blocks = self.queue.wait(blocks)?.into_iter().map(Ok);
-            let groups = in_groups(blocks, u64::MAX, GROUP_RAW_BYTES).collect::<Result<_>>()?;
+            let (source, pieces) = located?;
+            let pieces = self.queue.wait(pieces)?.into_iter().map(Ok);
+            let groups = in_groups(pieces, u64::MAX, GROUP_RAW_BYTES).collect::<Result<_>>()?;
             units.push(Unit::new(source, groups, self.loader.sharing(source).has_whole_units()));
         }
         Ok(())

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use super::Loader;
 use super::planner::{Planner, RoundSize};
 use super::queue::{BatchId, BatchQueue};
-use super::round::Read;
 use crate::base::error::{Error, Result};
 use crate::base::observer::Observer;
 use crate::base::parallel::{Limit, LookAhead, Pending, each_or_error, look_ahead, spawn_thread};
 use crate::dataset::Dataset;
 use crate::read::fetch::warm as warm_group;
+use crate::read::plan::Group;
 use crate::read::scattered_reads;
 use crate::storage::cache::disk_bytes;
 
@@ -22,6 +22,15 @@ const ROUND: RoundSize = RoundSize { bytes: 32 << 20, samples: 1 << 16 };
 const REMEMBERED_BLOCKS: usize = 1 << 19;
 /// The least that a read counts for, which bounds how many are kept track of.
 const LIGHTEST_READ: u64 = 16 << 10;
+
+/// Blocks to fetch in one go.
+struct Read {
+    /// The position of their dataset in the mix.
+    source: usize,
+    group: Group,
+    /// The first batch that needs them.
+    due: BatchId,
+}
 
 /// Goes through one epoch of a stream, and gives each block once, when it first falls due.
 struct Upcoming<'a> {
@@ -46,16 +55,22 @@ impl<'a> Upcoming<'a> {
         } else if self.seen.len() > REMEMBERED_BLOCKS {
             self.seen.clear();
         }
-        Some(self.planner.next_round(self.epoch, &mut self.batches, ROUND).map(|mut round| {
-            round.reads.retain(|read| self.loader.datasets()[read.source].cache().is_some());
-            round.reads.retain_mut(|Read { group, .. }| {
+        Some(self.planner.next_round(self.epoch, &mut self.batches, ROUND).map(|round| {
+            let cached =
+                round.reads.iter().filter(|read| self.loader.datasets()[read.source].cache().is_some());
+            let mut reads = Vec::from_iter(cached.map(|read| Read {
+                source: read.source,
+                group: read.group(),
+                due: read.due,
+            }));
+            reads.retain_mut(|Read { group, .. }| {
                 if group.needs_the_rest {
                     group.wanted = (0..group.blocks.len()).collect();
                 }
                 group.wanted.retain(|at| self.seen.insert(group.blocks[*at].checksum().bytes_at(0)));
                 !group.wanted.is_empty()
             });
-            round.reads
+            reads
         }))
     }
 }

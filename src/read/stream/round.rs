@@ -1,13 +1,14 @@
 //! The plan for a round: a run of batches whose samples fit into memory together. It does no I/O.
 //!
-//! In a round each block is decoded once, and only the rows that the round wants are kept. A round
+//! In a round each piece is decoded once, and only the rows that the round wants are kept. A round
 //! that covers a window of every lane wants every row. With less memory a window takes several
 //! rounds, so the cost grows with window size over memory, and not with the samples in a block.
 
 use std::collections::HashMap;
 
 use super::queue::BatchId;
-use crate::read::plan::{Block, Group};
+use crate::read::plan::Group;
+use crate::read::{Block, NeedsBlocks, Piece};
 
 /// A block this large probably ends in one large sample, since such a sample ends its block.
 const LOPSIDED_BLOCK_BYTES: u64 = 1 << 20;
@@ -16,23 +17,33 @@ const LOPSIDED_BLOCK_BYTES: u64 = 1 << 20;
 pub(super) struct Round {
     /// In the order in which they are first needed.
     pub reads: Vec<Read>,
-    /// One for each block that the round uses.
+    /// One for each piece that the round uses.
     pub picks: Vec<Pick>,
     pub bundles: Vec<PlannedBundle>,
 }
 
-/// Blocks that are fetched and decoded in one go.
+/// Pieces that are fetched and decoded in one go.
 pub(super) struct Read {
     /// The position of their dataset in the mix.
     pub source: usize,
-    pub group: Group,
-    /// For each wanted block of the group, its place in [`Round::picks`].
-    pub picks: Vec<usize>,
+    /// Every reader of a unit gets the same.
+    pub pieces: Vec<Piece>,
+    /// The position of each wanted piece, and its place in [`Round::picks`].
+    pub wanted: Vec<(usize, usize)>,
+    /// As in [`Group`].
+    needs_the_rest: bool,
     /// The first batch that needs it.
     pub due: BatchId,
 }
 
-/// The rows that a round takes from one block.
+impl Read {
+    /// The blocks of its pieces.
+    pub fn group(&self) -> Group {
+        Group::of(&self.pieces, self.wanted.iter().map(|(piece, _)| *piece), self.needs_the_rest)
+    }
+}
+
+/// The rows that a round takes from one piece.
 pub(super) struct Pick {
     /// In the order in which they are due.
     pub rows: Vec<u32>,
@@ -52,21 +63,21 @@ pub(super) struct PlannedBundle {
     bytes: u64,
 }
 
-/// The blocks of one unit of the order, and where the round has put them so far.
+/// The pieces of one unit of the order, and where the round has put them so far.
 pub(super) struct Unit {
     source: usize,
     needs_the_rest: bool,
     groups: Vec<UnitGroup>,
-    blocks: Vec<UnitBlock>,
+    pieces: Vec<UnitPiece>,
 }
 
 struct UnitGroup {
     /// They move into the read, once there is one.
-    blocks: Vec<Block>,
+    pieces: Vec<Piece>,
     read: Option<usize>,
 }
 
-struct UnitBlock {
+struct UnitPiece {
     /// The number of the sample after its last.
     end: u64,
     group: usize,
@@ -77,15 +88,15 @@ struct UnitBlock {
 
 impl Unit {
     /// `needs_the_rest` is as in [`Group`].
-    pub fn new(source: usize, groups: Vec<Vec<Block>>, needs_the_rest: bool) -> Self {
-        let mut blocks = Vec::new();
+    pub fn new(source: usize, groups: Vec<Vec<Piece>>, needs_the_rest: bool) -> Self {
+        let mut pieces = Vec::new();
         for (group, members) in groups.iter().enumerate() {
-            for (position, block) in members.iter().enumerate() {
-                blocks.push(UnitBlock { end: block.samples().end, group, position, pick: None });
+            for (position, piece) in members.iter().enumerate() {
+                pieces.push(UnitPiece { end: piece.samples().end, group, position, pick: None });
             }
         }
-        let groups = groups.into_iter().map(|blocks| UnitGroup { blocks, read: None }).collect();
-        Self { source, needs_the_rest, groups, blocks }
+        let groups = groups.into_iter().map(|pieces| UnitGroup { pieces, read: None }).collect();
+        Self { source, needs_the_rest, groups, pieces }
     }
 }
 
@@ -95,8 +106,8 @@ pub(super) struct RoundBuilder {
     pub round: Round,
     pub bytes: u64,
     pub samples: u64,
-    /// By source and block, since two units share the block that their border lies in.
-    pick_of: HashMap<(usize, (usize, u64)), usize, foldhash::fast::RandomState>,
+    /// By source and first row, since two units share the piece that their border lies in.
+    pick_of: HashMap<(usize, u64), usize, foldhash::fast::RandomState>,
     bundle_bytes: u64,
     /// What a pick takes apart from its rows.
     pick_overhead: u64,
@@ -127,14 +138,14 @@ impl RoundBuilder {
 
     /// Gives the sample's pick, and about its size.
     fn add_sample(&mut self, batch: BatchId, unit: &mut Unit, sample: u64) -> (usize, u64) {
-        let at = unit.blocks.partition_point(|block| block.end <= sample);
-        let number = unit.blocks[at].pick.unwrap_or_else(|| self.pick_for(batch, unit, at));
-        let UnitBlock { group, position, .. } = unit.blocks[at];
-        let block = unit.groups[group].block(position, &self.round.reads);
-        let (pick, row) = (&mut self.round.picks[number], block.row_of(sample));
-        let size = estimated_size(block, row);
+        let at = unit.pieces.partition_point(|piece| piece.end <= sample);
+        let number = unit.pieces[at].pick.unwrap_or_else(|| self.pick_for(batch, unit, at));
+        let UnitPiece { group, position, .. } = unit.pieces[at];
+        let piece = unit.groups[group].piece(position, &self.round.reads);
+        let (pick, row) = (&mut self.round.picks[number], piece.row_of(sample));
+        let size = piece.blocks().iter().map(|block| estimated_size(block, row)).sum::<u64>();
         // The estimates for a block's rows may add up to more than the block.
-        let added = size.min(block.raw_bytes() - pick.bytes);
+        let added = size.min(piece.blocks().iter().map(Block::raw_bytes).sum::<u64>() - pick.bytes);
         pick.rows.push(row);
         pick.bytes += added;
         self.bytes += added;
@@ -142,57 +153,67 @@ impl RoundBuilder {
         (number, size)
     }
 
-    /// The pick for a block of `unit` that is used for the first time. It is made if need be.
-    fn pick_for(&mut self, due: BatchId, unit: &mut Unit, block: usize) -> usize {
-        let (block, Round { reads, picks, .. }) = (&mut unit.blocks[block], &mut self.round);
-        let group = &mut unit.groups[block.group];
-        let address = group.block(block.position, reads).address();
+    /// The pick for a piece of `unit` that is used for the first time. It is made if need be.
+    fn pick_for(&mut self, due: BatchId, unit: &mut Unit, piece: usize) -> usize {
+        let (piece, Round { reads, picks, .. }) = (&mut unit.pieces[piece], &mut self.round);
+        let group = &mut unit.groups[piece.group];
+        let address = group.piece(piece.position, reads).rows.start;
         let pick = *self.pick_of.entry((unit.source, address)).or_insert(picks.len());
         if pick == picks.len() {
             let read = *group.read.get_or_insert(reads.len());
             if read == reads.len() {
-                let blocks = std::mem::take(&mut group.blocks);
-                let group = Group { blocks, wanted: Vec::new(), needs_the_rest: unit.needs_the_rest };
-                reads.push(Read { source: unit.source, group, picks: Vec::new(), due });
+                let (pieces, needs_the_rest) = (std::mem::take(&mut group.pieces), unit.needs_the_rest);
+                reads.push(Read { source: unit.source, pieces, wanted: Vec::new(), needs_the_rest, due });
             }
-            reads[read].group.wanted.push(block.position);
-            reads[read].picks.push(pick);
+            reads[read].wanted.push((piece.position, pick));
             picks.push(Pick { rows: Vec::new(), read, bytes: 0 });
             self.bytes += self.pick_overhead;
         }
-        *block.pick.insert(pick)
+        *piece.pick.insert(pick)
     }
 }
 
 impl UnitGroup {
-    fn block<'a>(&'a self, position: usize, reads: &'a [Read]) -> &'a Block {
-        &self.read.map_or(&self.blocks, |read| &reads[read].group.blocks)[position]
+    fn piece<'a>(&'a self, position: usize, reads: &'a [Read]) -> &'a Piece {
+        &self.read.map_or(&self.pieces, |read| &reads[read].pieces)[position]
     }
 }
 
 /// An index has only the size of a whole block.
 fn estimated_size(block: &Block, row: u32) -> u64 {
     let info = &block.entry.info;
-    let is_large_last = block.raw_bytes() > LOPSIDED_BLOCK_BYTES && row + 1 == info.samples;
+    let is_large_last = block.raw_bytes() > LOPSIDED_BLOCK_BYTES
+        && block.part.start + row as usize + 1 == info.samples as usize;
     if is_large_last { block.raw_bytes() } else { info.raw_bytes.div_ceil(info.samples).into() }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::read::piece::Picked;
     use crate::read::plan::tests::blocks;
+
+    fn pieces(samples: std::ops::Range<u64>) -> Vec<Piece> {
+        let piece = |block: Block| {
+            let wanted = block.narrowed(&samples);
+            let picked =
+                Picked::Range(wanted.part.start.try_into().unwrap()..wanted.part.end.try_into().unwrap());
+            Piece::new([&block].into_iter(), block.rows(), picked, wanted.first_row)
+        };
+        blocks(0, samples.clone()).into_iter().map(piece).collect()
+    }
 
     #[test]
     fn each_block_is_read_once_and_a_batch_waits_only_for_its_own() {
         // The border of the units lies inside the block with the samples 20 to 29.
-        let mut units = [0..25, 25..50].map(|samples| Unit::new(0, vec![blocks(0, samples)], true));
+        let mut units = [0..25, 25..50].map(|samples| Unit::new(0, vec![pieces(samples)], true));
         let mut builder = RoundBuilder::new(1, 1);
         let batches = [[(0, 21), (0, 3)], [(1, 27), (0, 1)], [(1, 44), (0, 24)]];
         for (number, samples) in (0..).zip(&batches) {
             builder.add_batch(BatchId { epoch: 0, number }, &mut units, samples);
         }
         let Round { reads, picks, bundles } = builder.round;
-        let wanted = Vec::from_iter(reads.iter().map(|read| (read.due.number, read.group.wanted.clone())));
+        let wanted = Vec::from_iter(reads.iter().map(|read| (read.due.number, read.group().wanted)));
         assert_eq!(wanted, [(0, vec![2, 0]), (2, vec![2])]);
         assert_eq!(Vec::from_iter(picks.iter().map(|pick| &pick.rows[..])), [&[1, 7, 4][..], &[3, 1], &[4]]);
         let needs = Vec::from_iter(bundles.iter().map(|bundle| (bundle.reads, &bundle.picks[..])));

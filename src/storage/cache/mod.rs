@@ -127,6 +127,19 @@ impl DiskCache {
         intact
     }
 
+    /// Whether anything was ever put into it.
+    pub fn exists(&self) -> bool {
+        self.root.exists()
+    }
+
+    /// Removes an entry that must not stay, and says whether there was one.
+    pub fn remove(&self, key: &Hash) -> Result<bool> {
+        match fs::remove_file(self.path(key)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            removed => removed.map(|()| true).at(self.path(key).display()),
+        }
+    }
+
     /// Adds an entry, and removes those that were used longest ago to make room.
     pub fn put(&self, key: &Hash, bytes: &[u8]) {
         if !self.takes(bytes.len() as u64) {

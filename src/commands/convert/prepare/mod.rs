@@ -19,7 +19,7 @@ use crate::base::batch::Batch;
 use crate::base::error::{Error, Result};
 use crate::expr::filter::Filter;
 use crate::expr::select::at_path;
-use crate::write::{Prepared, Settings};
+use crate::write::{Prepared, Settings, SharedLayout};
 
 /// The flags, as they were given.
 #[derive(Clone, Default)]
@@ -110,6 +110,17 @@ impl Preparation {
         self.columns.clone().filter(|_| self.paths().is_empty())
     }
 
+    /// All values that are looked at or written, unless that is every column.
+    pub fn paths_to_read(&self) -> Option<Vec<String>> {
+        (self.columns.is_some() || self.options.pack.is_some())
+            .then(|| self.columns_kept().cloned().chain(self.paths()).collect())
+    }
+
+    /// Whether the values of this column of the input are written.
+    pub fn copies(&self, column: &str) -> bool {
+        self.options.pack.is_none() && self.keeps(column)
+    }
+
     /// The columns to write that come from the input.
     pub fn columns_kept(&self) -> impl Iterator<Item = &String> {
         self.columns.iter().flatten().filter(|name| self.tokenizer.is_none() || *name != TOKENS)
@@ -134,10 +145,10 @@ impl Preparation {
     }
 
     /// Filters and tokenizes one batch.
-    pub fn work(&self, batch: &Batch) -> Result<Worked> {
+    pub fn work(&self, batch: &Batch, layout: &SharedLayout) -> Result<Worked> {
         let mut tally = Tally::default();
         if self.filter.is_none() && self.tokenizer.is_none() {
-            return Ok(Worked { tally, output: Output::Samples(Prepared::new(batch)?) });
+            return Ok(Worked { tally, output: Output::Samples(Prepared::new(batch, layout)?) });
         }
         let (samples, mut schema) = Samples::from_batch(&batch.records)?;
         let mask = self.filter.as_ref().map(|filter| filter.apply(&samples)).transpose()?;
@@ -147,7 +158,7 @@ impl Preparation {
         tally.filtered = (batch.rows() - kept.num_rows()) as u64;
         // The dataset has the types of all the input, whichever samples are kept.
         schema.columns.retain(|column| self.keeps(&column.name));
-        let output = self.output(&kept, &schema, &samples, &mut tally).map_err(|error| {
+        let output = self.output(&kept, &schema, &samples, &mut tally, layout).map_err(|error| {
             match (error.row(), &mask) {
                 (Some(row), Some(mask)) => {
                     let before_filter =
@@ -173,6 +184,7 @@ impl Preparation {
         schema: &Schema,
         all: &Samples,
         tally: &mut Tally,
+        layout: &SharedLayout,
     ) -> Result<Output> {
         let fields = kept.schema_ref().fields().iter().map(|field| field.as_ref().clone());
         let mut columns: Vec<(Field, ArrayRef)> = fields.zip(kept.columns().iter().cloned()).collect();
@@ -192,12 +204,12 @@ impl Preparation {
             columns.push(tokenizer.lists(documents)?);
         }
         Ok(Output::Samples(
-            Prepared::new(&Batch::from_columns(columns, kept.num_rows())?)?.typed_as(schema, all),
+            Prepared::new(&Batch::from_columns(columns, kept.num_rows())?, layout)?.typed_as(schema, all),
         ))
     }
 
     /// The samples that `worked` completes. Batches must come in order.
-    pub fn in_order(&self, worked: Worked, state: &mut Carried) -> Result<Prepared> {
+    pub fn in_order(&self, worked: Worked, state: &mut Carried, layout: &SharedLayout) -> Result<Prepared> {
         let (sum, added) = (&mut state.tally, worked.tally);
         sum.filtered += added.filtered;
         sum.documents += added.documents;
@@ -210,7 +222,7 @@ impl Preparation {
                 let rest = state.unpacked.split_off(sequences * length.cast_unsigned() as usize);
                 sum.leftover_tokens = rest.len() as u64;
                 let column = tokenizer.sequences(std::mem::replace(&mut state.unpacked, rest), length)?;
-                Prepared::new(&Batch::from_columns(vec![column], sequences)?)
+                Prepared::new(&Batch::from_columns(vec![column], sequences)?, layout)
             }
             (Output::Samples(samples), ..) => Ok(samples),
             (Output::Tokens(_), ..) => unreachable!("only packing gives bare tokens"),

@@ -15,7 +15,7 @@ use crate::base::parallel::{Job, Pool, Queue};
 
 /// A file of sorted runs. Each run is split into the same parts, which are read apart.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Runs {
+pub(crate) struct Runs {
     pub file: String,
     pub parts: Vec<Vec<Section>>,
 }
@@ -33,7 +33,7 @@ impl Runs {
 }
 
 /// Takes records in any order. One buffer fills while the other is sorted.
-pub(super) struct Sorter<const N: usize> {
+pub(crate) struct Sorter<const N: usize> {
     writer: WorkFileWriter,
     filling: Vec<[u64; N]>,
     sorting: Queue<Vec<[u64; N]>>,
@@ -131,7 +131,7 @@ impl<const N: usize> Reader<N> {
 }
 
 /// The records of many runs, in order.
-pub(super) struct Merge<const N: usize> {
+pub(crate) struct Merge<const N: usize> {
     readers: Vec<Reader<N>>,
     heads: BinaryHeap<Reverse<([u64; N], usize)>>,
 }

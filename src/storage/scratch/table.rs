@@ -16,18 +16,24 @@ struct Page {
 }
 
 /// All zero at first. A page goes to a sparse file when another needs its slot.
-pub(super) struct Table {
+pub(crate) struct Table {
     slots: Vec<Option<Page>>,
-    file: File,
+    /// Made when the first page must go there.
+    file: Option<File>,
+    bytes: u64,
     scratch: Scratch,
 }
 
 impl Table {
-    pub fn new(words: u64, memory: usize, scratch: &Scratch) -> Result<Self> {
-        let (pages, file) = (words / PAGE_WORDS as u64 + 1, scratch.file()?);
-        file.set_len(pages * PAGE_BYTES).map_err(|error| scratch.failed(error))?;
+    pub fn new(words: u64, memory: usize, scratch: &Scratch) -> Self {
+        let pages = words / PAGE_WORDS as u64 + 1;
         let slots = (memory / (8 * PAGE_WORDS)).clamp(1, usize::try_from(pages).unwrap_or(usize::MAX));
-        Ok(Self { slots: (0..slots).map(|_| None).collect(), file, scratch: scratch.clone() })
+        Self {
+            slots: (0..slots).map(|_| None).collect(),
+            file: None,
+            bytes: pages * PAGE_BYTES,
+            scratch: scratch.clone(),
+        }
     }
 
     pub fn get(&mut self, index: u64) -> Result<u64> {
@@ -50,10 +56,18 @@ impl Table {
         let page = self.slots[slot].get_or_insert_with(zeros);
         if page.number != number {
             let (bytes, failed) = (page.words.as_flattened_mut(), |error| self.scratch.failed(error));
+            let file = match &mut self.file {
+                Some(file) => file,
+                absent => {
+                    let file = self.scratch.file()?;
+                    file.set_len(self.bytes).map_err(failed)?;
+                    absent.insert(file)
+                }
+            };
             if page.changed {
-                self.file.write_all_at(bytes, page.number * PAGE_BYTES).map_err(failed)?;
+                file.write_all_at(bytes, page.number * PAGE_BYTES).map_err(failed)?;
             }
-            self.file.read_exact_at(bytes, number * PAGE_BYTES).map_err(failed)?;
+            file.read_exact_at(bytes, number * PAGE_BYTES).map_err(failed)?;
             (page.number, page.changed) = (number, false);
         }
         Ok((page, remainder(index, PAGE_WORDS)))

@@ -1,3 +1,8 @@
+//! Consecutive samples in memory.
+
+mod edit;
+mod hashes;
+
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -8,7 +13,7 @@ use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow_schema::{DataType, SchemaRef};
 use arrow_select::concat::concat;
 
-use crate::canonical::{SampleHash, hash_samples};
+use crate::canonical::{SampleHash, hash_samples, hash_samples_with};
 use crate::error::{Error, Result, damaged};
 use crate::schema::{Column, Schema};
 use crate::values::{all_null, conform, observe_integers, to_plain};
@@ -81,6 +86,11 @@ impl Samples {
     /// The hash of each sample.
     pub fn hash(&self) -> Result<Vec<SampleHash>> {
         hash_samples(&self.columns, &self.arrays, self.rows)
+    }
+
+    /// The same. `on_field` gets each row, position of a column and encoded name and value that is not null.
+    pub(crate) fn hash_with(&self, on_field: impl FnMut(usize, usize, &[u8])) -> Result<Vec<SampleHash>> {
+        hash_samples_with(&self.columns, &self.arrays, self.rows, on_field)
     }
 
     /// The samples under `schema`, whose types are the same or wider. `arrow` is its Arrow form.

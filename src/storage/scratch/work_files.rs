@@ -21,7 +21,7 @@ const BUFFER_BYTES: usize = 256 << 10;
 
 /// A folder for files without a name, which are gone however the process ends.
 #[derive(Clone)]
-pub(super) struct Scratch(pub Arc<PathBuf>);
+pub(crate) struct Scratch(pub Arc<PathBuf>);
 
 impl Scratch {
     pub fn folder(&self) -> &Path {
@@ -43,7 +43,7 @@ type OpenFiles = Arc<Mutex<HashMap<String, Arc<File>>>>;
 
 /// Files that are written once and then read in ranges.
 #[derive(Clone)]
-pub(super) enum WorkFiles {
+pub(crate) enum WorkFiles {
     /// For this process alone.
     Private(Scratch, OpenFiles),
     /// For every task: a store, and how the names start in it.
@@ -109,13 +109,13 @@ impl WorkFiles {
 
 /// A range of a work file with its own checksum. It is always read from its start to its end.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Section {
+pub(crate) struct Section {
     pub start: u64,
     pub end: u64,
     pub checksum: u64,
 }
 
-pub(super) fn checksum(hasher: &blake3::Hasher) -> u64 {
+pub(crate) fn checksum(hasher: &blake3::Hasher) -> u64 {
     u64::from_le_bytes(Hash::from(hasher.finalize()).bytes_at(0))
 }
 
@@ -124,7 +124,7 @@ enum Sink {
     Shared(Box<dyn NewFile>, Arc<str>),
 }
 
-pub(super) struct WorkFileWriter {
+pub(crate) struct WorkFileWriter {
     sink: Sink,
     buffer: Vec<u8>,
     flushed: u64,
