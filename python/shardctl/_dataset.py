@@ -1,8 +1,8 @@
-"""Reading by number, and in stored order."""
+"""One version of a dataset: reading it by number and in stored order, and making others from it."""
 
 import copy
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
@@ -12,6 +12,7 @@ from ._process import PerProcess
 
 if TYPE_CHECKING:
     import datasets
+    import pyarrow as pa
 
 Sample = dict[str, Any]
 
@@ -24,11 +25,14 @@ def _cache_options(cache_dir: Location | None, cache_size: Size | None) -> dict[
 
 
 class Dataset:
-    """One version of a dataset: a folder or a URL, which may end in `@N` or `@HASH`.
+    """One version of a dataset: a folder or a URL, which may end in `@N`, `@HASH` or `@NAME`.
 
     It is a sequence of dicts, and so a map-style PyTorch dataset and a Grain source. It can be pickled and
     forked, and every copy reads the version that was opened here.
     """
+
+    # What `filter` and the like have chosen. Each narrows what the one before has left.
+    _subsets: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -45,7 +49,9 @@ class Dataset:
         self._chosen = _arguments.names(columns)
         self._options = _arguments.store(endpoint, profile, retry_for, threads) | _cache_options(cache_dir, cache_size)
         self._location = _arguments.location(location)
-        opened = _native.Dataset(self._location, self._chosen, self._options)
+        self._describe(_native.Dataset(self._location, self._chosen, self._options, ()))
+
+    def _describe(self, opened: _native.Dataset) -> None:
         self._opened = PerProcess(opened)
         self._pinned, self._samples, self._types = opened.pinned, opened.samples, dict(opened.types())
         self._id, self._version = opened.id, opened.version
@@ -78,6 +84,48 @@ class Dataset:
         """The samples of `self[start:stop]`, read as they are needed."""
         first, end, _ = slice(start, stop).indices(self._samples)
         return Scan(self, first, max(first, end))
+
+    def filter(self, condition: str) -> "Dataset":
+        """The samples for which a SQL condition holds. It reads only the columns that it names, and writes nothing."""
+        if not isinstance(condition, str):
+            raise TypeError("filter takes a SQL condition, such as 'score > 0.8': for any other, give select the numbers")
+        return self._narrowed(self._open().subset_where(condition))
+
+    def select(self, indices: Iterable[SupportsIndex]) -> "Dataset":
+        """The samples with these numbers, each once and in their stored order. It writes nothing."""
+        numbers = indices.tolist() if hasattr(indices, "tolist") else indices
+        return self._narrowed(self._open().subset_of([self._number(index) for index in numbers]))
+
+    def since(self, version: int) -> "Dataset":
+        """The samples that were appended after `version`."""
+        return self._narrowed(self._open().subset_since(_arguments.count("version", version, 1)))
+
+    def save(self, name: str, overwrite: bool = False) -> "Dataset":
+        """Gives these samples a name, with all their columns, so that `LOCATION@NAME` opens them."""
+        return self._other(self._chosen, manifest=self._open().save(self._pinned, name, bool(overwrite)))
+
+    def add_columns(
+        self,
+        function: Callable[["pa.RecordBatch"], Any],
+        columns: Iterable[str] | None = None,
+        *,
+        batch_size: int = 1024,
+        name: str | None = None,
+        overwrite: bool = False,
+        key: str | None = None,
+    ) -> "Dataset":
+        """Publishes a version with the columns that `function` makes of each batch of `columns`, and opens it.
+
+        If it is cut off, the same call goes on from the values that were saved. `key` says which calls are the
+        same: by default, those whose function has the same code.
+        """
+        from ._columns import compute, fingerprint
+
+        read = self if columns is None else self._other(_arguments.names(columns))
+        key = repr((read.columns, fingerprint(function) if key is None else key))
+        computed = _native.ComputedColumns(self._open(), self._pinned, key, name, bool(overwrite))
+        compute(function, read, _arguments.count("batch_size", batch_size, 1), computed)
+        return self._other(None, manifest=computed.finish())
 
     def to_hf(self) -> "datasets.IterableDataset":
         """The samples in stored order, for libraries that take only the classes of Hugging Face `datasets`.
@@ -134,9 +182,20 @@ class Dataset:
     def _open(self) -> _native.Dataset:
         opened = self._opened.get()
         if opened is None:
-            opened = _native.Dataset(self._pinned, self._chosen, self._options)
+            opened = _native.Dataset(self._pinned, self._chosen, self._options, self._subsets)
             self._opened.set(opened)
         return opened
+
+    def _narrowed(self, subset: str) -> "Dataset":
+        return self._other(self._chosen, subset)
+
+    def _other(self, chosen: list[str] | None, *subset: str, manifest: str | None = None) -> "Dataset":
+        """With these columns, and narrowed further. Or the version in the same place that has the hash `manifest`."""
+        other = copy.copy(self)
+        other._chosen, other._subsets = chosen, () if manifest else self._subsets + subset
+        location = f"{self._pinned.rpartition('@')[0]}@{manifest}" if manifest else self._pinned
+        other._describe(_native.Dataset(location, chosen, self._options, other._subsets))
+        return other
 
     def _with(self, cache_dir: Location | None, cache_size: Size | None, retry_for: Duration | None) -> "Dataset":
         """The same version, with those of these options that are given."""

@@ -63,6 +63,7 @@ class Loader:
         prefetch: Size | None = None,
         memory: Size | None = None,
         retry_for: Duration | None = None,
+        follow: bool = False,
     ) -> None:
         if batch_format not in ("columns", "samples"):
             raise UsageError(f"the batch format is 'columns' or 'samples', not {batch_format!r}")
@@ -72,7 +73,7 @@ class Loader:
         self._order = Order(
             source, batch_size, shuffle=shuffle, seed=seed, columns=columns, rank=rank, world_size=world_size,
             check_ranks=check_ranks, tail=tail, lanes=lanes, cache_dir=cache_dir, cache_size=cache_size,
-            prefetch=prefetch, memory=memory, retry_for=retry_for,
+            prefetch=prefetch, memory=memory, retry_for=retry_for, follow=follow,
         )  # fmt: skip
         self._plan: PerProcess[_native.Plan] = PerProcess()
         # Set once an epoch's last batch is out, since the stream has then prefetched the start of the next.
@@ -97,9 +98,12 @@ class Loader:
         """The place after the last batch that the loop has received. It is JSON, and the same on every rank."""
         return state_of(self._planned(), self._epoch, self._received)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next pass go on from `state`, on any number of ranks and with any batch size."""
-        self._move(state)
+    def load_state_dict(self, state: Mapping[str, Any], follow: bool | None = None) -> None:
+        """Makes the next pass go on from `state`, on any number of ranks and with any batch size.
+
+        With `follow`, it goes on with the versions that were opened here, and not with those that `state` names.
+        """
+        self._move(self._order.followed(state, follow))
         self._has_loaded_state = True
 
     def stats(self) -> dict[str, float]:
@@ -251,7 +255,8 @@ class Loader:
 
     def _stand_in(self, seed: int, size: int) -> _skipping.Outcome:
         """Transforms a batch from the place in the epoch that `seed` picks."""
-        place = self._start | {"epoch": self._epoch, "position": seed % samples_per_epoch(self._start)}
+        place = self.state_dict()
+        place["position"] = seed % samples_per_epoch(place)
         plan = self._order.plan(place, tail="pad", prefetch=0, memory=_STAND_IN_MEMORY)
         batch = _skipping.take(next(self._formatted(plan.start())), range(size))
         outcome: _skipping.Outcome = next(self._transformed(iter([(seed, batch)])))

@@ -47,6 +47,8 @@ Source = Dataset | Mix | Location
 class Order:
     """Makes the plans of one rank. It can be pickled."""
 
+    _follow = False
+
     def __init__(
         self,
         source: Source,
@@ -65,6 +67,7 @@ class Order:
         memory: Size | None = None,
         retry_for: Duration | None = None,
         check_ranks: bool | None = None,
+        follow: bool = False,
     ) -> None:
         self.ranks = _ranks.Ranks(rank, world_size)
         self.batch_size = _arguments.count("batch_size", batch_size, 1)
@@ -83,7 +86,7 @@ class Order:
             "prefetch": _arguments.buffer_size("prefetch", prefetch),
             "memory": _arguments.buffer_size("memory", memory),
         }
-        self._check_ranks, self._compared = check_ranks, False
+        self._check_ranks, self._compared, self._follow = check_ranks, False, bool(follow)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -115,7 +118,17 @@ class Order:
         place = {"checkpoint": checkpoint, "epoch": epoch, "worker": worker, "workers": workers, "endless": endless}
         ranks = {"rank": self.ranks.rank, "world_size": self.ranks.world_size}
         sources = [(dataset._open(), weight) for dataset, weight in self._weights]
-        return _native.Plan(sources, self._options | ranks | place | overrides)
+        return _native.Plan(sources, self._options | ranks | place | {"follow": False} | overrides)
+
+    def followed(self, state: Mapping[str, Any], follow: bool | None) -> Mapping[str, Any]:
+        """`state`, or if it is to follow, the same place in the versions that were opened here."""
+        if not (self._follow if follow is None else follow):
+            return state
+        # Where each worker has a state of its own, one may stand at the start while the others have begun.
+        waits = "layout" in state and state.get("position") == 0
+        plan = self.plan({**state, "position": 1} if waits else state, follow=True)
+        place = state_of(plan, plan.first_epoch(), 0) | ({"position": 0} if waits else {})
+        return {name: value for name, value in state.items() if name != "following"} | place
 
     @property
     def tail(self) -> object:

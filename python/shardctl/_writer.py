@@ -1,6 +1,6 @@
 """Writing a version of a dataset."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Protocol
 
 from . import _arguments, _native
@@ -34,6 +34,8 @@ class Writer:
         level: int | None = None,
         block_size: Size | None = None,
         shard_size: Size | None = None,
+        layout: Literal["rows", "tracks"] | None = None,
+        separate: Iterable[str] = (),
         threads: int | None = None,
         endpoint: str | None = None,
         profile: str | None = None,
@@ -43,12 +45,16 @@ class Writer:
             raise UsageError("choose one of append and overwrite")
         if compression not in ("zstd", "none") or (compression == "none" and level is not None):
             raise UsageError("the compression is 'zstd', which may have a level, or 'none'")
+        if layout not in (None, "rows", "tracks"):
+            raise UsageError(f"the layout is 'rows' or 'tracks', not {layout!r}")
         options = _arguments.store(endpoint, profile, retry_for, threads) | {
             "append": bool(append),
             "overwrite": bool(overwrite),
             "reuse": bool(reuse),
             "compress": compression == "zstd",
             "level": level,
+            "tracks": None if layout is None else layout == "tracks",
+            "separate": _arguments.names(separate),
             "block_size": _arguments.size("block_size", block_size),
             "shard_size": _arguments.size("shard_size", shard_size),
         }

@@ -1,4 +1,4 @@
-"""`convert` and `dedup` on a Ray cluster, and a dataset as a Ray Data source.
+"""Converting, deduplicating and curating on a Ray cluster, and a dataset as a Ray Data source.
 
 Ray schedules and retries. Each task is one run of the command line, and tasks meet only in the destination.
 """
@@ -19,13 +19,13 @@ from ._arguments import Location
 from ._dataset import Dataset, Scan
 from ._errors import Error, StorageError, UsageError, WorkerError
 
-__all__ = ["Source", "convert", "dedup", "read"]
+__all__ = ["Source", "add_columns", "convert", "dedup", "read", "select", "update"]
 
 Progress = Callable[[str, int, int], None]
 """Is told the stage, how many of its tasks have ended, and how many it has."""
 Summary = dict[str, Any]
 
-_PATH_FLAGS = {"against", "rejects", "report", "schema", "scratch", "tokenizer"}
+_PATH_FLAGS = {"against", "keys", "rejects", "report", "schema", "scratch", "tokenizer"}
 _STORE_FLAGS = {"endpoint", "profile", "retry_for"}
 
 
@@ -65,9 +65,17 @@ class _Job:
         if "-" in inputs:
             raise UsageError("tasks cannot share standard input")
         output, threads = _arguments.location(output), _arguments.count("threads", threads, 1)
-        self._command = [command, f"--output={output}", f"--threads={threads}", *_flags(flags)]
+        self._command = [command, f"--threads={threads}", *_flags(flags)]
         self._inputs = ["--", *map(_arguments.location, inputs)]
-        self._index = ["index", *_flags({name: flags[name] for name in _STORE_FLAGS & flags.keys()}), "--", output]
+        store: dict[str, Any] = {name: flags[name] for name in _STORE_FLAGS & flags.keys()}
+        if command in ("convert", "dedup"):
+            self._command.append(f"--output={output}")
+        else:
+            # Every task must read the same version, and `index` is given the dataset without it.
+            pinned = Dataset(output, **store)._pinned
+            self._inputs.insert(1, pinned)
+            output = pinned.rpartition("@")[0]
+        self._index = ["index", *_flags(store), "--", output]
         self._progress = _print_progress if progress is True else progress
         self._warned: set[str] = set()
         if not ray.is_initialized():
@@ -165,6 +173,44 @@ def dedup(
     job.in_tasks("write", "--stage=write")
     published = job.publish()
     return summary | {name: published[name] for name in ("id", "version")}
+
+
+def select(dataset: Location, **options: Any) -> Summary:
+    """`shardctl select`, with the options of `convert`: `where="score > 0.8"`, `name="good"`, `tasks=8`.
+
+    Gives what `shardctl index --json` prints.
+    """
+    return _curate("select", dataset, [], **options)
+
+
+def add_columns(dataset: Location, inputs: Location | Iterable[Location], **options: Any) -> Summary:
+    """`shardctl add-columns`, as `select` runs."""
+    return _curate("add-columns", dataset, inputs, **options)
+
+
+def update(dataset: Location, inputs: Location | Iterable[Location], **options: Any) -> Summary:
+    """`shardctl update`, as `select` runs."""
+    return _curate("update", dataset, inputs, **options)
+
+
+def _curate(
+    command: str,
+    dataset: Location,
+    inputs: Location | Iterable[Location],
+    *,
+    tasks: int | None = None,
+    threads: int = 1,
+    retries: int = 3,
+    progress: Progress | bool = True,
+    remote_args: Mapping[str, Any] | None = None,
+    **flags: object,
+) -> Summary:
+    job = _Job(
+        command, inputs, dataset, flags,
+        tasks=tasks, threads=threads, retries=retries, progress=progress, remote_args=remote_args,
+    )  # fmt: skip
+    job.in_tasks(command)
+    return job.publish()
 
 
 class Source(Datasource):

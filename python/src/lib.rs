@@ -40,7 +40,7 @@ mod _native {
     #[pymodule_export]
     use super::read::{dataset::Dataset, rows::Rows, scan::Scan, stream::Plan, stream::Stream};
     #[pymodule_export]
-    use super::{parse_bytes, parse_seconds, run, write::Writer};
+    use super::{parse_bytes, parse_seconds, run, write::Writer, write::columns::ComputedColumns};
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -19,7 +19,8 @@ pub(super) struct ShowInfo {
 
 impl ShowInfo {
     pub fn run(self, context: &Context, terminal: &Terminal) -> Result<()> {
-        let info = Info::of(&Dataset::open_in(&self.dataset, context)?)?;
+        let dataset = Dataset::open_in(&self.dataset, context)?;
+        let info = Info::of(&dataset)?;
         let mut lines =
             vec![format!("version   {}", info.version), format!("format    {}", info.format_version)];
         lines.extend(totals(&info));
@@ -30,8 +31,10 @@ impl ShowInfo {
                 format!("{}{}", size(column.stored_bytes), if column.shared { " shared" } else { "" });
             lines.push(format!("  {:width$}  {}  ({stored})", column.name, column.type_name));
         }
-        lines.push("versions".to_owned());
-        for version in &info.versions {
+        // What a name points at is in no line of versions.
+        let versions = if dataset.is_named() { &[] } else { &info.versions[..] };
+        lines.extend(versions.first().map(|_| "versions".to_owned()));
+        for version in versions {
             lines.push(format!(
                 "  @{:<4} @{}  {}{}",
                 version.version,

@@ -15,9 +15,9 @@ use crate::storage::Context;
 pub(super) struct Upload {
     /// The dataset to copy, or DATASET@N or DATASET@NAME for another version
     dataset: OsString,
-    /// A bucket's URL, or a folder
+    /// Where to copy it to: a bucket's URL, or a folder
     destination: OsString,
-    /// Say what would be sent, and change nothing
+    /// Say what would be copied, and change nothing
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]

@@ -151,6 +151,10 @@ impl Dataset {
         Stats::of(std::slice::from_ref(self))
     }
 
+    pub(crate) fn is_named(&self) -> bool {
+        self.is_named
+    }
+
     pub(crate) fn cache(&self) -> Option<&Arc<DiskCache>> {
         self.cache.as_ref()
     }

@@ -9,6 +9,7 @@ mod convert;
 mod damage;
 mod dedup;
 mod export;
+mod first_release;
 mod frozen;
 mod fuzz;
 mod inputs;

@@ -122,9 +122,12 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         """The place after the last batch that the loop has received. It is JSON, and the same on every rank."""
         return self._loader.state_dict()
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next pass go on from `state`, on any number of ranks and with any batch size."""
-        self._loader.load_state_dict(state)
+    def load_state_dict(self, state: Mapping[str, Any], follow: bool | None = None) -> None:
+        """Makes the next pass go on from `state`, on any number of ranks and with any batch size.
+
+        With `follow`, it goes on with the versions that were opened here, and not with those that `state` names.
+        """
+        self._loader.load_state_dict(state, follow)
 
     def stats(self) -> dict[str, float]:
         """The counters of `shardctl.Loader.stats`."""

@@ -53,7 +53,7 @@ class StreamingDataset(IterableDataset[Any]):
 
     That gives the batches of `shardctl.Loader`, with any number of workers. `transform` is given each sample.
     The other options are those of `shardctl.Loader`: `columns`, `rank`, `world_size`, `check_ranks`, `tail`,
-    `lanes`, `cache_dir`, `cache_size`, `prefetch`, `memory` and `retry_for`.
+    `lanes`, `cache_dir`, `cache_size`, `prefetch`, `memory`, `retry_for` and `follow`.
 
     Each worker decodes all of its rank's blocks, so `shardctl.torch.DataLoader` is faster.
     """
@@ -166,9 +166,10 @@ class StreamingDataset(IterableDataset[Any]):
         state = state_of(plan, epoch, whole * workers)
         return state | {"skip": skip, "layout": self._layout_with(workers)} if skip or workers > 1 else state
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next pass go on from `state`."""
+    def load_state_dict(self, state: Mapping[str, Any], follow: bool | None = None) -> None:
+        """Makes the next pass go on from `state`. `follow` is as in `shardctl.Loader`."""
         self._order.ranks.update()
+        state = self._order.followed(state, follow)
         plan = self._order.plan(state)
         epoch, (worker, workers) = plan.first_epoch(), _worker()
         self._start, self._skip, self._layout = state_of(plan, epoch, 0), state.get("skip", 0), state.get("layout")

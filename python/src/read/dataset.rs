@@ -52,22 +52,30 @@ pub(crate) struct Dataset {
     id: String,
     #[pyo3(get)]
     version: u64,
-    /// A location that names exactly this version.
+    /// A location that names exactly this version, before it was narrowed.
     #[pyo3(get)]
     pinned: OsString,
 }
 
 #[pymethods]
 impl Dataset {
+    /// Each of `subsets` narrows what the one before has left.
     #[new]
     fn new(
         py: Python<'_>,
         location: OsString,
         columns: Option<Vec<String>>,
         options: Options,
+        subsets: Vec<String>,
     ) -> PyResult<Self> {
         let (options, wanted) = (OpenOptions::from(options), location.clone());
-        let dataset = interruptibly(py, move || options.open(wanted))?;
+        let (pinned, dataset) = interruptibly(py, move || {
+            let whole = options.open(&wanted)?;
+            Ok((
+                whole.pinned(&wanted),
+                subsets.iter().try_fold(whole, |dataset, subset| dataset.narrowed(subset))?,
+            ))
+        })?;
         let lookup = columns.into_iter().try_fold(dataset.lookup(), Lookup::columns).raise()?;
         Ok(Self {
             columns: Arc::new(Columns::new(py, &lookup.schema())?),
@@ -75,7 +83,7 @@ impl Dataset {
             samples: dataset.len(),
             id: dataset.id(),
             version: dataset.version(),
-            pinned: dataset.pinned(&location),
+            pinned,
             opened: Owned::new((dataset, lookup)),
         })
     }
@@ -113,13 +121,34 @@ impl Dataset {
         crate::arrow::export_schema(py, &self.opened.get()?.1.schema())
     }
 
+    fn subset_where(&self, py: Python<'_>, condition: String) -> PyResult<String> {
+        let dataset = self.inner()?.clone();
+        interruptibly(py, move || dataset.subset_where(&condition))
+    }
+
+    fn subset_of(&self, py: Python<'_>, numbers: Vec<u64>) -> PyResult<String> {
+        let dataset = self.inner()?.clone();
+        interruptibly(py, move || dataset.subset_of(numbers))
+    }
+
+    fn subset_since(&self, py: Python<'_>, version: u64) -> PyResult<String> {
+        let dataset = self.inner()?.clone();
+        interruptibly(py, move || dataset.subset_since(version))
+    }
+
+    /// Gives the hash of the manifest that the name points at.
+    fn save(&self, py: Python<'_>, location: OsString, name: String, overwrite: bool) -> PyResult<String> {
+        let dataset = self.inner()?.clone();
+        interruptibly(py, move || dataset.save(&location, &name, overwrite))
+    }
+
     fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         super::stats_as_dict(py, self.inner()?.stats())
     }
 }
 
 impl Dataset {
-    pub(super) fn inner(&self) -> PyResult<&shardctl::Dataset> {
+    pub(crate) fn inner(&self) -> PyResult<&shardctl::Dataset> {
         Ok(&self.opened.get()?.0)
     }
 

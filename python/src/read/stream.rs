@@ -30,6 +30,7 @@ struct Options {
     prefetch: Option<u64>,
     memory: Option<u64>,
     checkpoint: Option<String>,
+    follow: bool,
     /// It starts at the beginning of this epoch, unless the checkpoint lies in it.
     epoch: Option<u64>,
 }
@@ -43,6 +44,7 @@ impl Options {
             .worker(self.worker, self.workers)
             .tail(self.tail.parse().map_err(usage)?)
             .endless(self.endless)
+            .follow(self.follow)
             .epoch(self.epoch.unwrap_or_default());
         let options = self.lanes.into_iter().fold(options, StreamOptions::lanes);
         let options = self.columns.into_iter().fold(options, StreamOptions::columns);

@@ -1,5 +1,6 @@
 //! Writing dicts and Arrow batches.
 
+pub(crate) mod columns;
 mod pending;
 mod typed;
 pub(crate) mod value;
@@ -26,6 +27,8 @@ struct Options {
     reuse: bool,
     compress: bool,
     level: Option<i32>,
+    tracks: Option<bool>,
+    separate: Vec<String>,
     block_size: Option<u64>,
     shard_size: Option<u64>,
     threads: Option<NonZeroUsize>,
@@ -46,6 +49,7 @@ impl Options {
         for (_, switch) in switches.into_iter().filter(|(is_on, _)| *is_on) {
             options = switch(options);
         }
+        let options = self.tracks.into_iter().fold(options.separate(&self.separate), WriteOptions::tracks);
         let options = self.level.into_iter().fold(options, WriteOptions::level);
         let options = self.block_size.into_iter().fold(options, WriteOptions::block_size);
         let options = self.shard_size.into_iter().fold(options, WriteOptions::shard_size);

@@ -229,10 +229,15 @@ pub(super) struct Tag {
 
 impl Tag {
     pub fn run(self, context: &Context, terminal: &Terminal) -> Result<()> {
-        let (started, target) = (Instant::now(), Target { name: Some(self.name), overwrite: self.overwrite });
+        let (started, target) =
+            (Instant::now(), Target { name: Some(self.name.clone()), overwrite: self.overwrite });
         let options = CurateOptions { dry_run: self.dry_run, ..CurateOptions::new(self.dataset, target) };
         let curated = curate::tag(options, self.delete, context)?;
-        terminal.summary(&curated, describe(&curated, started))
+        let mut lines = describe(&curated, started);
+        if self.delete {
+            lines.splice(1.., [format!("deleted   @{}", self.name)]);
+        }
+        terminal.summary(&curated, lines)
     }
 }
 

@@ -123,13 +123,16 @@ fn without_samples(
         of_current = of_current.or(matches);
         kept.push(Kept { name, new: left.snapshot(&old)?, old });
     }
-    let is_found = kept.iter().any(|kept| kept.new.content.samples() < kept.old.len())
-        || was_removed_before(&chooser, &kept, curation)?;
+    let is_found = is_anywhere(&chooser, &kept, curation)?;
+    if let Chooser::Keys(keys) = &chooser {
+        of_current = of_current.map(|matches| keys.with_keys_so_far(matches)).transpose()?;
+    }
     Ok((kept, of_current, is_found))
 }
 
-/// Whether `chooser` means a sample of an earlier version, or a row that is still stored and no sample any more.
-fn was_removed_before(chooser: &Chooser, kept: &[Kept], curation: &Curation) -> Result<bool> {
+/// Whether `chooser` means a sample that was just removed, one of an earlier version, or a row that is still stored
+/// and no sample any more. It looks on until every key has been found.
+fn is_anywhere(chooser: &Chooser, kept: &[Kept], curation: &Curation) -> Result<bool> {
     let has_one = |version: Result<Dataset>| match version
         .and_then(|version| chooser.choose(&version, 0..version.len(), false))
     {
@@ -151,12 +154,17 @@ fn was_removed_before(chooser: &Chooser, kept: &[Kept], curation: &Curation) -> 
         );
         old.view(stored)
     });
-    for version in hidden.chain(earlier_versions(curation)?) {
-        if has_one(version)? {
-            return Ok(true);
-        }
+    let mut is_found = kept.iter().any(|kept| kept.new.content.samples() < kept.old.len());
+    let (mut others, lacks_keys) = (
+        hidden.chain(earlier_versions(curation)?),
+        || matches!(chooser, Chooser::Keys(keys) if !keys.is_all_matched()),
+    );
+    while (!is_found || lacks_keys())
+        && let Some(version) = others.next()
+    {
+        is_found |= has_one(version)?;
     }
-    Ok(false)
+    Ok(is_found)
 }
 
 /// The newest first.

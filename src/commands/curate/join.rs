@@ -1,5 +1,6 @@
 //! Matching the rows of an input with the samples of a dataset, by key or by position, in bounded memory.
 
+use std::cell::RefCell;
 use std::ffi::OsString;
 use std::ops::Range;
 use std::sync::Arc;
@@ -68,7 +69,7 @@ impl Matches {
         if self.matched_samples > 0 {
             return Ok(());
         }
-        let cause = format!("no sample has any of the {} in the input", counted(self.keys, "key"));
+        let cause = format!("no sample has a key of the input, which has {}", counted(self.keys, "key"));
         Err(Error::data(cause)
             .with_help(format!("the keys include: {}", listed(&self.unmatched_key_examples))))
     }
@@ -82,6 +83,8 @@ pub(super) struct Staged {
     on: Vec<String>,
     /// The hash of each key, and its row.
     keys: Runs,
+    /// The rows whose keys have had no sample in any dataset so far.
+    unmatched: RefCell<Bitmap>,
 }
 
 fn record(key: &SampleHash, number: u64) -> [u64; 3] {
@@ -129,13 +132,21 @@ impl Staged {
             }
         }
         let (_, schema) = reading.finish(joined.unwrap_or_default())?;
-        Ok(Self { rows: rows.finish(&schema), schema, on: on.to_vec(), keys: keys.finish()?, room })
+        Ok(Self {
+            unmatched: Bitmap::of_range(0..rows.rows()).into(),
+            rows: rows.finish(&schema),
+            schema,
+            on: on.to_vec(),
+            keys: keys.finish()?,
+            room,
+        })
     }
 
     /// Rows that were made for the samples of a dataset, one for each.
     pub fn in_order(rows: Spill, schema: Schema, curation: &Curation) -> Result<Self> {
         let room = Room::of(curation);
         Ok(Self {
+            unmatched: Bitmap::of_range(0..rows.rows()).into(),
             rows: rows.finish(&schema),
             schema,
             on: Vec::new(),
@@ -205,8 +216,7 @@ impl Staged {
     /// Each sample that has a row, with that row.
     fn pair(&self, of_samples: &Runs, count: u64) -> Result<(Runs, Bitmap, Matches)> {
         let (mut keys, mut samples) = (self.room.merge::<3>(&self.keys)?, self.room.merge::<3>(of_samples)?);
-        let (mut pairs, mut matched, mut unmatched) =
-            (self.room.sorter()?, Bitmap::default(), Bitmap::default());
+        let (mut pairs, mut matched, mut found) = (self.room.sorter()?, Bitmap::default(), Bitmap::default());
         let (mut next, mut previous) = (samples.next()?, None::<[u64; 3]>);
         while let Some(key @ [.., row]) = keys.next()? {
             if let Some([.., earlier]) = previous.replace(key).filter(|previous| previous[..2] == key[..2]) {
@@ -224,26 +234,39 @@ impl Staged {
                 }
                 next = samples.next()?;
             }
-            unmatched.extend((!is_matched).then_some(row));
+            found.extend(is_matched.then_some(row));
         }
         self.room.files.release(&of_samples.file);
-        let matches = Matches {
-            keys: self.rows.rows(),
+        self.unmatched.replace_with(|unmatched| unmatched.without(&found));
+        let matches = self.with_keys_so_far(Matches {
             matched_samples: matched.len(),
-            unmatched_keys: unmatched.len(),
             unmatched_samples: count - matched.len(),
-            unmatched_key_examples: unmatched
-                .iter()
-                .take(EXAMPLES)
-                .map(|row| self.shown_key(row))
-                .collect::<Result<_>>()?,
             unmatched_sample_examples: Bitmap::of_range(0..count)
                 .without(&matched)
                 .iter()
                 .take(EXAMPLES)
                 .collect(),
-        };
+            ..Matches::default()
+        })?;
         Ok((pairs.finish()?, matched, matches))
+    }
+
+    /// `matches`, where a key counts as matched if it has had a sample in any dataset so far.
+    pub fn with_keys_so_far(&self, matches: Matches) -> Result<Matches> {
+        let unmatched = self.unmatched.borrow();
+        let unmatched_key_examples =
+            unmatched.iter().take(EXAMPLES).map(|row| self.shown_key(row)).collect::<Result<_>>()?;
+        Ok(Matches {
+            keys: self.rows.rows(),
+            unmatched_keys: unmatched.len(),
+            unmatched_key_examples,
+            ..matches
+        })
+    }
+
+    /// Whether every key has had a sample in some dataset.
+    pub fn is_all_matched(&self) -> bool {
+        self.unmatched.borrow().is_empty()
     }
 
     fn shown_key(&self, row: u64) -> Result<String> {

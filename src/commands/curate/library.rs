@@ -76,11 +76,13 @@ impl Dataset {
         self.view(subset.snapshot(self)?)
     }
 
-    /// Gives its samples a name in the dataset at `location`, which it was opened from.
-    pub fn save(&self, location: &OsStr, name: &str, overwrite: bool) -> Result<()> {
+    /// Gives its samples a name in the dataset at `location`, which it was opened from, and gives the hash of their manifest.
+    pub fn save(&self, location: &OsStr, name: &str, overwrite: bool) -> Result<String> {
         let target = Target { name: Some(name.to_owned()), overwrite };
         let mut curation = Curation::open(CurateOptions::new(self.root(location), target), self.context())?;
         curation.source = curation.checked(self)?;
-        curation.set_names(vec![(name.to_owned(), Some(self.snapshot()?.clone()))]).map(drop)
+        curation
+            .set_names(vec![(name.to_owned(), Some(self.snapshot()?.clone()))])
+            .map(|saved| saved.manifest_hash.to_string())
     }
 }

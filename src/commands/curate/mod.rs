@@ -147,7 +147,7 @@ impl Curation {
         })
     }
 
-    /// Fails if the result's name is taken. Work that is costly asks this first.
+    /// Fails if the result's name is taken. Work that writes shards asks this first.
     pub fn refuse_taken_name(&self) -> Result<()> {
         self.options.target.name.iter().try_for_each(|name| self.refuse_moving(name))
     }
@@ -188,6 +188,10 @@ impl Curation {
         let current = self.current().manifest();
         if result.id() == current.id() && result.schema == *current.schema() {
             return Ok(self.report(current, [], false));
+        }
+        if self.source.id() != self.current().id() {
+            let warning = "the result was not made from the current version, and replaces it; --name gives it a name instead";
+            self.context().observer.warn(warning);
         }
         leave_trace_of_curation(&self.destination, &mut result)?;
         let published = self.commit(Manifest::new(result, self.destination.next_history()?)?.into())?;

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use arrow_array::UInt32Array;
+use arrow_array::cast::AsArray;
 use serde::{Deserialize, Serialize};
 use shardctl_format::manifest::Snapshot;
 use shardctl_format::{Bitmap, Column, Delta, Samples, Schema};
@@ -95,6 +96,7 @@ pub(super) fn write(
         (vec![Delta::default(); snapshot.parts.len() + 1], Bitmap::default(), 0);
     let (mut values, mut hashes) =
         (room.queue()?, parts.iter().map(|_| room.queue()).collect::<Result<Vec<_>>>()?);
+    let mut empty_texts = 0;
     curation.context().observer.begin("updating", None);
     joined.for_each(
         snapshot.samples_in(&(rows.start..end)),
@@ -102,6 +104,8 @@ pub(super) fn write(
         |samples, given, bytes| {
             let given = Samples::from_batch(&given.to_batch(&changing, &changing.to_arrow())?)?.0;
             nulls += given.columns().map(|(_, array)| array.logical_null_count() as u64).sum::<u64>();
+            let texts = given.columns().filter_map(|(_, array)| array.as_string_opt::<i32>());
+            empty_texts += texts.flatten().flatten().filter(|text| text.is_empty()).count() as u64;
             let old = lookup.take_plain(samples)?;
             let new = old.patched(&Vec::from_iter((0..).take(samples.len())), &given)?;
             let hash = |samples: &Samples, part: &usize| {
@@ -132,6 +136,15 @@ pub(super) fn write(
     if nulls > 0 {
         let warning =
             format!("the input has {}, and a null leaves the value as it was", counted(nulls, "null"));
+        curation.context().observer.warn(&warning);
+    }
+
+    // An empty cell of CSV is such a text, and may have been meant as no change.
+    if empty_texts > 0 {
+        let warning = format!(
+            "the input has {}, and unlike a null that replaces the value",
+            counted(empty_texts, "empty text")
+        );
         curation.context().observer.warn(&warning);
     }
 

@@ -33,7 +33,10 @@ pub(crate) fn dedup_as_name(
         CurateOptions { dry_run: request.dry_run, ..CurateOptions::new(location, target) },
         context,
     )?;
-    curation.refuse_taken_name()?;
+    // Running it again is no error, and only the result can tell that.
+    if let Err(taken) = curation.refuse_taken_name() {
+        context.observer.note(&format!("{taken}, so without --overwrite the result must be the same"));
+    }
     let mut report = request.report.as_deref().map(Report::create).transpose()?;
     let (removals, summary) = work.decide(&sources, report.as_mut())?;
     report.map_or(Ok(()), Report::finish)?;

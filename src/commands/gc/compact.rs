@@ -6,6 +6,7 @@ use shardctl_format::manifest::Snapshot;
 
 use crate::base::error::Result;
 use crate::dataset::{Dataset, pages};
+use crate::write::tainted_shards;
 
 /// A shard is tiny if its rows take less than this, in all tracks together.
 const TINY_BYTES: u64 = 1 << 20;
@@ -13,14 +14,16 @@ const TINY_BYTES: u64 = 1 << 20;
 const MANY_TINY_SHARDS: usize = 8;
 
 /// For each shard, whether compaction replaces it. `None` if no shard holds a removed sample, and few are tiny.
-pub(super) fn shards_to_rewrite(snapshot: &Snapshot) -> Option<Vec<bool>> {
+pub(super) fn shards_to_rewrite(current: &Dataset) -> Result<Option<Vec<bool>>> {
+    let snapshot = current.snapshot()?;
     let mut marked: Vec<bool> = snapshot.live_shards().into_iter().map(|live| !live).collect();
+    tiny_shards(snapshot).into_iter().for_each(|shard| marked[shard] = true);
+    // Rows that an erasure has wiped take no room, and are no reason to stop sharing shards with the names.
+    if !marked.contains(&true) && tainted_shards(std::slice::from_ref(current))?.is_empty() {
+        return Ok(None);
+    }
     for (_, rows, span) in snapshot.placed_spans() {
         marked[span.shard] |= snapshot.selection.as_ref().is_some_and(|kept| kept.count(&rows) < span.count);
-    }
-    tiny_shards(snapshot).into_iter().for_each(|shard| marked[shard] = true);
-    if !marked.contains(&true) {
-        return None;
     }
     // The shards of edits are scattered between the others, and are better read in line with them.
     let mut uses = vec![(0u64, 0u64); marked.len()];
@@ -32,7 +35,7 @@ pub(super) fn shards_to_rewrite(snapshot: &Snapshot) -> Option<Vec<bool>> {
         // One whose samples repeat would be stored several times over.
         *marked |= spans > 1 && samples == shard.samples;
     }
-    Some(marked)
+    Ok(Some(marked))
 }
 
 /// About how many bytes are written in place of the `marked` shards.

@@ -137,7 +137,7 @@ fn try_collect(location: &OsStr, options: GcOptions, context: &Context) -> Resul
         }
     }
     let before = current(&destination)?;
-    let marked = if options.compact { compact::shards_to_rewrite(before.snapshot()?) } else { None };
+    let marked = if options.compact { compact::shards_to_rewrite(&before)? } else { None };
     // A compacted version pushes out no other version, but alone it is enough.
     let keeps_only_compacted = marked.is_some() && options.keep == Some(NonZeroUsize::MIN);
     let oldest = if keeps_only_compacted {

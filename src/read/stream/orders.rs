@@ -55,8 +55,8 @@ impl Orders {
                 }
                 let order = order_of(&ancestors, &saved)?;
                 // An epoch that has not begun has nothing to finish.
-                inherited =
-                    (start.position > 0).then_some(Inherited { order, sources: saved.sources, ancestors });
+                let has_begun = start.position > 0 || saved.following.is_some();
+                inherited = has_begun.then_some(Inherited { order, sources: saved.sources, ancestors });
             }
         }
         Ok(Self { own: order_of(&own, &start)?, start, inherited })

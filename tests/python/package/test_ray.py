@@ -132,3 +132,22 @@ def test_ray_data_reads_every_sample(cluster, bucket, tmp_path):
     assert sorted(read.take_all(), key=lambda one: one["n"]) == [sample(number) for number in range(SAMPLES)]
     assert shardctl.ray.read(bucket, columns=["n"]).schema().names == ["n"]
     assert shardctl.ray.read(write(tmp_path / "empty", [])).take_all() == []
+
+
+def test_curating_gives_what_one_machine_does(cluster, corpus, tmp_path, cli):
+    (tmp_path / "scores.csv").write_text("n,score\n" + "".join(f"{n},{n % 7}\n" for n in reversed(range(600))))
+    (tmp_path / "fixes.jsonl").write_text("".join(json.dumps({"n": n, "text": "fixed"}) + "\n" for n in (0, 199, 200)))
+    for dataset in "one", "many":
+        cli.run("convert", corpus, "-o", dataset, "--block-size", "16KiB")
+    many, options = tmp_path / "many", {"tasks": TASKS, "progress": False}
+    ids = [
+        shardctl.ray.add_columns(many, tmp_path / "scores.csv", on="n", **options)["id"],
+        shardctl.ray.update(many, tmp_path / "fixes.jsonl", on="n", **options)["id"],
+        shardctl.ray.select(many, where="score > 2", name="good", **options)["id"],
+    ]
+    assert ids == [
+        cli.json("add-columns", "one", "scores.csv", "--on", "n")["id"],
+        cli.json("update", "one", "fixes.jsonl", "--on", "n")["id"],
+        cli.json("select", "one", "--where", "score > 2", "--name", "good")["id"],
+    ]
+    assert cli.json("verify", "many@good", "--deep")["id"] == ids[-1]
