@@ -46,6 +46,10 @@ def lay_out_files(folder, page=None):
     rows = [json.loads(line) | {"meta": {"url": f"u{number % 9}"}} for number, line in enumerate(REVIEWS.open())]
     (folder / "fixed.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     (folder / "gsm8k.jsonl").write_text(json.dumps({"question": rows[0]["text"]}) + "\n")
+    scores = [{"id": row["id"], "score": row["id"] / 10} for row in rows]
+    (folder / "scores.jsonl").write_text("".join(json.dumps(score) + "\n" for score in scores))
+    (folder / "fixes.jsonl").write_text('{"id": 3, "stars": 4}\n')
+    (folder / "takedown.csv").write_text("id\n7\n")
     (folder / "reviews.csv").write_text("id,text\n1,fine\n")
     (folder / "shards").mkdir()
     for number in range(128):
