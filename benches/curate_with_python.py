@@ -19,7 +19,9 @@ def with_lance(job: str, place: Path, arguments: list[str]) -> None:
     if job == "write":
         file = pq.ParquetFile(arguments[0])
         tags = {"lance-encoding:compression": "zstd"}
-        schema = pa.schema(field.with_metadata(tags) if field.type == pa.string() else field for field in file.schema_arrow)
+        schema = pa.schema(
+            field.with_metadata(tags) if field.type == pa.string() else field for field in file.schema_arrow
+        )
         lance.write_dataset(pa.RecordBatchReader.from_batches(schema, file.iter_batches(1024)), place)
     elif job == "read":
         lance.dataset(place).to_table(columns=arguments)

@@ -69,7 +69,9 @@ def edits(bench: Bench, name: str) -> None:
 
     places = {"shardctl": original, "lance": lance, "parquet": parquet}
     runs = bench.race({who: partial(peer, "read", who, place, small) for who, place in places.items()})
-    rows: list[list[str | float]] = [["read one small column", *(cell for run in runs.values() for cell in (run.seconds, ""))]]
+    rows: list[list[str | float]] = [
+        ["read one small column", *(cell for run in runs.values() for cell in (run.seconds, ""))]
+    ]
     read_over_parquet = runs["shardctl"].seconds / runs["parquet"].seconds
     jobs: dict[str, tuple[list[Argument], list[Argument]]] = {
         "add": (["add-columns", scores, "--on", key], [key, scores]),
@@ -79,7 +81,9 @@ def edits(bench: Bench, name: str) -> None:
     }
     for job, (command, arguments) in jobs.items():
         contestants = {"shardctl": partial(with_shardctl, *map(str, command))}
-        runs = bench.race(contestants | {who: partial(with_peer, job, who, *arguments) for who in ("lance", "parquet") if arguments})
+        runs = bench.race(
+            contestants | {who: partial(with_peer, job, who, *arguments) for who in ("lance", "parquet") if arguments}
+        )
         cells = [cell for run in runs.values() for cell in (run.seconds, json.loads(run.stdout)["written_mb"])]
         rows.append([job, *cells, *[""] * (6 - len(cells))])
     header = ["", "shardctl, s", "MB written", "Lance, s", "MB written", "Parquet, s", "MB written"]

@@ -47,6 +47,11 @@ impl Shard {
         format!("{sequence:06}-{}.shard", hash.short())
     }
 
+    /// Its number in its run, if it has the name that [`Self::name_for`] gives.
+    pub fn sequence(&self) -> Option<u64> {
+        self.name.split_once('-')?.0.parse().ok()
+    }
+
     /// Its path within the dataset.
     pub fn file(&self) -> String {
         format!("{SHARDS_FOLDER}/{}", self.name)

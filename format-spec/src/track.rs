@@ -177,27 +177,38 @@ impl Layout {
         Ok(Measured { hashes, weights })
     }
 
-    /// Gives a track to each heavy column of `first`, the first samples of a run, and to each of `asked`.
-    pub fn choose(&mut self, first: &[Samples], finds_heavy: bool, asked: &[String]) -> Result<()> {
-        let (mut bytes, rows) = (HashMap::<&str, u64>::new(), first.iter().map(Samples::len).sum::<usize>());
-        for samples in first {
-            let mut sizes = vec![0; samples.columns().len()];
-            samples.hash_with(|_, column, field| sizes[column] += field.len() as u64)?;
-            for ((column, _), size) in samples.columns().zip(sizes) {
-                *bytes.entry(&column.name).or_default() += size;
-            }
-        }
+    /// Gives a track to each heavy column of `first`, and to each of `asked`.
+    pub fn choose(&mut self, first: &ColumnSizes, finds_heavy: bool, asked: &[String]) {
         let mut heavy =
-            Vec::from_iter(bytes.into_iter().filter(|(_, size)| *size >= HEAVY_BYTES * rows.max(1) as u64));
-        heavy.sort_by_key(|(name, size)| (std::cmp::Reverse(*size), *name));
+            Vec::from_iter(first.bytes.iter().filter(|(_, size)| **size >= HEAVY_BYTES * first.rows.max(1)));
+        heavy.sort_by_key(|(name, size)| (std::cmp::Reverse(**size), *name));
         let found = heavy.iter().map(|(name, _)| *name).take(if finds_heavy { MOST_SEPARATE } else { 0 });
-        for name in found.chain(asked.iter().map(String::as_str)) {
-            if self.separate.iter().all(|own| own.name != name) {
+        for name in found.chain(asked) {
+            if self.separate.iter().all(|own| own.name != *name) {
                 self.separate
-                    .push(Separate { name: name.into(), light: heavy.iter().all(|own| own.0 != name) });
+                    .push(Separate { name: name.clone(), light: heavy.iter().all(|own| own.0 != name) });
             }
         }
         self.separate.sort();
+    }
+}
+
+/// How many bytes each column has in the first samples of a run.
+#[derive(Clone, Default)]
+pub struct ColumnSizes {
+    bytes: HashMap<String, u64>,
+    rows: u64,
+}
+
+impl ColumnSizes {
+    /// Counts more samples.
+    pub fn add(&mut self, samples: &Samples) -> Result<()> {
+        let mut sizes = vec![0; samples.columns().len()];
+        samples.hash_with(|_, column, field| sizes[column] += field.len() as u64)?;
+        for ((column, _), size) in samples.columns().zip(sizes) {
+            *self.bytes.entry(column.name.clone()).or_default() += size;
+        }
+        self.rows += samples.len() as u64;
         Ok(())
     }
 }

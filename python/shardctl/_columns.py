@@ -17,7 +17,9 @@ from ._errors import DataError, Error
 _MOST_BYTES = 64 << 20
 
 
-def compute(function: Callable[[Any], Any], source: Dataset, batch_size: int, computed: _native.ComputedColumns) -> None:
+def compute(
+    function: Callable[[Any], Any], source: Dataset, batch_size: int, computed: _native.ComputedColumns
+) -> None:
     """Gives `computed` the values for the samples that have none yet."""
     try:
         for batch in _batches(source, computed.done(), batch_size):

@@ -88,7 +88,9 @@ class Dataset:
     def filter(self, condition: str) -> "Dataset":
         """The samples for which a SQL condition holds. It reads only the columns that it names, and writes nothing."""
         if not isinstance(condition, str):
-            raise TypeError("filter takes a SQL condition, such as 'score > 0.8': for any other, give select the numbers")
+            raise TypeError(
+                "filter takes a SQL condition, such as 'score > 0.8': for any other, give select the numbers"
+            )
         return self._narrowed(self._open().subset_where(condition))
 
     def select(self, indices: Iterable[SupportsIndex]) -> "Dataset":

@@ -3,7 +3,19 @@ from typing import Any, final
 
 from typing_extensions import Self
 
-__all__ = ["VERSION", "ComputedColumns", "Dataset", "Plan", "Rows", "Scan", "Stream", "Writer", "parse_bytes", "parse_seconds", "run"]
+__all__ = [
+    "VERSION",
+    "ComputedColumns",
+    "Dataset",
+    "Plan",
+    "Rows",
+    "Scan",
+    "Stream",
+    "Writer",
+    "parse_bytes",
+    "parse_seconds",
+    "run",
+]
 
 VERSION: str
 
@@ -25,7 +37,9 @@ class Scan:
 
 @final
 class Dataset:
-    def __new__(cls, location: str, columns: Sequence[str] | None, options: Mapping[str, object], subsets: Sequence[str]) -> Self: ...
+    def __new__(
+        cls, location: str, columns: Sequence[str] | None, options: Mapping[str, object], subsets: Sequence[str]
+    ) -> Self: ...
     @property
     def samples(self) -> int: ...
     @property

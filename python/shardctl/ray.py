@@ -178,7 +178,7 @@ def dedup(
 def select(dataset: Location, **options: Any) -> Summary:
     """`shardctl select`, with the options of `convert`: `where="score > 0.8"`, `name="good"`, `tasks=8`.
 
-    Gives what `shardctl index --json` prints.
+    Gives what `shardctl index --json` prints, with the `id` and `samples` of the result.
     """
     return _curate("select", dataset, [], **options)
 
@@ -210,7 +210,9 @@ def _curate(
         tasks=tasks, threads=threads, retries=retries, progress=progress, remote_args=remote_args,
     )  # fmt: skip
     job.in_tasks(command)
-    return job.publish()
+    summary = job.publish()
+    named = summary["names"].get(flags.get("name"), summary)
+    return summary | {"id": named["id"], "samples": named["samples"]}
 
 
 class Source(Datasource):

@@ -6,7 +6,7 @@ use indicatif::HumanCount;
 use super::terminal::Terminal;
 use crate::base::error::Result;
 use crate::base::text::{counted, listed, size};
-use crate::commands::info::Info;
+use crate::commands::info::{ColumnSize, Info};
 use crate::dataset::Dataset;
 use crate::storage::Context;
 
@@ -20,15 +20,17 @@ pub(super) struct ShowInfo {
 impl ShowInfo {
     pub fn run(self, context: &Context, terminal: &Terminal) -> Result<()> {
         let dataset = Dataset::open_in(&self.dataset, context)?;
-        let info = Info::of(&dataset)?;
+        let info = Info::with_sizes(&dataset)?;
         let mut lines =
             vec![format!("version   {}", info.version), format!("format    {}", info.format_version)];
         lines.extend(totals(&info));
         lines.push("columns".to_owned());
         let width = info.columns.iter().map(|column| column.name.chars().count()).max().unwrap_or(0).min(40);
         for column in &info.columns {
-            let stored =
-                format!("{}{}", size(column.stored_bytes), if column.shared { " shared" } else { "" });
+            let stored = |own: &ColumnSize| {
+                format!("{}{}", size(own.stored_bytes), if own.shared { " shared" } else { "" })
+            };
+            let stored = column.size.as_ref().map(stored).unwrap_or_default();
             lines.push(format!("  {:width$}  {}  ({stored})", column.name, column.type_name));
         }
         // What a name points at is in no line of versions.

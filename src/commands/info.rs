@@ -41,6 +41,13 @@ pub(crate) struct ColumnInfo {
     /// The hash of the tokenizer's file, if these are token ids.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tokenizer: Option<String>,
+    /// Only `info` gives it. What the other commands print of columns does not depend on the layout.
+    #[serde(flatten)]
+    pub size: Option<ColumnSize>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct ColumnSize {
     /// What reading it fetches: the bytes of the tracks that hold it.
     pub stored_bytes: u64,
     /// Whether other columns lie in those too.
@@ -48,6 +55,13 @@ pub(crate) struct ColumnInfo {
 }
 
 impl Info {
+    pub fn with_sizes(dataset: &Dataset) -> Result<Self> {
+        let (mut info, sizes) =
+            (Self::of(dataset)?, sizes(dataset.outline(), dataset.manifest().totals().span_bytes));
+        info.columns.iter_mut().zip(sizes).for_each(|(column, size)| column.size = Some(size));
+        Ok(info)
+    }
+
     pub fn of(dataset: &Dataset) -> Result<Self> {
         let (manifest, totals) = (dataset.manifest(), dataset.manifest().totals());
         Ok(Self {
@@ -61,7 +75,7 @@ impl Info {
             raw_bytes: totals.raw_bytes,
             stored_bytes: totals.stored_bytes,
             dead_bytes: totals.dead_bytes,
-            columns: columns(manifest.outline(), totals.span_bytes),
+            columns: manifest.schema().columns.iter().map(ColumnInfo::of).collect(),
             class_names: class_names(manifest.schema()),
             versions: dataset.versions()?,
             names: manifest.history().names.clone(),
@@ -69,7 +83,14 @@ impl Info {
     }
 }
 
-fn columns(outline: &Snapshot, span_bytes: u64) -> Vec<ColumnInfo> {
+impl ColumnInfo {
+    fn of(column: &Column) -> Self {
+        let tokenizer = column.metadata.get(TOKENIZER_KEY).cloned();
+        Self { name: column.name.clone(), type_name: column.to_string(), tokenizer, size: None }
+    }
+}
+
+fn sizes(outline: &Snapshot, span_bytes: u64) -> Vec<ColumnSize> {
     let (layout, rows) = (outline.layout(), outline.rows());
     let bytes_of = |part: usize, holds: &Holds| {
         let tracks =
@@ -89,12 +110,9 @@ fn columns(outline: &Snapshot, span_bytes: u64) -> Vec<ColumnInfo> {
     places.iter().filter(|(.., is_separate)| !is_separate).for_each(|(part, ..)| in_rest[*part] += 1);
     let rest_bytes =
         |part| if outline.tracks.is_empty() { span_bytes } else { bytes_of(part, &Holds::Rest).1 };
-    let info = |(column, (part, bytes, is_separate)): (&Column, (usize, u64, bool))| ColumnInfo {
-        name: column.name.clone(),
-        type_name: column.to_string(),
-        tokenizer: column.metadata.get(TOKENIZER_KEY).cloned(),
+    let size = |(part, bytes, is_separate): (usize, u64, bool)| ColumnSize {
         stored_bytes: if is_separate { bytes } else { bytes.saturating_add(rest_bytes(part)) },
         shared: !is_separate && in_rest[part] > 1,
     };
-    outline.schema.columns.iter().zip(places).map(info).collect()
+    places.into_iter().map(size).collect()
 }

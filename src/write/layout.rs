@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use shardctl_format::Samples;
-use shardctl_format::track::Layout;
+use shardctl_format::track::{ColumnSizes, Layout};
 
 use super::{Destination, Grouping, ShardOptions};
 use crate::base::error::Result;
@@ -35,7 +35,7 @@ pub(crate) struct Choice {
     asked: Vec<String>,
     bytes_left: u64,
     samples_left: usize,
-    first: Vec<Samples>,
+    first: ColumnSizes,
 }
 
 impl Choice {
@@ -67,7 +67,14 @@ impl Choice {
     fn open(layout: Layout, options: &ShardOptions) -> Self {
         // No shard can end before the choice is made.
         let (bytes_left, asked) = (FIRST_BYTES.min(options.shard_size), options.separate.clone());
-        Self { layout, finds_heavy: true, asked, bytes_left, samples_left: FIRST_SAMPLES, first: Vec::new() }
+        Self {
+            layout,
+            finds_heavy: true,
+            asked,
+            bytes_left,
+            samples_left: FIRST_SAMPLES,
+            first: ColumnSizes::default(),
+        }
     }
 
     /// Whether it has seen enough samples, or needs none.
@@ -76,7 +83,7 @@ impl Choice {
     }
 
     /// Looks at more samples, which have these `sizes`. Where the batches end makes no difference.
-    pub(super) fn add(&mut self, samples: &Samples, sizes: impl Iterator<Item = u64>) {
+    pub(super) fn add(&mut self, samples: &Samples, sizes: impl Iterator<Item = u64>) -> Result<()> {
         let mut count = 0;
         for size in sizes {
             if self.is_ready() {
@@ -86,11 +93,11 @@ impl Choice {
                 (self.bytes_left.saturating_sub(size), self.samples_left - 1);
             count += 1;
         }
-        self.first.push(samples.slice(0..count));
+        Ok(self.first.add(&samples.slice(0..count))?)
     }
 
-    pub(super) fn make(mut self) -> Result<Layout> {
-        self.layout.choose(&self.first, self.finds_heavy, &self.asked)?;
-        Ok(self.layout)
+    pub(super) fn make(mut self) -> Layout {
+        self.layout.choose(&self.first, self.finds_heavy, &self.asked);
+        self.layout
     }
 }

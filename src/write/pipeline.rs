@@ -94,7 +94,7 @@ impl Pipeline {
 
     pub fn write(&mut self, mut batch: Prepared) -> Result<()> {
         if let Some((choice, held)) = &mut self.undecided {
-            choice.add(&batch.samples()?, batch.sizes());
+            choice.add(&batch.samples()?, batch.sizes())?;
             let before = self.progress.clone();
             self.progress.since_bookmark += batch.rows() as u64;
             held.extend((batch.rows() > 0).then_some((before, batch)));
@@ -153,7 +153,7 @@ impl Pipeline {
     /// Chooses the layout, unless that is done, and writes the batches that waited for it.
     fn decide(&mut self) -> Result<()> {
         let Some((choice, held)) = self.undecided.take() else { return Ok(()) };
-        self.layout.set(choice.make()?);
+        self.layout.set(choice.make());
         let (latest, layout) = (self.progress.clone(), self.layout.get());
         let start = Progress {
             layout: Some(layout.clone()),

@@ -165,11 +165,16 @@ fn a_newer_format_or_an_unknown_feature_is_refused_by_name() {
     let (sandbox, _) = sharded();
     forge_manifest(&sandbox, "ds", |manifest| manifest["later_key"] = json!(1));
     sandbox.run("info ds").ok();
+    forge_manifest(&sandbox, "ds", |manifest| manifest["requires_to_write"] = json!(["later"]));
+    sandbox.run("cat ds").ok();
+    for command in ["gc ds", "tag ds v1", "convert ds -o ds --append"] {
+        sandbox.run(command).exits(3, &["changing the dataset requires `later`", "upgrade"]);
+    }
     forge_manifest(&sandbox, "ds", |manifest| manifest["requires"] = json!(["selections"]));
     sandbox.run("info ds").exits(3, &["`selections`", "upgrade"]);
     let newer = sandbox.files("ds");
     sandbox.run("index ds").exits(3, &["`selections`"]);
     assert!(sandbox.files("ds") == newer);
-    forge_manifest(&sandbox, "ds", |manifest| manifest["format_version"] = json!(2));
-    sandbox.run("cat ds").exits(3, &["format 2"]);
+    forge_manifest(&sandbox, "ds", |manifest| manifest["format_version"] = json!(3));
+    sandbox.run("cat ds").exits(3, &["format 3"]);
 }

@@ -15,11 +15,19 @@ fn first_release(sandbox: &Sandbox) -> Option<impl Fn(&str) -> Output> {
         skipped("the first release: it has not been built");
         return None;
     }
-    Some(move |arguments: &str| Command::new(&binary).args(arguments.split_whitespace()).current_dir(sandbox.path("")).output().unwrap().into())
+    Some(move |arguments: &str| {
+        Command::new(&binary)
+            .args(arguments.split_whitespace())
+            .current_dir(sandbox.path(""))
+            .output()
+            .unwrap()
+            .into()
+    })
 }
 
 fn with_inputs() -> Sandbox {
-    let heavy = |sample: Value| json!({ "id": sample["id"], "text": sample["text"].as_str().unwrap().repeat(4) });
+    let heavy =
+        |sample: Value| json!({ "id": sample["id"], "text": sample["text"].as_str().unwrap().repeat(4) });
     let sandbox = Sandbox::new();
     sandbox.write("light.jsonl", to_lines(&documents(0..500)));
     sandbox.write("heavy.jsonl", to_lines(&Vec::from_iter(documents(0..500).into_iter().map(heavy))));
@@ -38,9 +46,15 @@ fn either_layout_has_the_released_id_and_order_and_rows_have_the_released_bytes(
         assert!(sandbox.files(&format!("old-{input}")) == sandbox.files(&format!("new-{input}")), "{input}");
     }
     let tracks = sandbox.json(&format!("convert heavy.jsonl -o tracks {small}"));
-    assert_eq!((&tracks["format_version"], &tracks["id"]), (&json!(2), &released("info old-heavy --json").json()["id"]));
+    assert_eq!(
+        (&tracks["format_version"], &tracks["id"]),
+        (&json!(2), &released("info old-heavy --json").json()["id"])
+    );
     let order = "--shuffle --seed 5 --batch-size 7 --world-size 3 --rank 1";
-    assert_eq!(sandbox.run(&format!("cat tracks {order}")).ok(), released(&format!("cat old-heavy {order}")).ok());
+    assert_eq!(
+        sandbox.run(&format!("cat tracks {order}")).ok(),
+        released(&format!("cat old-heavy {order}")).ok()
+    );
 }
 
 #[test]
@@ -77,7 +91,8 @@ fn it_refuses_format_2_and_changes_no_file() {
         released("convert light.jsonl -o ds").ok();
         released("convert heavy.jsonl -o other").ok();
         sandbox.run(change).exits(0, &["format 2"]);
-        let stored = || Vec::from_iter(sandbox.files("ds").into_iter().filter(|(name, _)| !name.ends_with("/lock")));
+        let stored =
+            || Vec::from_iter(sandbox.files("ds").into_iter().filter(|(name, _)| !name.ends_with("/lock")));
         let before = stored();
         for command in [
             "info ds",

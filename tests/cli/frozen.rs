@@ -8,7 +8,7 @@ use serde_json::Value;
 use shardctl::Dataset;
 use shardctl::stream::{Checkpoint, Loader, StreamOptions, Tail};
 
-use crate::support::{Sandbox, fixture, parse_lines};
+use crate::support::{Sandbox, fixture, parse_lines, without_column_sizes};
 
 fn text(name: &str) -> String {
     fs::read_to_string(fixture("format-1").join(name)).unwrap()
@@ -24,8 +24,10 @@ fn datasets_open_whole_and_take_new_versions() {
         assert_eq!(sandbox.run(&format!("cat {dataset}")).ok(), text(&format!("{expected}.jsonl")));
         sandbox.run(&format!("verify {dataset} --deep")).ok();
     }
-    let (then, now) =
-        (serde_json::from_str::<Value>(&text("types.json")).unwrap(), sandbox.json("info types"));
+    let (then, now) = (
+        serde_json::from_str::<Value>(&text("types.json")).unwrap(),
+        without_column_sizes(sandbox.json("info types")),
+    );
     then.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(now[key], *value, "{key}"));
     assert_eq!(sandbox.json("convert version-2.jsonl -o versions --append")["samples"], 201);
     sandbox.run("verify versions --deep").ok();

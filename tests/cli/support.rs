@@ -244,3 +244,11 @@ pub fn wait_until(mut condition: impl FnMut() -> bool) {
         std::thread::sleep(std::time::Duration::from_millis(1));
     }
 }
+
+/// What `info --json` printed, without the sizes of the columns, which depend on the layout.
+pub fn without_column_sizes(mut info: Value) -> Value {
+    for column in info["columns"].as_array_mut().unwrap() {
+        column.as_object_mut().unwrap().retain(|key, _| key != "stored_bytes" && key != "shared");
+    }
+    info
+}

@@ -51,7 +51,7 @@ fn written_at_once_appended_or_joined_it_has_the_same_id() {
     let whole = sandbox.json("convert 0.jsonl 1.jsonl 2.jsonl 3.jsonl -o whole");
     sandbox.run("index part0 part1 part2 part3 -o joined").ok();
     for name in ["appended", "joined"] {
-        let info = sandbox.json(&format!("info {name}"));
+        let info = crate::support::without_column_sizes(sandbox.json(&format!("info {name}")));
         assert_eq!((&info["id"], &info["columns"]), (&whole["id"], &whole["columns"]));
         assert_eq!(sandbox.run(&format!("cat {name}")).ok(), sandbox.run("cat whole").ok());
         sandbox.run(&format!("verify {name} --deep")).ok();

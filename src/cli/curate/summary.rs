@@ -54,11 +54,13 @@ pub(super) fn describe_erased(erased: &Erased, started: Instant) -> Vec<String> 
     lines.extend((!erased.changed_ids.is_empty()).then(|| "changed ids".to_owned()));
     for changed in &erased.changed_ids {
         let name = changed.name.as_ref().map_or("current".to_owned(), |name| format!("@{name}"));
+        let removed = (changed.removed_samples > 0)
+            .then(|| format!(", without {}", counted(changed.removed_samples, "sample")));
         lines.push(format!(
-            "  {name}  {} is now {}, without {}",
+            "  {name}  {} is now {}{}",
             changed.old_id.short(),
             changed.id.short(),
-            counted(changed.removed_samples, "sample")
+            removed.unwrap_or_default()
         ));
     }
     lines.push(format!(

@@ -111,8 +111,7 @@ impl Staged {
             match keys.iter().position(|key| (key.columns as usize) < key_columns.len()) {
                 Some(row) => Err(Error::bad_row(
                     row,
-                    format!("the record has no value for the key `{}`", key_columns.join(",")),
-                )),
+                    format!("the record has no value for the key `{}`", key_columns.join(","))).with_help("--on names whole columns, which the input and the dataset must both have; that of a text file is `text`")),
                 None => Ok((samples, schema, keys)),
             }
         };

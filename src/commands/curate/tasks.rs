@@ -71,7 +71,7 @@ pub(crate) fn run_task(
     })
 }
 
-/// Publishes the tasks of an edit at `location`, if there are any, and gives the result. `chosen` may name their job.
+/// Publishes the tasks of an edit at `location`, if there are any, and gives the new version. `chosen` may name their job.
 pub(crate) fn publish_tasks(
     location: &OsStr,
     chosen: &[String],
@@ -122,15 +122,10 @@ pub(crate) fn publish_tasks(
         let error = Error::conflict("this shard is missing, as after a `gc`").at(store.locate(&gone.file()));
         return Err(error.with_help("run the tasks again"));
     }
-    let suffix = curation
-        .publish(result)?
-        .names
-        .into_values()
-        .next()
-        .map(|named| Suffix::Hash(named.hash.to_string()));
+    let named = String::from_iter(curation.publish(result)?.names.keys().map(|name| format!(" as @{name}")));
     store.delete(&files)?;
-    context.observer.note(&format!("published {}", counted(count, "task")));
-    Ok(Some(curation.current().at(versions::load(store.as_ref(), suffix.as_ref())?)))
+    context.observer.note(&format!("published {}{named}", counted(count, "task")));
+    Ok(Some(curation.current().at(versions::load(store.as_ref(), None)?)))
 }
 
 fn source_of(curation: &Curation, record: &Record) -> Result<Dataset> {

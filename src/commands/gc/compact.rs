@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use shardctl_format::manifest::Snapshot;
+use shardctl_format::manifest::{Snapshot, Span};
 
 use crate::base::error::Result;
 use crate::dataset::{Dataset, pages};
@@ -57,8 +57,13 @@ fn tiny_shards(snapshot: &Snapshot) -> Vec<usize> {
             && shard.samples as f64 * row_bytes < TINY_BYTES as f64
     };
     let tracks = snapshot.spans_by_track().into_iter();
-    let tiny =
-        tracks.map(|(_, spans)| HashSet::<_>::from_iter(spans.iter().map(|span| span.shard).filter(is_tiny)));
+    let tiny = tracks.map(|(_, spans)| {
+        // A shard that its run went on after has the size that was asked for.
+        let sequence = |span: &Span| snapshot.shards[span.shard].sequence();
+        let ends_run =
+            |at: &usize| spans.get(at + 1).is_none_or(|next| sequence(next) <= sequence(&spans[*at]));
+        HashSet::<_>::from_iter((0..spans.len()).filter(ends_run).map(|at| spans[at].shard).filter(is_tiny))
+    });
     tiny.filter(|tiny| tiny.len() >= MANY_TINY_SHARDS).flatten().collect()
 }
 

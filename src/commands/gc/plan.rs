@@ -54,6 +54,8 @@ impl Plan {
     /// The garbage once the versions before `oldest` are dropped. The files in `needed` stay in any case.
     pub fn make(current: &Dataset, needed: Vec<String>, oldest: u64, grace: Duration) -> Result<Self> {
         let store = current.store().as_ref();
+        // Damage to any page of the current version is a reason to keep the earlier ones.
+        current.snapshot()?;
         // `released` holds the files of dropped versions. No writer is about to publish those, so they get no grace.
         let (mut needed, mut released) = (HashSet::<String>::from_iter(needed), HashSet::new());
         if current.version() >= oldest { &mut needed } else { &mut released }

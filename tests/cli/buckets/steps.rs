@@ -36,7 +36,7 @@ pub fn edit(samples: &mut Vec<Value>, seed: u64) {
 pub fn convert_large(sandbox: &Sandbox, name: &str, megabytes: usize) {
     let samples: Vec<_> =
         (0..megabytes * 10).map(|id| json!({ "text": format!("{id:10}").repeat(10_000) })).collect();
-    convert(sandbox, name, &samples, "--compression none");
+    convert(sandbox, name, &samples, "--compression none --layout rows");
 }
 
 pub fn number(value: &Value) -> u64 {

@@ -75,7 +75,10 @@ fn no_samples_still_make_a_part() {
         assert_eq!(summary["samples"], 0);
         assert_eq!(sandbox.files(format).len(), if format == "mds" { 2 } else { 1 });
     }
-    assert_eq!(sandbox.json("convert parquet -o back")["columns"], sandbox.json("info data")["columns"]);
+    assert_eq!(
+        sandbox.json("convert parquet -o back")["columns"],
+        crate::support::without_column_sizes(sandbox.json("info data"))["columns"]
+    );
 }
 
 #[test]

@@ -28,7 +28,10 @@ impl Served {
         let options = WriteOptions::new().uncompressed().block_size(64 << 10).shard_size(2 << 20);
         let mut writer = Writer::create(sandbox.path("data"), options).unwrap();
         let ids = Int64Array::from_iter_values(0..SAMPLES.cast_signed());
-        let data = BinaryArray::from_iter_values((0..SAMPLES).map(|_| [7; SAMPLE_BYTES as usize]));
+        // Equal blocks would be fetched only once.
+        let data = BinaryArray::from_iter_values(
+            (0..SAMPLES).map(|id| id.to_le_bytes().repeat(SAMPLE_BYTES as usize / 8)),
+        );
         let columns = [("id", Arc::new(ids) as ArrayRef), ("data", Arc::new(data))];
         writer.write(&RecordBatch::try_from_iter(columns).unwrap()).unwrap();
         writer.finish().unwrap();

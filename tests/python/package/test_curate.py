@@ -84,7 +84,11 @@ def test_added_columns_are_those_of_the_command(tmp_path, data, cli):
     assert list(added) == [one | {"length": len(one["text"])} for one in data]
     write_numbers(tmp_path / "other")
     (tmp_path / "lengths.jsonl").write_text("".join(json.dumps({"length": len(one["text"])}) + "\n" for one in data))
-    assert cli.json("add-columns", "other", "lengths.jsonl")["id"] == added.id == cli.json("verify", "data", "--deep")["id"]
+    assert (
+        cli.json("add-columns", "other", "lengths.jsonl")["id"]
+        == added.id
+        == cli.json("verify", "data", "--deep")["id"]
+    )
     assert not list((tmp_path / "data").glob(".shardctl-unfinished/*"))
 
 
