@@ -1,4 +1,4 @@
-"""Times one curating job of Lance or of Parquet through pyarrow, or the read of one column, and prints one JSON line."""
+"""Times one curating job of Lance or of Parquet, or the read of one column, and prints one JSON line."""
 
 import argparse
 import json

@@ -13,7 +13,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import shardctl
 from harness import HERE, Argument, Bench, Measurement, measure, megabytes
-
 from suites.python import ours
 
 # For each input: its key, and a small column.

@@ -43,15 +43,16 @@ pub(super) struct Progress {
     pub since_bookmark: u64,
 }
 
+/// A place in the input: a bookmark, and how many samples after it.
+pub(super) type Place = (Arc<Value>, u64);
+
 impl Progress {
-    /// Takes all that the caller of the run has noted in `other`, and keeps what the samples add up to.
-    pub fn take_place_of(&mut self, other: Self) {
-        *self = Self {
-            content: self.content,
-            parts: std::mem::take(&mut self.parts),
-            layout: self.layout.take(),
-            ..other
-        };
+    pub fn place(&self) -> Place {
+        (self.bookmark.clone(), self.since_bookmark)
+    }
+
+    pub fn move_to(&mut self, place: Place) {
+        (self.bookmark, self.since_bookmark) = place;
     }
 }
 

@@ -6,7 +6,7 @@ use shardctl_format::track::{Role, Track};
 use shardctl_format::{Content, Cutter, Part, Schema, shard};
 
 use super::blocks::{Cut, Encoded, Prepared, encode};
-use super::journal::Progress;
+use super::journal::{Place, Progress};
 use super::packer::{Packed, Packer};
 use super::reuse::Reuse;
 use super::{Catalog, Choice, ShardOptions, SharedLayout};
@@ -21,8 +21,8 @@ pub(super) struct Pipeline {
     packer: Packer,
     catalog: Arc<Catalog>,
     options: ShardOptions,
-    /// Until the layout is chosen: the choice, and the batches so far, each with the state of the run before it.
-    undecided: Option<(Choice, Vec<(Progress, Prepared)>)>,
+    /// Until the layout is chosen: the choice, and the batches so far, each with the place before it.
+    undecided: Option<(Choice, Vec<(Place, Prepared)>)>,
     /// How many of the coming samples are in finished shards in every track. A run goes on from a
     /// bookmark in its input, which may lie before the end of those.
     to_skip: u64,
@@ -95,7 +95,7 @@ impl Pipeline {
     pub fn write(&mut self, mut batch: Prepared) -> Result<()> {
         if let Some((choice, held)) = &mut self.undecided {
             choice.add(&batch.samples()?, batch.sizes())?;
-            let before = self.progress.clone();
+            let before = self.progress.place();
             self.progress.since_bookmark += batch.rows() as u64;
             held.extend((batch.rows() > 0).then_some((before, batch)));
             return if choice.is_ready() { self.decide() } else { Ok(()) };
@@ -154,11 +154,9 @@ impl Pipeline {
     fn decide(&mut self) -> Result<()> {
         let Some((choice, held)) = self.undecided.take() else { return Ok(()) };
         self.layout.set(choice.make());
-        let (latest, layout) = (self.progress.clone(), self.layout.get());
-        let start = Progress {
-            layout: Some(layout.clone()),
-            ..held.first().map_or(&latest, |(before, _)| before).clone()
-        };
+        let (latest, layout) = (self.progress.place(), self.layout.get());
+        self.progress.layout = Some(layout.clone());
+        held.first().into_iter().for_each(|(before, _)| self.progress.move_to(before.clone()));
         let mut roles = layout.roles();
         if roles != [Role::default()] {
             roles.iter_mut().for_each(|role| role.made_with = self.options.made_with());
@@ -167,19 +165,18 @@ impl Pipeline {
         for (track, role) in roles.into_iter().enumerate() {
             self.tracks.push(TrackWriter {
                 cutter: Cutter::new(self.options.block_size, role.light),
-                ahead: self.packer.rows(track).saturating_sub(start.content.samples()),
+                ahead: self.packer.rows(track).saturating_sub(self.progress.content.samples()),
                 open: Cut::default(),
                 reuse: Reuse::new(self.catalog.clone()),
-                packed: start.clone(),
+                packed: self.progress.clone(),
                 role,
             });
         }
-        self.progress = start;
         for (before, batch) in held {
-            self.progress.take_place_of(before);
+            self.progress.move_to(before);
             self.write(batch)?;
         }
-        self.progress.take_place_of(latest);
+        self.progress.move_to(latest);
         Ok(())
     }
 
