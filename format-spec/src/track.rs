@@ -49,8 +49,28 @@ pub struct Role {
 pub struct BlockOptions {
     /// The least logical bytes of a block.
     pub block_size: u64,
+    /// Whether blocks are compressed.
+    compressed: bool,
+    /// The zstd level, if one was chosen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    level: Option<i32>,
+}
+
+impl BlockOptions {
+    /// The options of blocks of this size and `compression`.
+    pub fn new(block_size: u64, compression: Compression) -> Self {
+        let level = if let Compression::Level(level) = compression { Some(level) } else { None };
+        Self { block_size, compressed: compression != Compression::None, level }
+    }
+
     /// How blocks are compressed.
-    pub compression: Compression,
+    pub fn compression(&self) -> Compression {
+        if self.compressed {
+            self.level.map_or(Compression::Default, Compression::Level)
+        } else {
+            Compression::None
+        }
+    }
 }
 
 /// Some columns of consecutive rows.
@@ -138,15 +158,15 @@ impl Layout {
 
     /// The tracks that a writer makes.
     pub fn roles(&self) -> Vec<Role> {
-        let is_split = self.is_added || self.separate.iter().any(|column| !column.light);
         let mut roles = Vec::new();
         for part in 0..=self.parts.len() {
             let own = || self.separate.iter().filter(|column| self.part_of(&column.name) == part);
             let role = |holds, light| Role { part, holds, light, made_with: None };
-            roles.push(role(Holds::Rest, is_split || part > 0));
+            let has_heavy = own().any(|column| !column.light);
+            roles.push(role(Holds::Rest, has_heavy || self.is_added || part > 0));
             roles.extend(own().map(|own| role(Holds::Column(own.name.clone()), own.light)));
             // Without them, the id of a subset would take reading the heavy columns.
-            if own().any(|column| !column.light) {
+            if has_heavy {
                 roles.push(role(Holds::Hashes, true));
             }
         }

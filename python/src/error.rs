@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use std::io::Write;
+
 use pyo3::{PyErr, PyResult, import_exception};
 use shardctl::ErrorKind;
 
@@ -42,4 +44,9 @@ impl<T, E: Into<shardctl::Error>> Raise<T> for Result<T, E> {
 
 pub(crate) fn describe(error: &shardctl::Error) -> String {
     error.help().map_or_else(|| error.to_string(), |help| format!("{error}\n  help: {help}"))
+}
+
+/// Not through Python: the thread that warns must never wait for the GIL.
+pub(crate) fn warn(message: &str) {
+    drop(writeln!(std::io::stderr(), "shardctl: warning: {message}"));
 }

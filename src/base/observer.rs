@@ -16,3 +16,12 @@ pub(crate) trait Observer: Send + Sync {
 pub(crate) struct Unobserved;
 
 impl Observer for Unobserved {}
+
+/// Hands the warnings to a function, and reports nothing else.
+pub(crate) struct Warnings<F>(pub F);
+
+impl<F: Fn(&str) + Send + Sync> Observer for Warnings<F> {
+    fn warn(&self, message: &str) {
+        self.0(&super::text::printable(message));
+    }
+}

@@ -31,6 +31,9 @@ enum Action {
         /// A dataset in a bucket, or several that are mixed
         #[arg(required = true, value_name = "DATASET")]
         datasets: Vec<OsString>,
+        /// Only the tracks of these columns
+        #[arg(long, value_delimiter = ',', value_name = "A,B")]
+        columns: Option<Vec<String>>,
         #[command(flatten)]
         order: OrderFlags,
     },
@@ -56,8 +59,10 @@ impl Cache {
                     json!({ "folder": folder, "deleted_files": usage.files, "freed_bytes": usage.bytes });
                 terminal.summary(&json, vec![format!("removed {} from {folder}", size(usage.bytes))])?;
             }
-            Action::Warm { datasets, order } => {
-                let loader = Loader::new(order.open(&datasets, context, &options)?, order.options(context))?;
+            Action::Warm { datasets, columns, order } => {
+                let wanted =
+                    columns.into_iter().fold(order.options(context), |options, names| options.columns(names));
+                let loader = Loader::new(order.open(&datasets, context, &options)?, wanted)?;
                 let complete = stream::warm(&loader, context.observer.as_ref())?;
                 let fetched = loader.stats().bytes;
                 let json = json!({ "folder": folder, "fetched_bytes": fetched, "complete": complete });

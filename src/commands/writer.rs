@@ -1,4 +1,5 @@
 use std::ffi::OsStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use arrow_array::RecordBatch;
@@ -6,6 +7,7 @@ use serde::de::IgnoredAny;
 
 use crate::base::batch::{Batch, split_by_size};
 use crate::base::error::{Error, Result};
+use crate::base::observer::Warnings;
 use crate::base::parallel::{Job, Queue};
 use crate::dataset::Dataset;
 use crate::input::in_memory;
@@ -26,11 +28,11 @@ pub struct Writer {
 impl Writer {
     /// Starts a version of the dataset at `location`.
     pub fn create(location: impl AsRef<OsStr>, options: WriteOptions) -> Result<Self> {
-        Self::create_at(location, options, None, None, None)
+        Self::create_at(location, options, None, None, None, |_| ())
     }
 
     /// For the Python package: as [`Self::create`], with what `--endpoint`, `--profile` and
-    /// `--retry-for` say.
+    /// `--retry-for` say, and a function to `warn` with.
     #[doc(hidden)]
     pub fn create_at(
         location: impl AsRef<OsStr>,
@@ -38,8 +40,9 @@ impl Writer {
         endpoint: Option<String>,
         profile: Option<String>,
         retry_for: Option<Duration>,
+        warn: fn(&str),
     ) -> Result<Self> {
-        let mut context = Context::new(options.threads)?;
+        let mut context = Context { observer: Arc::new(Warnings(warn)), ..Context::new(options.threads)? };
         let store = &mut context.store_options;
         (store.endpoint, store.profile, store.retry_for) = (endpoint, profile, retry_for);
         let destination = Destination::open(location.as_ref(), options.mode, &context)?;

@@ -9,8 +9,7 @@ use std::time::Duration;
 
 use super::Dataset;
 use crate::base::error::Result;
-use crate::base::observer::Observer;
-use crate::base::text::printable;
+use crate::base::observer::{Observer, Warnings};
 use crate::storage::Context;
 use crate::storage::StoreOptions;
 use crate::storage::cache::CacheOptions;
@@ -23,14 +22,6 @@ pub struct OpenOptions {
     cache: CacheOptions,
     store: StoreOptions,
     observer: Option<Arc<dyn Observer>>,
-}
-
-struct Warnings<F>(F);
-
-impl<F: Fn(&str) + Send + Sync> Observer for Warnings<F> {
-    fn warn(&self, message: &str) {
-        self.0(&printable(message));
-    }
 }
 
 impl OpenOptions {

@@ -27,11 +27,12 @@ pub(crate) struct ColumnWriter {
 }
 
 impl ColumnWriter {
-    /// A writer of the columns `schema`, for `rows` of `version`.
+    /// A writer of the columns `schema`, for `rows` of `version`. Their tracks are chosen by the `first` values.
     pub fn new(
         version: &Snapshot,
         rows: Range<u64>,
         schema: Schema,
+        first: impl Iterator<Item = Result<Samples>>,
         destination: &Destination,
     ) -> Result<Self> {
         let (options, pool) = (ShardOptions::like(version), &destination.context.pool);
@@ -39,7 +40,7 @@ impl ColumnWriter {
             Packer::new(destination.store.clone(), options.shard_size, Vec::new(), destination.origin());
         let progress = Progress { schema: Some(Arc::new(schema.clone())), ..Progress::default() };
         let pipeline =
-            Pipeline::new(progress, Choice::of_added(&options), packer, Arc::default(), options, pool)?;
+            Pipeline::new(progress, Choice::of_added(first)?, packer, Arc::default(), options, pool)?;
         let selection = version.selection.clone();
         Ok(Self {
             pipeline,

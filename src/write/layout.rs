@@ -54,9 +54,16 @@ impl Choice {
         }
     }
 
-    /// For columns that are added to a dataset.
-    pub fn of_added(options: &ShardOptions) -> Self {
-        Self::open(Layout { is_added: true, ..Layout::default() }, options)
+    /// For columns that are added to a dataset, and start with the rows of `first`. It leaves nothing to choose,
+    /// since the rows that get no value would make the columns seem lighter than they are.
+    pub(super) fn of_added(mut first: impl Iterator<Item = Result<Samples>>) -> Result<Self> {
+        let mut choice = Self::open(Layout { is_added: true, ..Layout::default() }, &ShardOptions::default());
+        while !choice.is_ready()
+            && let Some(samples) = first.next().transpose()?
+        {
+            choice.add(&samples, samples.hash()?.iter().map(|sample| sample.size))?;
+        }
+        Ok(Self::of(choice.make()))
     }
 
     /// One that leaves nothing to choose.

@@ -88,9 +88,9 @@ impl ShardOptions {
     /// The options that the last blocks of `version` were made with, as far as it tells.
     pub fn like(version: &Snapshot) -> Self {
         let noted = version.tracks.last().and_then(|track| track.role.made_with);
-        let noted = noted.map(|BlockOptions { block_size, compression }| Self {
-            block_size,
-            compression,
+        let noted = noted.map(|noted| Self {
+            block_size: noted.block_size,
+            compression: noted.compression(),
             ..Self::default()
         });
         noted.filter(|noted| noted.check().is_ok()).unwrap_or_default()
@@ -98,10 +98,7 @@ impl ShardOptions {
 
     /// What a track notes of them.
     pub(super) fn made_with(&self) -> Option<BlockOptions> {
-        let of = |options: &Self| BlockOptions {
-            block_size: options.block_size,
-            compression: options.compression,
-        };
+        let of = |options: &Self| BlockOptions::new(options.block_size, options.compression);
         Some(of(self)).filter(|own| *own != of(&Self::default()))
     }
 

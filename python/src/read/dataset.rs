@@ -1,7 +1,6 @@
 //! One open version of a dataset, with its chosen columns.
 
 use std::ffi::OsString;
-use std::io::Write;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,7 +12,7 @@ use shardctl::{Lookup, OpenOptions};
 
 use super::rows::{Columns, Rows};
 use super::scan::Scan;
-use crate::error::Raise;
+use crate::error::{Raise, warn};
 use crate::process::Owned;
 use crate::wait::interruptibly;
 
@@ -30,8 +29,6 @@ struct Options {
 
 impl From<Options> for OpenOptions {
     fn from(given: Options) -> Self {
-        // Not through Python: the thread that warns must never wait for the GIL.
-        let warn = |message: &str| drop(writeln!(std::io::stderr(), "shardctl: warning: {message}"));
         let options = given.cache_dir.into_iter().fold(Self::new().on_warning(warn), Self::cache_dir);
         let options = given.cache_size.into_iter().fold(options, Self::cache_size);
         let options = given.retry_for.into_iter().fold(options, Self::retry_for);

@@ -15,7 +15,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use shardctl::WriteOptions;
 
-use crate::error::{Raise, usage};
+use crate::error::{Raise, usage, warn};
 use crate::process::{Owned, lock};
 use crate::wait::interruptibly;
 
@@ -123,7 +123,8 @@ impl Writer {
     #[new]
     fn new(py: Python<'_>, location: OsString, options: Options) -> PyResult<Self> {
         let (writing, Options { endpoint, profile, retry_for, .. }) = (options.for_writing(), options);
-        let create = move || shardctl::Writer::create_at(location, writing, endpoint, profile, retry_for);
+        let create =
+            move || shardctl::Writer::create_at(location, writing, endpoint, profile, retry_for, warn);
         let state =
             State { writer: Some(interruptibly(py, create)?), pending: Pending::default(), samples: 0 };
         Ok(Self(Owned::new(Mutex::new(state))))

@@ -34,7 +34,8 @@ pub(super) fn write(
     // Samples that are appended later may lack them.
     columns.columns.iter_mut().for_each(|column| column.required = false);
     let (snapshot, observer) = (curation.source.snapshot()?, &curation.context().observer);
-    let mut writer = ColumnWriter::new(snapshot, rows.clone(), columns, &curation.destination)?;
+    let mut writer =
+        ColumnWriter::new(snapshot, rows.clone(), columns, joined.in_input_order(), &curation.destination)?;
     observer.begin("writing", None);
     joined.for_each(snapshot.samples_in(&rows), 0, |samples, values, bytes| {
         observer.advance(bytes);

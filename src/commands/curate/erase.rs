@@ -97,10 +97,16 @@ pub(crate) fn erase(
     }
     erased.evicted_blocks = evict(&published, cache, context)?;
     // The collector takes the lock itself.
-    let version = published.version();
+    let (version, names) = (published.version(), erased.curated.names.clone());
     drop((curation, published, store));
     erased.deleted_files =
         gc::collect(&options.location, GcOptions::erasing_before(version), context)?.deleted_files;
+    // A name that was set just before the old shards went may have kept them.
+    if Dataset::open_in(&options.location, context)?.manifest().history().names != names {
+        let error =
+            Error::conflict("another writer changed a name meanwhile, which may still have what was erased");
+        return Err(error.at(&erased.curated.place).with_help("run the command again"));
+    }
     Ok(erased)
 }
 

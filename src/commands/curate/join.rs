@@ -299,6 +299,21 @@ pub(super) struct Joined {
 }
 
 impl Joined {
+    fn row_bytes(&self) -> u64 {
+        self.rows.bytes() / self.rows.rows().max(1) + 1
+    }
+
+    fn values(&self, of: &Spill, rows: &[u64]) -> Result<Samples> {
+        Ok(of.take(rows)?.project(|name| self.on.iter().all(|key| key != name)))
+    }
+
+    /// The values of all rows, whether or not they have a sample.
+    pub fn in_input_order(&self) -> impl Iterator<Item = Result<Samples>> {
+        let (count, batch) = (self.rows.rows(), (CHUNK_BYTES / self.row_bytes()).clamp(1, MOST_IN_A_BATCH));
+        (0..count.div_ceil(batch))
+            .map(move |at| self.values(&self.rows, &Vec::from_iter(at * batch..count.min((at + 1) * batch))))
+    }
+
     /// Hands `work` those of `samples` that have a row, a batch at a time: their numbers, their values, and about
     /// how many bytes those have. `other_bytes` is how much the caller holds for each of them.
     pub fn for_each(
@@ -307,7 +322,7 @@ impl Joined {
         other_bytes: u64,
         mut work: impl FnMut(&[u64], Samples, u64) -> Result<()>,
     ) -> Result<()> {
-        let row_bytes = self.rows.bytes() / self.rows.rows().max(1) + 1;
+        let row_bytes = self.row_bytes();
         let count = |bytes: u64| usize::try_from(bytes.clamp(1, MOST_IN_A_BATCH)).unwrap_or(1);
         let batch = count(CHUNK_BYTES / row_bytes).min(count(16 * CHUNK_BYTES / (other_bytes + 1)));
         let (rows, mut pairs) = match &self.pairs {
@@ -331,8 +346,7 @@ impl Joined {
             if numbers.is_empty() {
                 return Ok(());
             }
-            let values = rows.take(&taken)?.project(|name| self.on.iter().all(|key| key != name));
-            work(&numbers, values, row_bytes * numbers.len() as u64)?;
+            work(&numbers, self.values(&rows, &taken)?, row_bytes * numbers.len() as u64)?;
         }
     }
 

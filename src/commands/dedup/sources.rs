@@ -90,6 +90,7 @@ fn reference_options(request: &Request) -> InputOptions {
     InputOptions {
         columns: columns.filter(|_| request.rules.on.is_empty()),
         schema: schema.filter(|_| request.rules.against_on.is_empty()),
+        needed: Some(request.rules.reference_paths().to_vec()).filter(|paths| !paths.is_empty()),
         encoding,
         csv: CsvOptions { row_names: None, ..csv },
         key_ends,
