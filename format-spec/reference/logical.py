@@ -1,8 +1,8 @@
-"""The logical side of SPEC.md: sample hashes, the dataset id, and where blocks end."""
+"""The logical side of the format: sample hashes, parts and the dataset id."""
 
 import math
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -108,6 +108,11 @@ def present(sample: Sample) -> Sample:
     return {name: value for name, value in sample.items() if value is not None}
 
 
+def fields(sample: Sample) -> dict[str, bytes]:
+    """The bytes that each column adds to the sample's encoding."""
+    return {name: encode(name) + encode(value) for name, value in present(sample).items()}
+
+
 def encode_sample(sample: Sample) -> bytes:
     return encode(present(sample))
 
@@ -118,6 +123,15 @@ def sample_hash(sample: Sample) -> bytes:
 
 def extend_digest(digest: int, hash_of_sample: bytes) -> int:
     return (digest * R + int.from_bytes(hash_of_sample[:16], "little")) % P
+
+
+def part_of(name: str, parts: Sequence[list[str]]) -> int:
+    """The part of a column. `parts` has the column names of the parts from 1 on."""
+    return next((number for number, names in enumerate(parts, 1) if name in names), 0)
+
+
+def only_part(sample: Sample, part: int, parts: Sequence[list[str]]) -> Sample:
+    return {name: value for name, value in sample.items() if part_of(name, parts) == part}
 
 
 def plain(column: Column, name: str | None = None) -> Column:
@@ -143,26 +157,10 @@ def identity(columns: list[Column]) -> bytes:
     return LIST + b"".join(each) + END
 
 
-def dataset_id(samples: int, digest: int, columns: list[Column]) -> str:
+def dataset_id(samples: int, digest: int, columns: list[Column], parts: Iterable[tuple[list[str], int]] = ()) -> str:
+    """`digest` is that of part 0, and `parts` has the sorted column names and the digest of each further part."""
     material = struct.pack("<Q", samples) + digest.to_bytes(16, "little") + identity([plain(c) for c in columns])
+    # Python sorts text by code points, which is the order of its UTF-8 bytes too.
+    for names, digest_of_part in sorted(parts):
+        material += encode(names) + digest_of_part.to_bytes(16, "little")
     return blake3(material, derive_key_context="shardctl 1 dataset id").hexdigest()
-
-
-def ends_block(hash_of_sample: bytes, size: int, columns: int, total: int, count: int, block_size: int) -> bool:
-    """Whether a block ends after a sample. `total` and `count` include that sample."""
-    minimum = max(block_size, 2048 * (columns - 32))
-    drawn = int.from_bytes(hash_of_sample[16:24], "little") * (minimum // 2) // 2**64 < size
-    return (total >= minimum and drawn) or total >= 4 * minimum or count == 65536
-
-
-def block_lengths(samples: Iterable[Sample], block_size: int = 131072) -> Iterator[int]:
-    """How many samples each block has, if one writer is given `samples`."""
-    total = count = 0
-    for sample in samples:
-        encoding = encode_sample(sample)
-        total, count = total + len(encoding), count + 1
-        if ends_block(blake3(encoding).digest(), len(encoding), len(present(sample)), total, count, block_size):
-            yield count
-            total = count = 0
-    if count:
-        yield count

@@ -1,7 +1,7 @@
 """The sample order of ORDER.md, written to be read beside it. It is slow."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -142,3 +142,19 @@ class Order:
         first = rank * each + min(rank, more)
         part = sorted(positions, key=reversed_lane)[first : first + each + (rank < more)]
         return [self.draw(epoch, position) for position in part]
+
+
+def removed_since(samples: int, steps: Iterable[Container[int]]) -> set[int]:
+    """The samples that an ancestor has lost. `steps` is its `removed`, and then that of each later ancestor."""
+    survivors = list(range(samples))
+    for removed in steps:
+        # Samples are gained only at the end, so the survivors are the first samples of each later ancestor.
+        survivors = [sample for number, sample in enumerate(survivors) if number not in removed]
+    return set(range(samples)) - set(survivors)
+
+
+def follow(epoch: int, samples: int, removed: Collection[int], n: int) -> int:
+    """The sample that is delivered for sample `n` of an ancestor, which had `samples` and has lost `removed`."""
+    if n in removed:
+        return key("stand-in", epoch, n) % (samples - len(removed))
+    return n - sum(member < n for member in removed)

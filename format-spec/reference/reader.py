@@ -1,203 +1,128 @@
-"""A plain reader of shardctl datasets in a folder, written from SPEC.md alone.
+"""A plain reader of shardctl datasets in a folder, written from SPEC.md and FORMAT-2.md alone.
 
 It shows that the specification is enough, and is meant to be read rather than to be fast.
 
-    dataset = Dataset("corpus")      # or Dataset("corpus", version=2)
+    dataset = Dataset("corpus")      # or Dataset("corpus", version=2), or Dataset("corpus", "train")
     dataset.verify()                 # every hash, and the id
     for sample in dataset: ...
 
-As a program it verifies a dataset and prints its id: python reader.py FOLDER [VERSION]
+As a program it verifies a dataset and prints its id: python reader.py FOLDER [VERSION or NAME]
 """
 
-import json
-import re
-import struct
 import sys
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import zstandard
 from blake3 import blake3
 from blocks import read_block
-from logical import Sample, dataset_id, encode_sample, extend_digest, plain
+from files import Damaged, TooNew, read_bitmap, require
+from logical import Column, Sample, dataset_id, encode_sample, extend_digest, only_part, part_of, plain, present
+from manifest import open_manifest
+from order import removed_since
+from shard import Shard
+from tracks import HASHES, Track, count_rows, read_tracks, track_of
 
-FORMAT_VERSION = 1
-MAGIC = b"SHARDCTL"
-HEADER = MAGIC + struct.pack("<II", FORMAT_VERSION, 0)
-MANIFEST_START = b'{\n  "hash": "'
-COLLECTION_START = b'",\n  "collection": '
-ENTRY = struct.Struct("<QQIIII32s")
-DIRECTORY_ENTRY = struct.Struct("<Q32s")
-FOOTER = struct.Struct("<Q32s8s")
-PAGE_ENTRIES = 64
-RAW, ZSTD = 0, 1
-
-
-class Damaged(Exception):
-    """A file is not what the manifest or the specification says."""
-
-
-class TooNew(Exception):
-    """The dataset needs a newer reader."""
-
-
-def require(condition: object, place: object, cause: str) -> None:
-    if not condition:
-        raise Damaged(f"{place}: {cause}")
-
-
-def read_file(path: Path) -> bytes:
-    require(path.is_file(), path, "the file is missing")
-    return path.read_bytes()
-
-
-def read_manifest(path: Path) -> dict[str, Any]:
-    data, start = read_file(path), len(MANIFEST_START)
-    require(data.startswith(MANIFEST_START), path, "it does not start as a manifest does")
-    require(data[start : start + 64] == blake3(data[start + 64 :]).hexdigest().encode(), path, "wrong hash")
-    manifest: dict[str, Any] = json.loads(data)
-    if manifest["format_version"] > FORMAT_VERSION:
-        raise TooNew(f"{path}: it has format version {manifest['format_version']}")
-    if unknown := [feature for feature in manifest["requires"] if feature != "pages"]:
-        raise TooNew(f"{path}: it requires {', '.join(unknown)}")
-    if data.startswith(COLLECTION_START, start + 64):
-        manifest["hash"] = blake3(b'"' + data[data.index(b"}") + 1 :]).hexdigest()
-        oldest = manifest["collection"]["oldest"]
-        manifest["earlier"] = [earlier for earlier in manifest["earlier"] if earlier["version"] >= oldest]
-    return manifest
-
-
-def read_page(folder: Path, page: dict[str, Any]) -> list[Any]:
-    path = folder / "pages" / f"{page['hash']}.json"
-    data = read_file(path)
-    require(blake3(data).hexdigest() == page["hash"], path, "wrong hash")
-    return list(json.loads(data))
-
-
-class Entry(NamedTuple):
-    first_sample: int
-    offset: int
-    samples: int
-    stored_bytes: int
-    raw_bytes: int
-    codec: int
-    checksum: bytes
-
-
-class Shard:
-    """A shard whose index has been checked. Its blocks are checked as they are read."""
-
-    def __init__(self, folder: Path, listed: dict[str, Any]) -> None:
-        require(re.fullmatch(r"[A-Za-z0-9_-]{1,200}\.shard", listed["name"]), folder, "a shard has a bad name")
-        self.listed, self.path = listed, folder / "shards" / listed["name"]
-        self.data = read_file(self.path)
-        require(len(self.data) == listed["size"], self.path, "wrong size")
-
-        directory_start = listed["index_offset"] + listed["blocks"] * ENTRY.size
-        pages = (listed["blocks"] + PAGE_ENTRIES - 1) // PAGE_ENTRIES
-        self.trailer_start = directory_start + pages * DIRECTORY_ENTRY.size
-        index = self.data[listed["index_offset"] : directory_start]
-        directory = self.data[directory_start : self.trailer_start]
-        require(blake3(directory).hexdigest() == listed["index_hash"], self.path, "wrong hash of the directory")
-
-        self.entries: list[Entry] = []
-        for number, (first_sample, page_hash) in enumerate(DIRECTORY_ENTRY.iter_unpack(directory)):
-            page = index[number * PAGE_ENTRIES * ENTRY.size :][: PAGE_ENTRIES * ENTRY.size]
-            require(blake3(page).digest() == page_hash, self.path, "wrong hash of an index page")
-            require(ENTRY.unpack_from(page)[0] == first_sample, self.path, "a page starts at another sample")
-            self.entries += map(Entry._make, ENTRY.iter_unpack(page))
-
-        sample, offset = 0, len(HEADER)
-        for entry in self.entries:
-            require((entry.first_sample, entry.offset) == (sample, offset), self.path, "a gap between blocks")
-            sample, offset = sample + entry.samples, offset + entry.stored_bytes
-        require((sample, offset) == (listed["samples"], listed["index_offset"]), self.path, "wrong totals")
-
-    def entries_of(self, span: dict[str, Any]) -> list[Entry]:
-        first, end = span["first"], span["first"] + span["count"]
-        require(first < end <= self.listed["samples"], self.path, "a span is empty or goes past the end")
-        return [entry for entry in self.entries if first - entry.samples < entry.first_sample < end]
-
-    def raw_block(self, entry: Entry) -> bytes:
-        stored = self.data[entry.offset : entry.offset + entry.stored_bytes]
-        require(blake3(stored).digest() == entry.checksum, self.path, "wrong checksum of a block")
-        require(entry.codec in (RAW, ZSTD), self.path, "unknown codec")
-        size = zstandard.frame_content_size(stored) if entry.codec == ZSTD else len(stored)
-        require(size == entry.raw_bytes, self.path, "wrong size of a block")
-        return zstandard.decompress(stored) if entry.codec == ZSTD else stored
-
-    def verify(self) -> None:
-        """Checks what reading does not need, too."""
-        require(blake3(self.data).hexdigest() == self.listed["hash"], self.path, "wrong hash")
-        require(self.data.startswith(HEADER), self.path, "wrong header")
-        trailer = self.data[self.trailer_start : -FOOTER.size]
-        footer = FOOTER.pack(len(trailer), blake3(trailer).digest(), MAGIC)
-        require(self.data.endswith(footer), self.path, "wrong footer")
-        for key in ("samples", "blocks", "index_offset", "index_hash"):
-            require(json.loads(trailer)[key] == self.listed[key], self.path, f"the trailer has another {key}")
-        for entry in self.entries:
-            self.raw_block(entry)
+HASH_COLUMNS: list[Column] = [
+    plain({"name": "hash", "type": "fixed_size_binary[16]"}),
+    plain({"name": "size", "type": "uint64"}),
+]
 
 
 class Dataset:
-    """One version of a dataset. A sample is a dict with a value for each column."""
+    """One version of a dataset, by its number or its name. A sample is a dict with a value for each column."""
 
-    def __init__(self, folder: str | Path, version: int | None = None) -> None:
+    def __init__(self, folder: str | Path, version: int | str | None = None) -> None:
         self.folder = Path(folder)
-        self.manifest = read_manifest(self.folder / "manifest.json")
-        if version not in (None, self.manifest["version"]):
-            hashes = {earlier["version"]: earlier["hash"] for earlier in self.manifest["earlier"]}
-            if version not in hashes:
-                raise LookupError(f"{self.folder}: there is no version {version}")
-            path = self.folder / "versions" / f"{version:06}.json"
-            self.manifest = read_manifest(path)
-            require(self.manifest["hash"] == hashes[version], path, "it is not the version that is listed")
-        if pages := self.manifest.get("pages"):
-            for key in ("shards", "spans"):
-                self.manifest[key] = [item for page in pages[key] for item in read_page(self.folder, page)]
+        self.manifest = open_manifest(self.folder, version)
         self.columns = [plain(column) for column in self.manifest["schema"]["columns"]]
-        counted = sum(span["count"] for span in self.manifest["spans"])
-        require(counted == len(self), self.folder, "the spans do not add up")
+        self.parts: list[list[str]] = [part["columns"] for part in self.manifest.get("parts", [])]
+        self.tracks = read_tracks(self.manifest, self.folder)
+        self.rows = count_rows(self.tracks, 1 + len(self.parts), self.folder)
+        pages = self.manifest.get("selection")
+        self.selection = range(self.rows) if pages is None else read_bitmap(self.folder, pages)
+        require(len(self.selection) == len(self), self.folder, "the rows do not add up to the samples")
+        require(not self.selection or self.selection[-1] < self.rows, self.folder, "the selection goes past the end")
 
     def __len__(self) -> int:
         return int(self.manifest["samples"])
 
-    def blocks(self) -> Iterator[list[Sample]]:
-        """The samples in their order, a block at a time."""
-        for span in self.manifest["spans"]:
+    def blocks(self, track: Track) -> Iterator[list[Sample]]:
+        """The rows of a track, a block at a time. Columns that lie in other tracks are None."""
+        columns = HASH_COLUMNS if track.holds == HASHES else self.columns
+        for span in track.spans:
             shard = Shard(self.folder, self.manifest["shards"][span["shard"]])
             entries = shard.entries_of(span)
             for key in ("raw_bytes", "stored_bytes"):
                 require(sum(getattr(entry, key) for entry in entries) == span[key], shard.path, f"wrong {key}")
             for entry in entries:
-                samples = read_block(shard.raw_block(entry), self.columns)
-                require(len(samples) == entry.samples, shard.path, "a block has another number of samples")
+                rows = read_block(shard.raw_block(entry), columns)
+                require(len(rows) == entry.samples, shard.path, "a block has another number of samples")
                 start = span["first"] - entry.first_sample
-                yield samples[max(start, 0) : start + span["count"]]
+                yield rows[max(start, 0) : start + span["count"]]
+
+    def with_hashes(self) -> Iterator[tuple[Sample, dict[int, Sample]]]:
+        """Each sample, and its stored hash and size in the parts that have them."""
+        readers = [(track, chain.from_iterable(self.blocks(track))) for track in self.tracks]
+        for row in range(self.rows):
+            found = [(track, next(rows)) for track, rows in readers if row in track.rows]
+            if row not in self.selection:
+                continue
+            sample: Sample = dict.fromkeys(column["name"] for column in self.columns)
+            hashes, tracks = {}, [track for track, _ in found]
+            for track, values in found:
+                if track.holds == HASHES:
+                    hashes[track.part] = values
+                    continue
+                for name, value in present(values).items():
+                    own = track_of(name, part_of(name, self.parts), tracks)
+                    require(own is track, self.folder, f"the column {name} is in another's track")
+                    sample[name] = value
+            yield sample, hashes
 
     def __iter__(self) -> Iterator[Sample]:
-        for samples in self.blocks():
-            yield from samples
+        return (sample for sample, _ in self.with_hashes())
+
+    def removed_since(self, ancestor: int) -> set[int]:
+        """The samples that the ancestor at this place of `ancestors` has lost, by their numbers there."""
+        ancestors = self.manifest["ancestors"]
+        steps = [read_bitmap(self.folder, step["removed"]) for step in ancestors[ancestor::-1]]
+        return removed_since(ancestors[ancestor]["samples"], steps)
 
     def verify(self) -> str:
         """Checks every byte of every shard, and gives the id that the samples themselves lead to."""
         for listed in self.manifest["shards"]:
             Shard(self.folder, listed).verify()
+        later = len(self)
+        for ancestor in self.manifest.get("ancestors", []):
+            removed = read_bitmap(self.folder, ancestor["removed"])
+            require(not removed or removed.max() < ancestor["samples"], self.folder, "an ancestor lost what it lacked")
+            require(ancestor["samples"] - len(removed) <= later, self.folder, "an ancestor has too many survivors")
+            later = ancestor["samples"]
+        digests = [self.verify_part(part) for part in range(1 + len(self.parts))]
+        found = dataset_id(len(self), digests[0], self.columns, zip(self.parts, digests[1:], strict=True))
+        require(found == self.manifest["id"], self.folder, "the samples have another id")
+        return found
+
+    def verify_part(self, part: int) -> int:
+        """Checks a part's stored hashes and its totals against the samples, and gives its digest."""
         digest = logical_bytes = 0
-        for encoding in map(encode_sample, self):
+        for sample, hashes in self.with_hashes():
+            encoding = encode_sample(only_part(sample, part, self.parts))
+            expected = {"hash": blake3(encoding).digest()[:16], "size": len(encoding)}
+            require(hashes.get(part, expected) == expected, self.folder, "a sample has another stored hash")
             digest = extend_digest(digest, blake3(encoding).digest())
             logical_bytes += len(encoding)
-        found = dataset_id(len(self), digest, self.columns)
-        for key, computed in (("logical_bytes", logical_bytes), ("digest", f"{digest:032x}"), ("id", found)):
-            require(computed == self.manifest[key], self.folder, f"the samples have another {key}")
-        return found
+        listed = self.manifest["parts"][part - 1] if part else self.manifest
+        for key, computed in (("samples", len(self)), ("logical_bytes", logical_bytes), ("digest", f"{digest:032x}")):
+            require(computed == listed[key], self.folder, f"the samples have another {key}")
+        return digest
 
 
 if __name__ == "__main__":
     if len(sys.argv) not in (2, 3):
-        sys.exit("usage: python reader.py FOLDER [VERSION]")
+        sys.exit("usage: python reader.py FOLDER [VERSION or NAME]")
     try:
-        print(Dataset(sys.argv[1], *map(int, sys.argv[2:])).verify())
+        print(Dataset(sys.argv[1], *(int(word) if word.isdigit() else word for word in sys.argv[2:])).verify())
     except (Damaged, TooNew, LookupError) as error:
         sys.exit(f"error: {error}")

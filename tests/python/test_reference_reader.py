@@ -1,6 +1,7 @@
 """The reader that was written from SPEC.md alone agrees with the binary."""
 
 import functools
+import itertools
 import json
 import random
 import subprocess
@@ -18,8 +19,10 @@ SPEC = Path(__file__).resolve().parents[2] / "format-spec"
 sys.path.insert(0, str(SPEC / "reference"))
 
 import logical  # noqa: E402
-from logical import Fields, Interval, Time, block_lengths  # noqa: E402
-from reader import Damaged, Dataset, TooNew  # noqa: E402
+from cuts import Measure, block_lengths, measure_sample  # noqa: E402
+from files import Damaged, TooNew  # noqa: E402
+from logical import Fields, Interval, Time  # noqa: E402
+from reader import Dataset  # noqa: E402
 
 SMALL = ("--block-size", "1KiB", "--shard-size", "64KiB")
 
@@ -33,6 +36,12 @@ def verified(cli, name, version=None):
     dataset = Dataset(cli.folder / name, version)
     assert dataset.verify() == cli.json("info", f"{name}@{version}" if version else name)["id"]
     return dataset
+
+
+def stored_lengths(dataset):
+    """How many samples each block of a dataset in format 1 has."""
+    assert dataset.manifest["format_version"] == 1
+    return [len(block) for block in dataset.blocks(*dataset.tracks)]
 
 
 def edit_manifest(folder, **changes):
@@ -78,12 +87,10 @@ def test_the_vectors_of_ids():
 
 def test_the_vectors_of_block_ends():
     for vector in vectors("cuts.json"):
-        size, ends = vector["size"], [0]
-        for number in range(vector["samples"]):
-            hash, count = blake3(number.to_bytes(8, "little")).digest(), number + 1 - ends[-1]
-            if logical.ends_block(hash, size, vector["columns"], count * size, count, vector["block_size"]):
-                ends.append(number + 1)
-        assert ends[1:] == vector["ends"]
+        # One more sample ends the last block, so every end before it was made by the rule.
+        hashes = [blake3(number.to_bytes(8, "little")).digest() for number in range(vector["samples"] + 1)]
+        rows = [Measure(vector["size"], vector["columns"], int.from_bytes(hash[16:24], "little")) for hash in hashes]
+        assert list(itertools.accumulate(block_lengths(rows, vector["block_size"])))[:-1] == vector["ends"]
 
 
 @pytest.mark.parametrize("compression", ["zstd", "none"])
@@ -94,24 +101,24 @@ def test_samples_and_block_ends_are_as_specified(cli, compression):
     assert len(dataset.manifest["shards"]) > 1
     assert dataset.manifest["shards"][0]["blocks"] > 64
     assert list(dataset) == samples
-    assert [len(block) for block in dataset.blocks()] == list(block_lengths(samples, 1024))
+    assert stored_lengths(dataset) == list(block_lengths(map(measure_sample, samples), 1024))
 
 
 @pytest.mark.parametrize(
-    "samples",
+    ("samples", "flags"),
     [
-        documents(range(3000)),
-        [{f"c{column}": row * column for column in range(120)} for row in range(800)],
-        [{"same": "x" * 1000}] * 1200,
-        [{}] * 70000,
+        (documents(range(3000)), []),
+        ([{f"c{column}": row * column for column in range(120)} for row in range(800)], []),
+        ([{"same": "x" * 1000}] * 1200, ["--layout", "rows"]),
+        ([{}] * 70000, []),
     ],
     ids=["documents", "wide", "repeated", "no columns"],
 )
-def test_blocks_of_the_default_size_end_as_specified(cli, samples):
-    cli.convert_samples(samples, "data")
-    lengths = [len(block) for block in verified(cli, "data").blocks()]
+def test_blocks_of_the_default_size_end_as_specified(cli, samples, flags):
+    cli.convert_samples(samples, "data", *flags)
+    lengths = stored_lengths(verified(cli, "data"))
     assert len(lengths) > 1
-    assert lengths == list(block_lengths(samples))
+    assert lengths == list(block_lengths(map(measure_sample, samples)))
 
 
 def test_blocks_are_widened_to_the_manifest(cli):
@@ -244,7 +251,7 @@ def test_a_change_to_any_byte_is_found(cli):
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
-        ({"format_version": 2}, TooNew, "version 2"),
+        ({"format_version": 3}, TooNew, "version 3"),
         ({"requires": ["selections"]}, TooNew, "selections"),
         ({"id": "0" * 64}, Damaged, "another id"),
         ({"samples": 4}, Damaged, "add up"),
