@@ -86,7 +86,7 @@ class Dataset:
     def removed_since(self, ancestor: int) -> set[int]:
         """The samples that the ancestor at this place of `ancestors` has lost, by their numbers there."""
         ancestors = self.manifest["ancestors"]
-        steps = [read_bitmap(self.folder, step["removed"]) for step in ancestors[ancestor::-1]]
+        steps = [set(read_bitmap(self.folder, step["removed"])) for step in ancestors[ancestor::-1]]
         return removed_since(ancestors[ancestor]["samples"], steps)
 
     def verify(self) -> str:
