@@ -28,8 +28,9 @@ def choose_tracks(heavy: Sequence[str], separate: Iterable[str] = (), parts: Seq
     tracks, chosen = [], {*heavy[:16], *separate}
     for part in range(1 + len(parts)):
         own = sorted(name for name in chosen if part_of(name, parts) == part)
-        tracks.append(Track(part, REST, light=part > 0 or bool(heavy)))
+        has_heavy = any(name in heavy for name in own)
+        tracks.append(Track(part, REST, light=part > 0 or has_heavy))
         tracks += [Track(part, {"column": name}, light=name not in heavy) for name in own]
-        if any(name in heavy for name in own):
+        if has_heavy:
             tracks.append(Track(part, HASHES, light=True))
     return tracks

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, RecordBatch, StringArray};
 use serde_json::{Value, json};
 
+use crate::manifest::Ancestor;
+use crate::order::Draw;
 use crate::{Column, Content, Cutter, Hash, Kind, SampleHash, Samples, Schema};
 
 fn compare(name: &str, vectors: &Value) {
@@ -149,5 +151,20 @@ fn json_text_hashes_as_the_typed_value() {
             hashes(&Column::parse("v", name).unwrap(), vec![text.into()]),
             hashes(&as_json, vec![json.into()])
         );
+    }
+}
+
+/// The Python reference writes these vectors, so they are only read here.
+#[test]
+fn following() {
+    let vectors: Value = serde_json::from_str(include_str!("../vectors/format-2.json")).unwrap();
+    for vector in vectors["following"].as_array().unwrap() {
+        let numbers = |key: &str| serde_json::from_value::<Vec<u64>>(vector[key].clone()).unwrap();
+        let (epoch, samples) = (vector["epoch"].as_u64().unwrap(), vector["samples"].as_u64().unwrap());
+        let removed = numbers("removed").into_iter().collect();
+        let ancestor = Ancestor { id: Hash::of(&[]), samples, logical_bytes: 0, removed };
+        let draw =
+            |sample| Draw { source: 0, sample, unit: sample..sample + 1 }.in_descendant(&ancestor, epoch);
+        assert_eq!(Vec::from_iter((0..samples).map(|sample| draw(sample).sample)), numbers("delivered"));
     }
 }

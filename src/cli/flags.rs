@@ -148,6 +148,7 @@ impl InputFlags {
             format,
             columns,
             needed: None,
+            condition: None,
             schema,
             encoding,
             csv,

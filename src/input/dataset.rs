@@ -4,13 +4,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use shardctl_format::manifest::Snapshot;
+use shardctl_format::track::{Holds, Track};
+use shardctl_format::{Bitmap, Samples};
 
 use super::tables::Table;
 use super::{Contents, Decoded, Input, InputOptions, Part, lazy};
 use crate::base::error::Result;
 use crate::base::parallel::Job;
 use crate::dataset::Dataset;
-use crate::expr::select::leads_into;
+use crate::expr::filter::Filter;
+use crate::expr::select::{columns_of_paths, leads_into};
 use crate::read::{self, FetchingGroup, Piece, Wanted, choose_columns};
 
 pub(super) fn input(dataset: Dataset) -> Input {
@@ -53,12 +56,64 @@ fn contents(dataset: &Dataset, options: &InputOptions) -> Result<Contents> {
         let decode = decode.clone();
         Job::new(group.weight, move || decode(group))
     };
+    // A cast may change what the condition says.
+    let condition = options.condition.as_deref().filter(|_| options.schema.is_none());
+    let filter =
+        condition.map(Filter::parse).transpose()?.filter(|filter| is_cheap(filter, dataset)).map(Arc::new);
     let parts = stretches(dataset.snapshot()?).into_iter().map(|(samples, size)| {
-        let (dataset, wanted, job) = (dataset.clone(), wanted.clone(), job.clone());
-        let groups = move || read::fetch_ahead(&dataset, read::pieces(&dataset, wanted, samples));
+        let (dataset, wanted, job, filter) = (dataset.clone(), wanted.clone(), job.clone(), filter.clone());
+        let groups = move || {
+            // The samples' own turn comes with a better error, and with `--on-error`.
+            let matching = filter.and_then(|filter| matching(&dataset, &filter, samples.clone()).ok());
+            let is_light =
+                Vec::from_iter(dataset.outline().all_tracks().iter().map(|track| track.role.light));
+            let without_waste = move |mut piece: Piece| {
+                if matching.as_ref().is_some_and(|matching| matching.within(piece.samples()).next().is_none())
+                {
+                    piece.keep_tracks(|track| is_light[track]);
+                }
+                piece
+            };
+            let pieces = read::pieces(&dataset, wanted, samples).map(move |piece| piece.map(&without_waste));
+            read::fetch_ahead(&dataset, pieces)
+        };
         Part { size, jobs: lazy(move || Ok(groups().map(move |group| group.map(&job)))) }
     });
     Ok(table.contents(0, parts))
+}
+
+/// Whether `filter` reads only light tracks, in a dataset that has others.
+fn is_cheap(filter: &Filter, dataset: &Dataset) -> bool {
+    let tracks = dataset.outline().all_tracks();
+    let is_spared = |track: &Track| match &track.role.holds {
+        Holds::Column(name) => !filter.paths.iter().any(|path| leads_into(path, name)),
+        _ => false,
+    };
+    let mut heavy = tracks.iter().filter(|track| !track.role.light).peekable();
+    heavy.peek().is_some() && heavy.all(is_spared)
+}
+
+/// Those of `samples` for which `filter` holds.
+fn matching(dataset: &Dataset, filter: &Filter, samples: Range<u64>) -> Result<Bitmap> {
+    let columns = columns_of_paths(dataset.columns(), &filter.paths)?.plain();
+    let (wanted, arrow) = (Arc::new(Wanted::columns(dataset.outline(), &columns)), columns.to_arrow());
+    let mut matching = Bitmap::default();
+    for group in read::fetch_ahead(dataset, read::pieces(dataset, wanted, samples)) {
+        let FetchingGroup { items, fetched, .. } = group?;
+        let mut fetched = fetched.wait()?;
+        for piece in &items {
+            let values = Samples::from_batch(&fetched.open(piece)?.to_batch(&columns, &arrow)?)?.0;
+            let holds = filter.apply(&values)?;
+            matching.extend(
+                piece
+                    .samples()
+                    .zip(&holds)
+                    .filter(|(_, holds)| *holds == Some(true))
+                    .map(|(sample, _)| sample),
+            );
+        }
+    }
+    Ok(matching)
 }
 
 /// All samples, divided where a span of large blocks ends, each stretch with about its stored bytes.

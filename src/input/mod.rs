@@ -228,9 +228,11 @@ impl Inputs {
     }
 
     /// The same inputs with all their columns, for a reading that keeps nothing and stops at no record.
-    pub fn for_preview(&self) -> Self {
+    pub fn for_preview(&self, needed: Option<Vec<String>>) -> Self {
         let options = InputOptions {
             columns: None,
+            needed: needed.or_else(|| self.options.needed.clone()),
+            condition: None,
             on_error: OnError::Skip,
             rejects: None,
             strict: false,

@@ -73,6 +73,8 @@ pub(crate) struct InputOptions {
     pub columns: Option<Vec<String>>,
     /// If set, only the values at these paths are looked at, so a dataset need not read its other tracks.
     pub needed: Option<Vec<String>>,
+    /// If set, the samples that fail this condition are dropped later, so a dataset need not read their heavy values.
+    pub condition: Option<String>,
     /// The types that columns are cast to.
     pub schema: Option<Schema>,
     /// The encoding of text that has no byte order mark. Detected, if absent.
@@ -95,6 +97,7 @@ impl Default for InputOptions {
             format: None,
             columns: None,
             needed: None,
+            condition: None,
             schema: None,
             encoding: None,
             csv: CsvOptions::default(),
@@ -127,6 +130,7 @@ impl InputOptions {
             on_error,
             rejects: _,
             needed: _,
+            condition: _,
         } = self;
         let (format, encoding) = (format.map(|format| format.to_string()), encoding.map(Encoding::name));
         let limits = json!([max_sample_size, max_values, strict, *on_error == OnError::Skip]);

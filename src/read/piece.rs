@@ -95,6 +95,11 @@ impl Piece {
         self.first_sample..self.first_sample + count as u64
     }
 
+    /// Leaves out the blocks of some tracks, whose columns then read as nulls.
+    pub fn keep_tracks(&mut self, is_kept: impl Fn(usize) -> bool) {
+        self.blocks.retain(|block| is_kept(block.track));
+    }
+
     /// The row of the piece that is one of [`Self::samples`].
     pub fn row_of(&self, sample: u64) -> u32 {
         let at = u32::try_from(sample - self.first_sample).unwrap_or(u32::MAX);

@@ -184,7 +184,7 @@ def test_columns_are_added_to_a_selection_as_a_part(cli):
     assert dataset.parts == [["score", "vector"]]
     # The rows outside the selection have no value in the new part.
     stored = [logical.only_part(row, 1, dataset.parts) if row["label"] != 3 else {} for row in rows]
-    heavy = heavy_columns(samples) + heavy_columns(stored)
+    heavy = heavy_columns(samples) + heavy_columns(logical.only_part(values, 1, dataset.parts) for values in added)
     assert layout(dataset.tracks) == layout(choose_tracks(heavy, parts=dataset.parts))
     check_block_ends(dataset, stored, [track for track in dataset.tracks if track.part == 1])
 
@@ -199,14 +199,14 @@ def test_columns_are_added_to_a_selection_as_a_part(cli):
     assert check(cli, "folded", kept + more).parts == []
 
 
-def test_rows_outside_the_selection_make_an_added_column_lighter(cli):
+def test_an_added_column_is_heavy_however_few_rows_are_selected(cli):
     cli.convert_samples([{"id": id} for id in range(30)], "data")
     cli.run("select", "data", "--where", "id % 3 = 0")
     added = [{"id": id, "vector": noise(id, 700)} for id in range(0, 30, 3)]
     cli.run("add-columns", "data", write(cli, added), "--on", "id")
     stored = [row for sample in added for row in ({"vector": sample["vector"]}, {}, {})]
     assert (heavy_columns(added), heavy_columns(stored)) == (["vector"], [])
-    assert layout(check(cli, "data", added).tracks) == layout(choose_tracks([], parts=[["vector"]]))
+    assert layout(check(cli, "data", added).tracks) == layout(choose_tracks(["vector"], parts=[["vector"]]))
 
 
 def test_an_update_changes_only_the_tracks_of_its_columns(cli):

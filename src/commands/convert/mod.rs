@@ -126,6 +126,11 @@ impl Conversion {
         let options = InputOptions {
             columns: self.preparation.columns_to_read(),
             needed: self.preparation.paths_to_read(),
+            // Where schemas are joined, even the values of dropped samples have a say in the types.
+            condition: self
+                .preparation
+                .condition()
+                .filter(|_| self.inputs.len() == 1 && self.mode != Mode::Append),
             ..self.options.clone()
         };
         let mut paths = self.preparation.paths();

@@ -253,6 +253,13 @@ fn publication(kept: Vec<Kept>, curation: &Curation) -> Result<Publication> {
 fn evict(current: &Dataset, options: &CacheOptions, context: &Context) -> Result<u64> {
     let Some(cache) = DiskCache::new(options, context).ok().filter(DiskCache::exists) else { return Ok(0) };
     let store = current.store().as_ref();
+    // Nothing leads to the blocks of a shard that was deleted, and they may hold the samples too.
+    if store.tuning().caching_pays && current.manifest().collection().round > 0 {
+        context.observer.note(
+            "shards were deleted earlier whose blocks may still be cached, so the whole cache is cleared",
+        );
+        return Ok(cache.clear()?.files);
+    }
     let needed =
         [pages::files(store, current.manifest())?, versions::files_of_names(store, current.manifest())?];
     let (needed, mut evicted) = (HashSet::<_>::from_iter(needed.into_iter().flatten()), 0);

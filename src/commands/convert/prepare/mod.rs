@@ -99,6 +99,10 @@ impl Preparation {
         self.tokenizer.as_ref().is_some_and(|(_, path)| path == column)
     }
 
+    pub fn condition(&self) -> Option<String> {
+        self.options.filter.clone()
+    }
+
     /// The values that it reads, each of which some sample must have.
     pub fn paths(&self) -> Vec<String> {
         let filtered = self.filter.iter().flat_map(|filter| filter.paths.iter().cloned());

@@ -30,10 +30,11 @@ impl RequiredPaths {
             return Ok(required);
         }
         let (watching, mut batches) = (required.clone(), 0);
-        let mut reading =
-            inputs
-                .for_preview()
-                .read(Default::default(), &context.unobserved(), move |batch| watching.watch(batch))?;
+        let mut reading = inputs.for_preview(Some(required.paths.clone())).read(
+            Default::default(),
+            &context.unobserved(),
+            move |batch| watching.watch(batch),
+        )?;
         while !required.missing().is_empty() && reading.next()?.is_some() {
             batches += 1;
             if batches == QUIET_BATCHES {
