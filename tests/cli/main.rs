@@ -6,6 +6,7 @@ mod buckets;
 mod cases;
 mod cluster;
 mod convert;
+mod curate;
 mod damage;
 mod dedup;
 mod export;

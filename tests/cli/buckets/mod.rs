@@ -16,7 +16,7 @@ pub mod proxy;
 mod reading;
 mod repair;
 mod servers;
-mod steps;
+pub mod steps;
 mod unfinished;
 mod upload;
 
