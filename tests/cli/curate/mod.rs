@@ -1,6 +1,19 @@
 //! Format 2, and the commands that curate a dataset where it lies.
 
+mod costs;
+mod damage;
+mod follow;
+mod format_1;
+mod history;
+mod joins;
+mod layout;
 mod model;
+mod names;
+mod parts;
+mod rebuild;
+mod split;
+mod subsets;
+mod takedown;
 
 use std::ops::Range;
 

@@ -2,6 +2,7 @@
 //!
 //! `SHARDCTL_FUZZ=1000..9000 cargo test --release --test cli fuzz` tries other seeds.
 
+mod curated;
 mod datasets;
 mod findings;
 mod inputs;

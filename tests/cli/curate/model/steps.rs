@@ -356,7 +356,11 @@ impl<'a> Dice<'a> {
         let mode = if appends { "--append" } else { "--overwrite" };
         let command = match self.random.u8(..4) {
             0 | 1 => format!("{} mirror DS {mode}", self.pick(&["upload", "download"])),
-            2 => format!("convert mirror -o DS {mode} {} {}", self.layout(), self.pick(&["", "--fold"])),
+            2 => format!(
+                "convert mirror -o DS {mode} {} {}",
+                self.layout(),
+                self.pick(&["", if appends { "" } else { "--fold" }])
+            ),
             _ => {
                 let more = Table::of(self.fresh());
                 before.push(format!(
