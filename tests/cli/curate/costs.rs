@@ -45,7 +45,7 @@ fn within(bucket: &Bucket, command: &str, read: f64, written: f64, requests: usi
     let (received, sent) = (percent(|request| request.received), percent(|request| request.sent));
     assert!(
         received > 0.0 && received <= read && sent <= written && log.len() <= requests,
-        "`{command}` read {received:.2}% and wrote {sent:.2}%, in {} requests: {log:#?}",
+        "`{command}` read {received:.2}% and wrote {sent:.2}%, in {} requests",
         log.len()
     );
     log
@@ -76,8 +76,14 @@ fn a_block_without_a_chosen_sample_is_not_fetched() {
     for command in ["cat s3:ds@few", "cat s3:ds@few --shuffle", "download s3:ds@few few"] {
         within(&bucket, command, 5.0, 0.0, 40);
     }
-    within(&bucket, "convert s3:ds --where id%1000=7 -o filtered", 5.0, 0.0, 40);
-    assert_eq!(bucket.json("info filtered")["id"], bucket.json("info few")["id"]);
+    assert_eq!(bucket.samples("few").len(), 4);
+}
+
+#[test]
+fn a_filtered_copy_fetches_only_the_blocks_of_its_samples() {
+    let bucket = bucket_with_pictures();
+    within(&bucket, "convert s3:ds --where id%1000=7 -o few", 5.0, 0.0, 40);
+    assert_eq!(bucket.samples("few").len(), 4);
 }
 
 #[test]

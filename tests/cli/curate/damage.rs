@@ -5,7 +5,7 @@ use std::fs;
 use shardctl::arrow_array::RecordBatch;
 use shardctl::{Dataset, ErrorKind, Result};
 
-use super::{convert, copy_folder, heavy, only, run_all, write_scores};
+use super::{convert, copy_folder, heavy, run_all, write_scores};
 use crate::support::Sandbox;
 
 /// `ds` has tracks, a part, a selection, ancestors, and a name with shards of its own. `sound` is a copy.
@@ -64,17 +64,10 @@ fn every_file_is_checked_and_comes_back_from_a_copy() {
 #[test]
 fn pages_of_lists_are_checked_too() {
     let sandbox = Sandbox::new();
-    // The spans are paged once they, times the versions, are over 10,000.
-    convert(&sandbox, "ds", &heavy(0..2600), "--block-size 1KiB");
-    let edited = only(&heavy(0..2600), |id| id % 6 != 0);
-    convert(&sandbox, "ds", &edited, "--block-size 1KiB --overwrite");
-    for number in 0.. {
-        assert!(number < 40, "the lists were never paged");
-        sandbox.run(&format!("tag ds@1 name{number}")).ok();
-        if sandbox.files("ds/pages").keys().any(|name| name.ends_with(".json")) {
-            break;
-        }
-    }
+    // The shards and spans are paged once they, times the versions, are over 10,000.
+    convert(&sandbox, "part", &heavy(0..1), "");
+    sandbox.run(&format!("index {} -o ds", "part ".repeat(1200))).ok();
+    run_all(&sandbox, &["tag ds a", "tag ds b"]);
     copy_folder(&sandbox, "ds", "sound");
     let pages =
         Vec::from_iter(sandbox.files("ds/pages").into_keys().filter(|name| name.ends_with(".json")).take(2));
@@ -93,7 +86,7 @@ fn no_edit_builds_on_damage() {
     for (name, bytes) in sandbox.files("sound").iter().filter(|(name, _)| !name.ends_with(".json")) {
         for (edit, id) in edits.iter().zip(&ids) {
             copy_folder(&sandbox, "sound", "ds");
-            sandbox.flip_byte(&format!("ds/{name}"), bytes.len() / 8 + 14);
+            sandbox.flip_byte(&format!("ds/{name}"), (bytes.len() / 8 + 14).min(bytes.len() - 1));
             let output = sandbox.run(&format!("{edit} --json"));
             if output.code == 0 {
                 assert_eq!(output.json()["id"], *id, "{edit} with {name} damaged");

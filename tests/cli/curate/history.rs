@@ -27,24 +27,24 @@ fn a_long_history_grows_by_about_the_same_for_each_version() {
     let size = || {
         ["ds/versions", "ds/pages"].map(|folder| sandbox.files(folder).values().map(Vec::len).sum::<usize>())
     };
-    let sizes = [0..144, 144..192, 192..288, 288..336].map(|ids| {
+    let sizes = [0..144, 144..176, 176..240, 240..272].map(|ids| {
         append_each(&sandbox, ids);
         size().iter().sum::<usize>()
     });
-    // If each version repeated all before it, the later stretch would take 1.85 times as much.
+    // If each version repeated all before it, the later stretch would take 1.6 times as much.
     let (earlier, later) = (sizes[1] - sizes[0], sizes[3] - sizes[2]);
-    assert!(later < earlier + earlier / 3, "{earlier} bytes, and then {later}");
-    for version in [1, 129, 200, 336] {
+    assert!(later < earlier + earlier / 4, "{earlier} bytes, and then {later}");
+    for version in [1, 129, 200, 272] {
         assert!(sandbox.samples(&format!("ds@{version}")).iter().map(id_of).eq(0..version));
     }
     assert_eq!(
-        sandbox.json("gc ds --keep 200 --grace 0s")["kept_versions"],
-        json!(Vec::from_iter(137..=336))
+        sandbox.json("gc ds --keep 136 --grace 0s")["kept_versions"],
+        json!(Vec::from_iter(137..=272))
     );
     sandbox.run("cat ds@136").exits(2, &[]);
     run_all(
         &sandbox,
-        &["tag ds@137 old", "verify ds --quick", "gc ds --keep 1 --grace 0s", "verify ds --deep"],
+        &["tag ds@137 old", "verify ds@200 --quick", "gc ds --keep 1 --grace 0s", "verify ds --deep"],
     );
     assert!(sandbox.samples("ds@old").iter().map(id_of).eq(0..137));
 }
@@ -88,4 +88,14 @@ fn compaction_lists_the_names_that_still_hold_removed_samples() {
         stored < copy + copy / 4 && sandbox.json("info ds")["unselected_rows"] == 0,
         "{stored} for {copy}"
     );
+}
+
+#[test]
+fn a_name_can_be_moved_to_the_compacted_samples() {
+    let sandbox = with_dataset(&heavy(0..100));
+    run_all(
+        &sandbox,
+        &["remove ds --where id%2=0", "tag ds odd", "gc ds --compact", "tag ds odd --overwrite"],
+    );
+    assert_eq!(sandbox.json("gc ds --compact --keep 1")["names_with_removed_samples"], json!([]));
 }

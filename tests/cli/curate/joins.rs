@@ -94,7 +94,7 @@ fn tasks_give_the_id_that_one_machine_gives() {
         let task = |task: u32| sandbox.run(&format!("{} --task {task}/3", edit.replace("DS", "ds"))).ok();
         let before = dataset_id(&sandbox, "ds");
         _ = [2, 0].map(task);
-        sandbox.run("index ds").exits(1, &["missing"]);
+        sandbox.run("index ds").exits(1, &["Missing: 1/3"]);
         assert_eq!(dataset_id(&sandbox, "ds"), before);
         task(1);
         assert_eq!(

@@ -1,6 +1,12 @@
 //! Added and removed columns, and the parts of the id.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
+use shardctl::arrow_array::types::Int64Type;
+use shardctl::arrow_array::{Array, ArrayRef, Int64Array, ListArray, RecordBatch, StructArray};
+use shardctl::arrow_schema::{DataType, Field};
+use shardctl::{WriteOptions, Writer};
 
 use super::{convert, dataset_id, heavy, light, only, run_all, with_dataset, with_scores, write_scores};
 use crate::support::Sandbox;
@@ -99,5 +105,27 @@ fn an_update_gives_the_id_of_the_corrected_input() {
         assert_eq!(updated["id"], convert(&sandbox, "corrected", &samples, "")["id"]);
         assert!(sandbox.samples("ds") == samples);
         assert_eq!(sandbox.json("update ds fixes.jsonl --on id")["new_version"], false);
+    }
+}
+
+#[test]
+fn an_update_never_leaves_a_null_where_the_schema_forbids_one() {
+    let numbers: ArrayRef = Arc::new(Int64Array::from(vec![0, 1]));
+    let required = |name: &str| Arc::new(Field::new(name, DataType::Int64, false));
+    let pairs = StructArray::from(vec![(required("a"), numbers.clone()), (required("b"), numbers.clone())]);
+    let lists = ListArray::from_iter_primitive::<Int64Type, _, _>([Some([Some(0)]), Some([Some(1)])]);
+    let lists =
+        ListArray::new(required("item"), lists.offsets().clone(), numbers.clone(), lists.nulls().cloned());
+    let columns = [("id", numbers), ("pair", Arc::new(pairs) as ArrayRef), ("list", Arc::new(lists))];
+    let batch = RecordBatch::try_from_iter(columns).unwrap();
+    for fix in [json!({ "id": 1, "list": [5, null] }), json!({ "id": 1, "pair": { "a": 5 } })] {
+        let sandbox = Sandbox::new();
+        let mut writer = Writer::create(sandbox.path("ds"), WriteOptions::new()).unwrap();
+        writer.write(&batch).unwrap();
+        writer.finish().unwrap();
+        sandbox.write("fix.jsonl", fix.to_string());
+        // It may refuse the value, or allow nulls there from now on.
+        assert!([0, 1].contains(&sandbox.run("update ds fix.jsonl --on id").code));
+        run_all(&sandbox, &["verify ds --deep", "export ds -o all.parquet"]);
     }
 }

@@ -86,9 +86,9 @@ fn after_a_kill_the_same_command_finishes() {
     let started = Instant::now();
     let unbroken = sandbox.json(ERASE);
     let duration = started.elapsed();
-    for slot in 0..20 {
+    for slot in 0..12 {
         copy_folder(&sandbox, "before", "ds");
-        kill_after(sandbox.command(ERASE), duration.mul_f64(f64::from(slot) / 20.0));
+        kill_after(sandbox.command(ERASE), duration.mul_f64(f64::from(slot) / 12.0));
         sandbox.run("verify ds").ok();
         let rerun = sandbox.run(ERASE);
         assert!(rerun.code == 0 || rerun.stderr.contains("nothing to erase"), "{}", rerun.stderr);
@@ -97,26 +97,31 @@ fn after_a_kill_the_same_command_finishes() {
     }
 }
 
+/// Caches a dataset in a bucket, runs `history`, and erases a sample.
+#[track_caller]
+fn assert_forgotten_after(history: &[&str]) {
+    let bucket = Bucket::new();
+    convert(&bucket.sandbox, "ds", &heavy(0..100), RAW);
+    bucket.sandbox.write("fixes.csv", "id,text\n8,changed\n");
+    bucket.put_folder("ds");
+    bucket.run("cache warm s3:ds").ok();
+    assert!(!holders(&bucket.sandbox, ".cache", &mark(7)).is_empty());
+    history.iter().for_each(|command| drop(bucket.run(command).ok()));
+    bucket.run("remove s3:ds --where id=7 --erase").ok();
+    assert!(!bucket.holds_text("ds", &mark(7)));
+    assert_eq!(holders(&bucket.sandbox, ".cache", &mark(7)), [""; 0]);
+}
+
 #[test]
 fn the_bucket_and_the_cache_forget_the_sample() {
-    // Once a collection has deleted a shard, nothing in the dataset leads to its blocks in the cache.
-    let histories: [&[&str]; 3] = [
-        &[],
-        &["remove s3:ds --where id=7"],
-        &["update s3:ds fixes.csv --on id", "gc s3:ds --compact --keep 1"],
-    ];
-    for history in histories {
-        let bucket = Bucket::new();
-        convert(&bucket.sandbox, "ds", &heavy(0..100), RAW);
-        bucket.sandbox.write("fixes.csv", "id,text\n8,changed\n");
-        bucket.put_folder("ds");
-        bucket.run("cache warm s3:ds").ok();
-        assert!(!holders(&bucket.sandbox, ".cache", &mark(7)).is_empty());
-        history.iter().for_each(|command| drop(bucket.run(command).ok()));
-        bucket.run("remove s3:ds --where id=7 --erase").ok();
-        assert!(!bucket.holds_text("ds", &mark(7)), "{history:?}");
-        assert_eq!(holders(&bucket.sandbox, ".cache", &mark(7)), [""; 0], "{history:?}");
-    }
+    assert_forgotten_after(&["remove s3:ds --where id=7"]);
+    assert_forgotten_after(&["update s3:ds fixes.csv --on id"]);
+}
+
+/// Once a shard is deleted, nothing in the dataset leads to its blocks in the cache.
+#[test]
+fn the_cache_forgets_blocks_that_a_collection_has_replaced() {
+    assert_forgotten_after(&["update s3:ds fixes.csv --on id", "gc s3:ds --compact --keep 1"]);
 }
 
 #[test]

@@ -174,7 +174,7 @@ fn a_damaged_bitmap() {
         change_current(sandbox, |manifest| {
             let place = *pick(
                 random,
-                &["/selection/0", "/selection/0", "/ancestors/0/removed/0", "/ancestors/2/removed/0"],
+                &["/selection/0", "/selection/0", "/ancestors/0/removed/0", "/ancestors/3/removed/0"],
             );
             let page = manifest.pointer_mut(place).unwrap();
             let file = |page: &Value| format!("ds/pages/{}.bitmap", page["hash"].as_str().unwrap());

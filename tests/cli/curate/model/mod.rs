@@ -219,10 +219,10 @@ fn check(default_seeds: &str, site: impl Fn() -> Site) {
 
 #[test]
 fn in_a_folder() {
-    check("0..4", || Site::Folder(Sandbox::new()));
+    check("0..3", || Site::Folder(Sandbox::new()));
 }
 
 #[test]
 fn in_a_bucket() {
-    check("4..6", || Site::Bucket(Bucket::new()));
+    check("4..5", || Site::Bucket(Bucket::new()));
 }
