@@ -27,19 +27,20 @@ fn a_long_history_grows_by_about_the_same_for_each_version() {
     let size = || {
         ["ds/versions", "ds/pages"].map(|folder| sandbox.files(folder).values().map(Vec::len).sum::<usize>())
     };
-    let sizes = [0..144, 144..176, 176..240, 240..272].map(|ids| {
+    // Pages merge every 128 versions, so the stretches that are compared lie that far apart.
+    let sizes = [0..144, 144..176, 176..272, 272..304].map(|ids| {
         append_each(&sandbox, ids);
         size().iter().sum::<usize>()
     });
-    // If each version repeated all before it, the later stretch would take 1.6 times as much.
+    // If each version repeated all before it, the later stretch would take 1.8 times as much.
     let (earlier, later) = (sizes[1] - sizes[0], sizes[3] - sizes[2]);
     assert!(later < earlier + earlier / 4, "{earlier} bytes, and then {later}");
-    for version in [1, 129, 200, 272] {
+    for version in [1, 129, 200, 304] {
         assert!(sandbox.samples(&format!("ds@{version}")).iter().map(id_of).eq(0..version));
     }
     assert_eq!(
-        sandbox.json("gc ds --keep 136 --grace 0s")["kept_versions"],
-        json!(Vec::from_iter(137..=272))
+        sandbox.json("gc ds --keep 168 --grace 0s")["kept_versions"],
+        json!(Vec::from_iter(137..=304))
     );
     sandbox.run("cat ds@136").exits(2, &[]);
     run_all(

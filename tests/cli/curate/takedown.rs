@@ -8,7 +8,7 @@ use super::model::kill_after;
 use super::{convert, copy_folder, heavy, holders, light, mark, only, run_all, write_scores};
 use crate::buckets::Bucket;
 use crate::buckets::steps::{Paused, finish, is_commit};
-use crate::support::Sandbox;
+use crate::support::{Output, Sandbox};
 
 /// Text can be searched for in blocks that are not compressed.
 const RAW: &str = "--compression none --block-size 4KiB --shard-size 40KB";
@@ -134,4 +134,40 @@ fn a_name_that_is_set_meanwhile_does_not_keep_the_sample() {
     finish(erasing.release()).exits(3, &[]);
     bucket.run("remove s3:ds --where id=7 --erase").ok();
     assert!(!bucket.holds_text("ds", &mark(7)) && bucket.samples("s3:ds@late").len() == 99);
+}
+
+#[test]
+fn it_never_finds_nothing_while_a_file_holds_the_sample() {
+    let overwrite = |condition: &str| format!("convert in.jsonl -o ds --overwrite --where {condition} {RAW}");
+    let histories: [&[&str]; 3] = [
+        &[&overwrite("id!=7"), "gc ds --keep 1"],
+        &["update ds fixes.csv --on id", "gc ds --keep 1"],
+        &["tag ds all", &overwrite("id>90 --no-reuse"), "gc ds --keep 1", "tag ds all --delete"],
+    ];
+    for history in histories {
+        let sandbox = raw(&heavy(0..100));
+        sandbox.write("fixes.csv", "id,text\n7,changed\n");
+        run_all(&sandbox, history);
+        let mut erase = sandbox.command("remove ds --erase --cache-dir cache --where");
+        let output = Output::from(erase.arg(format!("text like '{}%'", mark(7))).output().unwrap());
+        let points_to_gc = output.code == 1 && output.stderr.contains("gc");
+        assert!(
+            holders(&sandbox, "ds", &mark(7)).is_empty() || points_to_gc,
+            "{history:?}: {}",
+            output.stderr
+        );
+    }
+}
+
+#[test]
+fn a_name_that_keeps_the_sample_under_other_values_is_pointed_out() {
+    let sandbox = raw(&heavy(0..100));
+    sandbox.write("flags.csv", "id,label\n7,99\n");
+    run_all(&sandbox, &["tag ds unflagged", "update ds flags.csv --on id"]);
+    let output = sandbox.run("remove ds --where label=99 --erase --cache-dir cache");
+    assert!(
+        holders(&sandbox, "ds", &mark(7)).is_empty() || output.stderr.contains("unflagged"),
+        "{}",
+        output.stdout
+    );
 }
