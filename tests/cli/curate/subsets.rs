@@ -131,3 +131,20 @@ fn a_dry_run_changes_nothing_and_tells_the_result() {
         }
     }
 }
+
+#[test]
+fn a_filtered_copy_is_the_selection_with_the_same_condition() {
+    let sandbox = with_dataset(&heavy(0..400));
+    write_scores(&sandbox, 0..300);
+    run_all(&sandbox, &["add-columns ds scores.jsonl --on id", "remove ds --where id%3=0"]);
+    for condition in ["id%100=7", "id>=399", "score>800", "(label=1)and(length(text)>611)", "id<0"] {
+        let copy = sandbox.json(&format!("convert ds -o copy --overwrite --where {condition}"));
+        let selection = sandbox.json(&format!("select ds --where {condition} --dry-run"));
+        let left_out = 266 - selection["samples"].as_u64().unwrap();
+        assert_eq!(
+            (&copy["id"], copy["filtered"].as_u64()),
+            (&selection["id"], Some(left_out)),
+            "{condition}"
+        );
+    }
+}
