@@ -44,7 +44,7 @@ pub(crate) use packer::Packed;
 pub(crate) use patch::{NewValues, Patch};
 pub(crate) use recover::recover;
 pub(crate) use run::{Run, Start};
-pub(crate) use scrub::{entries_of, scrub, tainted_shards};
+pub(crate) use scrub::{entries_of, live_rows, scrub, tainted_shards};
 pub(crate) use shard_file::{copy_shards, store_checked};
 pub(crate) use spill::Spill;
 pub(crate) use tasks::{Assignment, FinishedTask, LeftOut, STAGE_FILES, Settings, one_whole_job};

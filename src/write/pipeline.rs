@@ -30,7 +30,7 @@ pub(super) struct Pipeline {
     /// Ended blocks, until there are enough for a job.
     ended: Vec<Ended<Cut>>,
     ended_bytes: u64,
-    encoding: Queue<Vec<Ended<Vec<Encoded>>>>,
+    encoding: Encoding,
 }
 
 struct TrackWriter {
@@ -43,6 +43,9 @@ struct TrackWriter {
     /// The state of the run at the end of the last block that was packed.
     packed: Progress,
 }
+
+/// Blocks that are being encoded, in their order.
+type Encoding = Queue<Vec<Ended<Vec<Encoded>>>>;
 
 /// The rows of a block that has ended.
 struct Ended<T> {
@@ -233,7 +236,7 @@ impl Pipeline {
         self.encoding.push(Job::new(weight, move || ended.into_iter().map(encoded).collect()));
     }
 
-    fn pack_while(&mut self, go_on: fn(&Queue<Vec<Ended<Vec<Encoded>>>>) -> bool) -> Result<()> {
+    fn pack_while(&mut self, go_on: fn(&Encoding) -> bool) -> Result<()> {
         while go_on(&self.encoding)
             && let Some(ended) = self.encoding.pop()
         {

@@ -29,28 +29,37 @@ pub(crate) struct Tainted {
     live: Bitmap,
 }
 
+/// For each shard in which `version` has a span, its rows that are samples.
+pub(crate) fn live_rows(version: &Snapshot) -> HashMap<Hash, Bitmap> {
+    let mut all = HashMap::<Hash, Bitmap>::new();
+    for (_, rows, span) in version.placed_spans() {
+        let live = all.entry(version.shards[span.shard].hash).or_default();
+        match version.selection.as_ref().filter(|kept| kept.count(&rows) < span.count) {
+            Some(kept) => live.extend(kept.within(rows.clone()).map(|row| span.first + (row - rows.start))),
+            None => live.insert_range(span.samples()),
+        }
+    }
+    all
+}
+
 /// The shards of `versions` that hold a value which none of them has.
 pub(crate) fn tainted_shards(versions: &[Dataset]) -> Result<Vec<Tainted>> {
     let (mut all, mut positions) = (Vec::<Tainted>::new(), HashMap::new());
     for version in versions {
         let snapshot = version.snapshot()?;
-        for (_, rows, span) in snapshot.placed_spans() {
-            let shard = &snapshot.shards[span.shard];
+        let mut rows_of = live_rows(snapshot);
+        for (position, shard) in snapshot.shards.iter().enumerate() {
+            let Some(rows) = rows_of.remove(&shard.hash) else { continue };
             let at = *positions.entry(shard.hash).or_insert_with(|| {
                 all.push(Tainted {
                     owner: version.clone(),
-                    position: span.shard,
+                    position,
                     shard: shard.clone(),
                     live: Bitmap::default(),
                 });
                 all.len() - 1
             });
-            match snapshot.selection.as_ref().filter(|kept| kept.count(&rows) < span.count) {
-                Some(kept) => {
-                    all[at].live.extend(kept.within(rows.clone()).map(|row| span.first + (row - rows.start)))
-                }
-                None => all[at].live.insert_range(span.samples()),
-            }
+            all[at].live.insert_all(&rows);
         }
     }
     all.retain(|shard| shard.live.len() < shard.shard.samples);

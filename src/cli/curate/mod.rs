@@ -88,7 +88,9 @@ struct SampleFlags {
 
 impl SampleFlags {
     fn criterion(self, options: InputOptions) -> Option<Criterion> {
-        let keys = self.keys.map(|file| Criterion::Keys(Values { inputs: vec![file], options, on: self.on }));
+        let keys = self
+            .keys
+            .map(|file| Criterion::Keys(Box::new(Values { inputs: vec![file], options, on: self.on })));
         self.condition.map(Criterion::Where).or(keys)
     }
 }

@@ -21,14 +21,14 @@ use crate::storage::Context;
 #[derive(Clone)]
 pub(crate) enum Criterion {
     Where(String),
-    Keys(Values),
+    Keys(Box<Values>),
     Fraction { share: f64, seed: u64 },
 }
 
 /// A criterion whose inputs have been found.
 pub(super) enum Chooser {
     Where(Arc<Filter>),
-    Keys(Staged),
+    Keys(Box<Staged>),
     Fraction { share: f64, seed: u64 },
 }
 
@@ -44,7 +44,7 @@ impl Criterion {
             (Self::Where(condition), _) => Chooser::Where(Arc::new(Filter::parse(condition)?)),
             (Self::Fraction { share, seed }, _) => Chooser::Fraction { share: *share, seed: *seed },
             (Self::Keys(keys), Some(inputs)) => {
-                Chooser::Keys(Staged::read(inputs, &keys.on, None, curation)?)
+                Chooser::Keys(Box::new(Staged::read(inputs, &keys.on, None, curation)?))
             }
             (Self::Keys(_), None) => unreachable!("keys have inputs"),
         })

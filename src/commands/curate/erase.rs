@@ -1,6 +1,6 @@
 //! `remove --erase`: a takedown. Afterwards no file of the dataset or of this machine's cache has what was removed.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
 use shardctl_format::manifest::{History, Named, Snapshot};
@@ -16,10 +16,16 @@ use crate::dataset::{Dataset, location, pages, versions};
 use crate::read::unknown_column;
 use crate::storage::cache::{CacheOptions, DiskCache};
 use crate::storage::{Context, shard_files};
-use crate::write::{Publication, entries_of, leave_trace_of_curation, publish, scrub, tainted_shards};
+use crate::write::{
+    Publication, entries_of, leave_trace_of_curation, live_rows, publish, scrub, tainted_shards,
+};
 
 /// Shows that an erasure was cut off. Its samples may be gone from every version, and still lie in a file.
 const UNDER_WAY: &str = ".shardctl-unfinished/erasing";
+
+/// That nothing was found must not be taken as proof that no file has it.
+const UNSEARCHED: &str = "what no kept version has cannot be searched, and may still be stored; \
+    `shardctl gc --compact --keep 1 --grace 0s` deletes it";
 
 pub(crate) enum Erasure {
     Samples(Criterion),
@@ -71,9 +77,12 @@ pub(crate) fn erase(
     };
     let store = curation.destination.store.clone();
     if !is_found && store.stat(UNDER_WAY)?.is_none() {
-        matches.iter().try_for_each(Matches::check)?;
-        return Err(Error::data("no sample meets the condition, so there is nothing to erase"));
+        let unmet = Error::data("no sample meets the condition, so there is nothing to erase");
+        let error = matches.iter().try_for_each(Matches::check).err().unwrap_or(unmet);
+        context.observer.warn(UNSEARCHED);
+        return Err(error);
     }
+    warn_of_other_holders(&kept, context)?;
     let changed = kept.iter().filter(|kept| kept.new.id() != kept.old.manifest().id()).map(
         |Kept { name, old, new }| ChangedId {
             name: name.clone(),
@@ -95,7 +104,9 @@ pub(crate) fn erase(
         erased.curated.written_bytes += rewritten_bytes;
         return Ok(erased);
     }
-    erased.evicted_blocks = evict(&published, cache, context)?;
+    let was_collected =
+        erased.dropped_versions.first() != Some(&1) || curation.destination.gc_state().round > 0;
+    erased.evicted_blocks = evict(&published, was_collected, cache, context)?;
     // The collector takes the lock itself.
     let (version, names) = (published.version(), erased.curated.names.clone());
     drop((curation, published, store));
@@ -198,6 +209,7 @@ fn without_columns(
     if let Some(unknown) = columns.iter().find(|name| !known.contains(*name))
         && curation.destination.store.stat(UNDER_WAY)?.is_none()
     {
+        curation.context().observer.warn(UNSEARCHED);
         return Err(unknown_column(
             unknown,
             curation.source.columns().columns.iter().map(|column| column.name.as_str()),
@@ -210,6 +222,33 @@ fn without_columns(
         Ok(Kept { name, old, new })
     };
     Ok((versions.into_iter().map(without).collect::<Result<_>>()?, None, true))
+}
+
+/// Each version is searched by its own values, so one may keep a row that another has lost.
+fn warn_of_other_holders(kept: &[Kept], context: &Context) -> Result<()> {
+    let (mut removed, left) =
+        (HashMap::<Hash, Bitmap>::new(), Vec::from_iter(kept.iter().map(|kept| live_rows(&kept.new))));
+    for (kept, left) in kept.iter().zip(&left).filter(|(kept, _)| kept.new.content.samples() < kept.old.len())
+    {
+        for (shard, rows) in live_rows(kept.old.snapshot()?) {
+            removed
+                .entry(shard)
+                .or_default()
+                .insert_all(&rows.without(left.get(&shard).unwrap_or(&Bitmap::default())));
+        }
+    }
+    for (kept, left) in kept.iter().zip(&left) {
+        let keeps_some = |(shard, rows): (&Hash, &Bitmap)| {
+            left.get(shard).is_some_and(|left| rows.without(left).len() < rows.len())
+        };
+        if removed.iter().any(keeps_some) {
+            let holder = kept.name.as_ref().map_or("the current version".into(), |name| format!("`{name}`"));
+            context.observer.warn(&format!(
+                "{holder} keeps some of these samples, since they do not match there; choose them by a key that never changed"
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// Wipes what none of `kept` has out of their shards. Gives the sizes of the shards that this takes.
@@ -250,11 +289,11 @@ fn publication(kept: Vec<Kept>, curation: &Curation) -> Result<Publication> {
 }
 
 /// Removes from the cache the blocks of every shard that `current` and its names do not need. Counts them.
-fn evict(current: &Dataset, options: &CacheOptions, context: &Context) -> Result<u64> {
+fn evict(current: &Dataset, was_collected: bool, options: &CacheOptions, context: &Context) -> Result<u64> {
     let Some(cache) = DiskCache::new(options, context).ok().filter(DiskCache::exists) else { return Ok(0) };
     let store = current.store().as_ref();
     // Nothing leads to the blocks of a shard that was deleted, and they may hold the samples too.
-    if store.tuning().caching_pays && current.manifest().collection().round > 0 {
+    if store.tuning().caching_pays && was_collected {
         context.observer.note(
             "shards were deleted earlier whose blocks may still be cached, so the whole cache is cleared",
         );

@@ -36,7 +36,8 @@ pub(crate) use tasks::{publish_tasks, run_task};
 
 use crate::base::error::{Error, Result};
 use crate::base::text::listed;
-use crate::dataset::{Dataset, location, versions};
+use crate::dataset::location::{self, Suffix};
+use crate::dataset::{Dataset, versions};
 use crate::storage::{Context, Metered};
 use crate::write::{
     Destination, Journal, Mode, Publication, first_missing, leave_trace_of_curation, publish, published,
@@ -214,7 +215,8 @@ impl Curation {
                 history.names.remove(&name).ok_or_else(|| unknown.at(self.destination.store.locate("")))?;
                 continue;
             };
-            if history.names.get(&name).is_none_or(|target| target.id != result.id()) {
+            let is_other = history.names.get(&name).is_none_or(|target| target.id != result.id());
+            if is_other || (self.options.target.overwrite && !self.has_shards_of(&name, &result)) {
                 self.refuse_moving(&name)?;
                 named.push(Manifest::new(result, History::alone(self.source.version()))?);
                 history.names.extend(named.last().map(|manifest| (name, Named::from(manifest))));
@@ -227,6 +229,13 @@ impl Curation {
         let mut publication = Publication::from(Manifest::new(current.snapshot()?.clone(), history)?);
         publication.named = named;
         Ok(self.report(self.commit(publication)?.manifest(), &set, true))
+    }
+
+    /// After a compaction, the same samples lie in other shards. A name that cannot be read has none.
+    fn has_shards_of(&self, name: &str, result: &Snapshot) -> bool {
+        let named = versions::load(self.destination.store.as_ref(), Some(&Suffix::Name(name.to_owned())));
+        let is_same = |named: Dataset| named.snapshot().is_ok_and(|named| named.shards == result.shards);
+        named.is_ok_and(|named| is_same(self.current().at(named)))
     }
 
     fn commit(&self, publication: Publication) -> Result<Dataset> {

@@ -96,13 +96,20 @@ pub(super) fn write(
         (vec![Delta::default(); snapshot.parts.len() + 1], Bitmap::default(), 0);
     let (mut values, mut hashes) =
         (room.queue()?, parts.iter().map(|_| room.queue()).collect::<Result<Vec<_>>>()?);
-    let mut empty_texts = 0;
+    let (mut empty_texts, mut strict) = (0, schema.clone());
+    // Plain types allow a null anywhere, so values that must have all their fields and items are tried as they are.
+    strict.columns.iter_mut().for_each(|column| column.required = false);
+    let forbids_nulls = |column: &Column| column.any(&|part| part.required);
+    strict.columns.retain(|column| names.contains(&column.name) && forbids_nulls(column));
     curation.context().observer.begin("updating", None);
     joined.for_each(
         snapshot.samples_in(&(rows.start..end)),
         snapshot.logical_bytes() / source.len().max(1),
         |samples, given, bytes| {
             let given = Samples::from_batch(&given.to_batch(&changing, &changing.to_arrow())?)?.0;
+            given.to_batch(&strict, &strict.to_arrow()).map_err(|error| {
+                Error::data(format!("the input lacks a field or an item that the dataset requires: {error}"))
+            })?;
             nulls += given.columns().map(|(_, array)| array.logical_null_count() as u64).sum::<u64>();
             let texts = given.columns().filter_map(|(_, array)| array.as_string_opt::<i32>());
             empty_texts += texts.flatten().flatten().filter(|text| text.is_empty()).count() as u64;
