@@ -53,6 +53,16 @@ impl Fetched {
         Ok(if block.is_whole() { all } else { kept.insert(all).slice(block.part.clone()) })
     }
 
+    /// Adds a block that was decoded earlier, as [`Self::kept`] gave it.
+    pub(super) fn add_decoded(&mut self, block: &Block, all: Samples) {
+        self.blocks.insert(block.address(), (Bytes::new(), Some(all)));
+    }
+
+    /// All rows of a block of which only some were asked for.
+    pub(super) fn kept(&self, block: &Block) -> Option<Samples> {
+        self.blocks.get(&block.address())?.1.clone()
+    }
+
     /// Decodes the blocks of `piece`.
     pub fn open<'a>(&mut self, piece: &'a Piece) -> Result<OpenPiece<'a>> {
         let tracks = piece.blocks().iter().map(|block| self.decode(block)).collect::<Result<_>>()?;

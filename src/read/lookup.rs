@@ -7,13 +7,13 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use futures_lite::future::block_on;
-use shardctl_format::Samples;
+use shardctl_format::{Hash, Samples};
 
 use super::decode::{Columns, DecodedPieces, choose_columns, copy_rows, gather};
 use super::fetch::fetch;
 use super::locate::locate;
 use super::piece::{Piece, Wanted};
-use super::plan::{Group, NeedsBlocks};
+use super::plan::{Block, Group, NeedsBlocks};
 use super::scattered_reads;
 use crate::base::error::{Error, Result};
 use crate::base::memory_cache::Owner;
@@ -141,10 +141,34 @@ impl Lookup {
         if let Some(records) = self.cached(&piece) {
             return Ok(records);
         }
-        let mut fetched = fetch(&self.dataset, Group::all_of(std::slice::from_ref(&piece))).await?;
+        let (mut missing, mut known) = (Vec::new(), Vec::new());
+        for block in piece.blocks() {
+            match self.cached_block(block) {
+                Some(all) => known.push((block, all)),
+                None => missing.push(block.clone()),
+            }
+        }
+        let mut fetched = fetch(&self.dataset, Group::all_of(&missing)).await?;
+        known.into_iter().for_each(|(block, all)| fetched.add_decoded(block, all));
         let (records, bytes) = self.columns.decode(&fetched.open(&piece)?)?;
         self.decoded.insert((self.owner, piece.rows.start), records.clone(), bytes);
+        // A light block lies beside many heavy ones, so other pieces will want it too.
+        let tracks = self.dataset.outline().all_tracks();
+        for block in missing.iter().filter(|block| tracks[block.track].role.light) {
+            let Some(all) = fetched.kept(block) else { continue };
+            let bytes = block.raw_bytes() + 256 * (1 + all.columns().count() as u64);
+            self.decoded.insert(self.key_of(block), (*block.checksum(), all), bytes);
+        }
         Ok(records)
+    }
+
+    fn key_of(&self, block: &Block) -> (Owner, u64) {
+        (self.owner, u64::from_le_bytes(block.checksum().bytes_at(0)))
+    }
+
+    fn cached_block(&self, block: &Block) -> Option<Samples> {
+        let found = self.decoded.get::<(Hash, Samples)>(&self.key_of(block))?;
+        (found.0 == *block.checksum()).then(|| found.1.clone())
     }
 }
 
