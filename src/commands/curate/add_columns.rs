@@ -6,7 +6,7 @@ use shardctl_format::manifest::Snapshot;
 use shardctl_format::{Bitmap, Content, Part, Schema};
 
 use super::Curation;
-use super::join::Joined;
+use super::joined::Joined;
 use crate::base::error::{Error, Result};
 use crate::dataset::Dataset;
 use crate::write::{ColumnWriter, Packed};

@@ -10,6 +10,7 @@ mod computed;
 mod drop_columns;
 mod erase;
 mod join;
+mod joined;
 mod library;
 mod room;
 mod split;

@@ -9,7 +9,8 @@ use shardctl_format::manifest::Snapshot;
 use shardctl_format::{Bitmap, Column, Delta, Samples, Schema};
 
 use super::Curation;
-use super::join::{Joined, Values};
+use super::join::Values;
+use super::joined::Joined;
 use super::room::Room;
 use crate::base::error::{Error, Result};
 use crate::base::text::counted;

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use shardctl_format::Manifest;
 use shardctl_format::limits::MAX_MANIFEST_BYTES;
-use shardctl_format::manifest::{History, Snapshot, VERSIONS_FOLDER, version_file};
+use shardctl_format::manifest::{
+    History, NAMED_EXTENSION, PAGES_FOLDER, Snapshot, VERSIONS_FOLDER, version_file,
+};
 
 use super::runs::{FoundRun, Survey, survey};
 use crate::base::error::{Error, Result, damage};
@@ -77,6 +79,9 @@ fn warn_of_later_versions(store: &Arc<dyn Store>, version: u64, context: &Contex
     }
     let Survey { runs, strays } = survey(store, &known, context)?;
     let later_file = store.list(VERSIONS_FOLDER)?.into_iter().find(|file| file.name > version_file(version));
+    let pages = store.list(PAGES_FOLDER)?.into_iter().map(|file| file.name);
+    let of_names =
+        Vec::from_iter(pages.filter(|file| file.ends_with(NAMED_EXTENSION) && !known.contains(file)));
     let warning = if !runs.is_empty() {
         let runs = listed(runs.iter().map(FoundRun::describe));
         format!("may be an older version: these runs are in no manifest, and --run KEY publishes one: {runs}")
@@ -84,6 +89,8 @@ fn warn_of_later_versions(store: &Arc<dyn Store>, version: u64, context: &Contex
         format!("is an older version: {} is damaged", file.name)
     } else if !strays.is_empty() {
         format!("may be an older version: no manifest names {}", listed(strays))
+    } else if !of_names.is_empty() {
+        format!("may lack some names: none points at {}", listed(of_names))
     } else {
         return Ok(());
     };

@@ -25,7 +25,7 @@ fn a_dataset_goes_to_a_bucket_to_another_and_back_unchanged() {
 fn large_shards_go_in_parts_from_upload_and_from_convert() {
     let bucket = Bucket::new();
     convert_large(&bucket.sandbox, "data", 18);
-    for command in ["upload data s3:copy", "convert in.jsonl -o s3:direct --compression none"] {
+    for command in ["upload data s3:copy", "convert in.jsonl -o s3:direct --compression none --layout rows"] {
         bucket.run(command).ok();
         let log = bucket.proxy.take_log();
         assert_eq!(log.iter().filter(|request| request.path.contains("partNumber")).count(), 3);

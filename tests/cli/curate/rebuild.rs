@@ -81,3 +81,15 @@ fn removed_samples_do_not_come_back_after_an_append_and_a_collection() {
     lose_all_manifests(&sandbox, "ds");
     sandbox.run("index ds").exits(1, &["do not prove"]);
 }
+
+#[test]
+fn a_lost_name_is_noticed() {
+    let sandbox = with_dataset(&heavy(0..150));
+    sandbox.run("select ds --where id<9 --name few").ok();
+    fs::remove_file(sandbox.path("ds/manifest.json")).unwrap();
+    assert!(!sandbox.run("index ds").stderr.contains("warning"));
+    for file in ["ds/manifest.json", "ds/versions/000002.json"] {
+        fs::remove_file(sandbox.path(file)).unwrap();
+    }
+    sandbox.run("index ds").exits(0, &["version 1 may lack some names"]);
+}
