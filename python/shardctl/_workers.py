@@ -25,6 +25,8 @@ Task = tuple[int, Any]
 """A seed and a batch."""
 
 BATCHES_PER_WORKER = 2
+# The seconds that each try to fork a worker may take.
+FORK_PATIENCE = (5, 10, 20, 60)
 
 
 def _seeded(transform: Transform, seed: int, batch: Any) -> Any:
@@ -54,7 +56,7 @@ def _leave_signals_to_parent() -> None:
             signal.signal(number, signal.SIG_DFL if number in (signal.SIGTERM, signal.SIGCHLD) else signal.SIG_IGN)
 
 
-def _serve(transform: Transform, pipe: Connection, parents_end: Connection) -> None:
+def _serve(transform: Transform, pipe: Connection, parents_end: Connection, greets: bool) -> None:
     # While this process holds it too, the death of the parent would not close the pipe.
     parents_end.close()
     _leave_signals_to_parent()
@@ -64,6 +66,8 @@ def _serve(transform: Transform, pipe: Connection, parents_end: Connection) -> N
         contextlib.suppress(EOFError, OSError, pickle.UnpicklingError),
         open(pipe.fileno(), "rb", closefd=False) as tasks,
     ):
+        if greets:
+            pipe.send_bytes(b"")
         while True:
             task = pickle.load(tasks)
             try:
@@ -87,11 +91,32 @@ class _Worker:
     """A process, and a thread that talks to it, so that a full pipe holds nothing else up."""
 
     def __init__(self, transform: Transform, context: Any) -> None:
+        if not any(self._start(transform, context, seconds) for seconds in FORK_PATIENCE):
+            raise WorkerError('a forked worker hangs as it starts: try start_method="spawn"')
+        self._thread = ThreadPoolExecutor(1, "shardctl-worker")
+
+    def _start(self, transform: Transform, context: Any, seconds: float) -> bool:
+        """Says whether the process came up.
+
+        A fork copies the locks that other threads hold. If one of PyTorch's is just entering Python, as after a
+        collective, the child hangs before it runs any code. The next try is unlikely to meet such a moment.
+        """
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(transform, theirs, self._pipe), daemon=True)
+        forks = context.get_start_method() == "fork"
+        self._process = context.Process(target=_serve, args=(transform, theirs, self._pipe, forks), daemon=True)
         with theirs:
             self._process.start()
-        self._thread = ThreadPoolExecutor(1, "shardctl-worker")
+        if not forks:
+            return True
+        if self._pipe.poll(seconds):
+            # If it has died, its first task reports that.
+            with contextlib.suppress(EOFError):
+                self._pipe.recv_bytes()
+            return True
+        self._process.kill()
+        self._process.join()
+        self._pipe.close()
+        return False
 
     def submit(self, task: Task) -> Future[Any]:
         return self._thread.submit(self._exchange, task)

@@ -195,6 +195,21 @@ def test_a_dead_worker_is_an_error(data):
         list(loader)
 
 
+def test_a_worker_that_hangs_as_it_is_forked_is_replaced(data, monkeypatch):
+    fork, forked = os.fork, []
+
+    def hangs_once():
+        forked.append(fork())
+        if forked == [0]:
+            signal.pause()
+        return forked[-1]
+
+    monkeypatch.setattr(os, "fork", hangs_once)
+    loader = shardctl.Loader(data, 10, transform=lambda batch: batch, num_workers=2)
+    assert numbers(loader) == numbers(shardctl.Loader(data, 10))
+    assert len(forked) == 3 and not psutil.pid_exists(forked[0])
+
+
 def test_workers_fork_after_the_parent_has_read_a_bucket(bucket, tmp_path):
     data = write_numbers(bucket)
     assert data[5] == sample(5)
