@@ -36,7 +36,7 @@ impl<K> Weighter<K, Entry> for BySize {
     }
 }
 
-/// Values of any type, as long as one key always has the same type.
+/// Values of any type. One of another type counts as absent, but `get_or_load` needs a key to keep its type.
 pub(crate) struct MemoryCache<K>(Cache<K, Entry, BySize>);
 
 impl<K: Clone + Eq + Hash> MemoryCache<K> {

@@ -142,6 +142,7 @@ impl OpenPiece<'_> {
 }
 
 /// Pieces that were decoded lately, by their first rows. A key has the reader, since readers choose different columns.
+/// A lookup also keeps light blocks here, by the first bytes of their checksums.
 pub(super) type DecodedPieces = MemoryCache<(Owner, u64)>;
 
 /// The chosen columns. Rows are moved about in plain types, which have no shared dictionaries.
