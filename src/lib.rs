@@ -48,6 +48,6 @@ pub use commands::writer::Writer;
 pub use dataset::{Dataset, OpenOptions, Stats};
 #[doc(inline)]
 pub use read::stream;
-pub use read::{Batches, Lookup, Scan};
+pub use read::{Batches, Lookup, Scan, ValueReader};
 pub use write::WriteOptions;
 pub use {arrow_array, arrow_schema};

@@ -8,6 +8,7 @@ from logical import Sample, encode_sample, fields, present, sample_hash
 from xxhash import xxh3_64_intdigest
 
 BLOCK_SIZE = 131072
+LARGE_BYTES = 2**20
 
 
 class Measure(NamedTuple):
@@ -26,8 +27,12 @@ def measure_sample(sample: Sample) -> Measure:
 
 def measure_values(values: Sample) -> Measure:
     """A row of a track of columns, from the values that lie in that track."""
-    encoded = list(fields(values).values())
-    return Measure(2 + sum(map(len, encoded)), len(encoded), sum(map(xxh3_64_intdigest, encoded)) % 2**64)
+    encoded, draw = fields(values), 0
+    for name, field in encoded.items():
+        value = values[name]
+        is_large = isinstance(value, bytes) and len(value) > LARGE_BYTES
+        draw += xxh3_64_intdigest(field.removesuffix(value) if is_large else field)
+    return Measure(2 + sum(map(len, encoded.values())), len(encoded), draw % 2**64)
 
 
 def measure_hash(values: Sample) -> Measure:

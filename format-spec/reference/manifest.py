@@ -7,7 +7,7 @@ from blake3 import blake3
 from files import Json, TooNew, read_file, read_list, require
 
 FORMAT_VERSION = 2
-FEATURES = ("pages", "tracks", "parts", "selection")
+FEATURES = ("pages", "tracks", "parts", "selection", "chunks")
 MANIFEST_START = b'{\n  "hash": "'
 COLLECTION_START = b'",\n  "collection": '
 
@@ -64,4 +64,5 @@ def open_manifest(folder: Path, version: int | str | None) -> Json:
     if pages := manifest.get("pages"):
         for key in ("shards", "spans"):
             manifest[key] = read_list(folder, pages[key])
+        manifest["extents"] = read_list(folder, pages.get("extents", []))
     return manifest

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from blake3 import blake3
 from blocks import read_block
-from files import Damaged, TooNew, read_bitmap, require
+from files import Damaged, Json, TooNew, read_bitmap, require
 from logical import Column, Sample, dataset_id, encode_sample, extend_digest, only_part, part_of, plain, present
 from manifest import open_manifest
 from order import removed_since
@@ -43,6 +43,11 @@ class Dataset:
         self.selection = range(self.rows) if pages is None else read_bitmap(self.folder, pages)
         require(len(self.selection) == len(self), self.folder, "the rows do not add up to the samples")
         require(not self.selection or self.selection[-1] < self.rows, self.folder, "the selection goes past the end")
+        # By row and column.
+        self.extents: dict[int, dict[str, list[Json]]] = {}
+        for extent in self.manifest.get("extents", []):
+            require(extent["row"] in self.selection, self.folder, "a large value belongs to no sample")
+            self.extents.setdefault(extent["row"], {}).setdefault(extent["column"], []).append(extent)
 
     def __len__(self) -> int:
         return int(self.manifest["samples"])
@@ -61,6 +66,15 @@ class Dataset:
                 start = span["first"] - entry.first_sample
                 yield rows[max(start, 0) : start + span["count"]]
 
+    def large_value(self, extents: list[Json]) -> bytes:
+        """The value that lies in the chunks of `extents`."""
+        chunks = []
+        for extent in extents:
+            shard = Shard(self.folder, self.manifest["shards"][extent["shard"]])
+            chunks.append(b"".join(map(shard.raw_block, shard.entries_of(extent))))
+            require(len(chunks[-1]) == extent["raw_bytes"], shard.path, "wrong raw_bytes")
+        return b"".join(chunks)
+
     def with_hashes(self) -> Iterator[tuple[Sample, dict[int, Sample]]]:
         """Each sample, and its stored hash and size in the parts that have them."""
         readers = [(track, chain.from_iterable(self.blocks(track))) for track in self.tracks]
@@ -78,6 +92,9 @@ class Dataset:
                     own = track_of(name, part_of(name, self.parts), tracks)
                     require(own is track, self.folder, f"the column {name} is in another's track")
                     sample[name] = value
+            for name, extents in self.extents.get(row, {}).items():
+                require(sample[name] == b"", self.folder, f"a large value of {name} has bytes in its row")
+                sample[name] = self.large_value(extents)
             yield sample, hashes
 
     def __iter__(self) -> Iterator[Sample]:

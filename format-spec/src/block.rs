@@ -1,4 +1,4 @@
-//! Blocks: runs of whole samples that decode on their own.
+//! Blocks: runs of whole samples that decode on their own, and the chunks of large values.
 
 use std::cell::RefCell;
 
@@ -6,13 +6,15 @@ use arrow_buffer::Buffer;
 use arrow_ipc::MetadataVersion;
 use arrow_ipc::reader::StreamDecoder;
 use arrow_ipc::writer::{IpcWriteOptions, StreamEncoder};
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use zstd::zstd_safe::{self, CCtx, CParameter, DCtx, ResetDirective, Strategy};
 
 use crate::error::{Error, Result, damaged, require};
+use crate::handle::Handle;
 use crate::hash::Hash;
 use crate::limits::{MAX_BLOCK_BYTES, MAX_BLOCK_SAMPLES};
-use crate::samples::Samples;
+use crate::samples::{Samples, not_at_hand};
 
 /// How a block's Arrow stream is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +59,12 @@ thread_local! {
 }
 
 /// The stored bytes of a block that holds the samples of `parts`.
-pub fn encode(parts: Vec<Samples>, compression: Compression) -> Result<(BlockInfo, Vec<u8>)> {
+pub fn encode(parts: Vec<Samples>, compression: Compression) -> Result<(BlockInfo, Bytes)> {
+    if let Some((_, name, _)) =
+        parts.iter().flat_map(Samples::large_cells).find(|(.., cell)| Handle::of(cell).is_some())
+    {
+        return Err(not_at_hand(name));
+    }
     let batch = Samples::compact(&parts)?;
     // A sample may be a gigabyte, so each form of it goes as soon as the next exists.
     drop(parts);
@@ -69,11 +76,19 @@ pub fn encode(parts: Vec<Samples>, compression: Compression) -> Result<(BlockInf
     buffers.into_iter().for_each(|buffer| raw.extend_from_slice(&buffer));
     let samples = bounded(batch.num_rows(), MAX_BLOCK_SAMPLES, "samples")?;
     drop(batch);
+    seal(raw.into(), samples, compression)
+}
 
+/// The stored bytes of the block that holds one chunk of a large value.
+pub fn encode_chunk(chunk: Bytes, compression: Compression) -> Result<(BlockInfo, Bytes)> {
+    seal(chunk, 1, compression)
+}
+
+fn seal(raw: Bytes, samples: u32, compression: Compression) -> Result<(BlockInfo, Bytes)> {
     let raw_bytes = bounded(raw.len(), MAX_BLOCK_BYTES, "bytes")?;
     let (codec, stored) = match compress(&raw, compression)? {
         // A gain of under 3% is not worth a reader's time.
-        Some(frame) if frame.len() < raw.len() - raw.len() / 32 => (Codec::Zstd, frame),
+        Some(frame) if frame.len() < raw.len() - raw.len() / 32 => (Codec::Zstd, Bytes::from(frame)),
         _ => (Codec::Raw, raw),
     };
     let stored_bytes = bounded(stored.len(), MAX_BLOCK_BYTES, "bytes")?;
@@ -116,14 +131,20 @@ impl BlockInfo {
         require(Hash::of(stored) == self.checksum, "a block does not match its checksum")
     }
 
-    /// Checks `stored` and gives the samples in it.
-    pub fn decode(&self, stored: Buffer) -> Result<Samples> {
+    /// Checks `stored` and gives the raw bytes.
+    pub fn unpack(&self, stored: Bytes) -> Result<Bytes> {
         self.check(&stored)?;
-        let mut raw = match self.codec {
+        let raw = match self.codec {
             Codec::Raw => stored,
             Codec::Zstd => decompress(&stored, self.raw_bytes)?.into(),
         };
         require(raw.len() == self.raw_bytes as usize, "a block does not have its stated length")?;
+        Ok(raw)
+    }
+
+    /// Checks `stored` and gives the samples in it.
+    pub fn decode(&self, stored: Bytes) -> Result<Samples> {
+        let mut raw = Buffer::from(self.unpack(stored)?);
         let unreadable = |error| damaged(format!("a block is not an Arrow stream: {error}"));
         let mut decoder = StreamDecoder::new();
         let batch = decoder.decode(&mut raw).map_err(unreadable)?;

@@ -1,4 +1,4 @@
-use crate::canonical::SampleHash;
+use crate::canonical::{Field, SampleHash};
 use crate::limits::MAX_BLOCK_SAMPLES;
 
 /// Each column costs about 100 bytes of Arrow framing, so wide samples get larger blocks.
@@ -29,10 +29,10 @@ impl Weight {
     /// Of a row without a value.
     pub(crate) const EMPTY: Self = Self { draw: 0, size: 2, columns: 0 };
 
-    /// Adds a value, given as the canonical encoding of its column's name and then of itself.
-    pub(crate) fn add(&mut self, field: &[u8]) {
-        self.draw = self.draw.wrapping_add(xxhash_rust::xxh3::xxh3_64(field));
-        self.size += field.len() as u64;
+    /// Adds a value.
+    pub(crate) fn add(&mut self, field: &Field) {
+        self.draw = self.draw.wrapping_add(xxhash_rust::xxh3::xxh3_64(field.start));
+        self.size += field.size;
         self.columns += 1;
     }
 

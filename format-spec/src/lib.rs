@@ -13,9 +13,12 @@ pub mod bitmap;
 #[doc(hidden)]
 pub mod block;
 mod canonical;
+#[doc(hidden)]
+pub mod chunks;
 mod content;
 mod cut;
 mod error;
+mod handle;
 mod hash;
 #[doc(hidden)]
 pub mod index;
@@ -41,10 +44,11 @@ pub use order::Tail;
 #[doc(hidden)]
 pub use {
     bitmap::Bitmap,
-    canonical::SampleHash,
+    canonical::{ReadValue, SampleHash},
     content::{Content, Delta, Part},
     cut::{Cutter, Weight},
     error::{Error, Result},
+    handle::Handle,
     hash::Hash,
     manifest::Manifest,
     samples::Samples,

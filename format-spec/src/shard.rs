@@ -1,6 +1,7 @@
 //! Shards: a header, blocks, their index, and a trailer that tells where the shard came from.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -88,6 +89,63 @@ impl Shard {
     }
 }
 
+/// Consecutive samples of one shard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Span {
+    /// The shard's position in the manifest's list.
+    pub shard: usize,
+    /// The number, within the shard, of the first sample.
+    pub first: u64,
+    /// How many samples.
+    pub count: u64,
+    /// The summed raw lengths of the blocks that hold them.
+    pub raw_bytes: u64,
+    /// The summed stored lengths of those blocks.
+    pub stored_bytes: u64,
+}
+
+impl Span {
+    /// Takes in `next` if that starts where this ends, and says whether it did.
+    pub fn absorb(&mut self, next: &Self) -> bool {
+        let follows = self.shard == next.shard && self.samples().end == next.first;
+        if follows {
+            self.count += next.count;
+            self.raw_bytes += next.raw_bytes;
+            self.stored_bytes += next.stored_bytes;
+        }
+        follows
+    }
+
+    /// The numbers of its samples within the shard.
+    pub fn samples(&self) -> Range<u64> {
+        self.first..self.first.saturating_add(self.count)
+    }
+}
+
+/// Consecutive chunks of a large value. The value is the chunks of all its extents, in their order.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Extent {
+    /// The row of the value.
+    pub row: u64,
+    /// Its column.
+    pub column: Arc<str>,
+    /// Each chunk is one block, and counts as one sample of its shard.
+    #[serde(flatten)]
+    pub span: Span,
+}
+
+impl Extent {
+    /// Tells its value from the others, and puts them in order.
+    pub fn value(&self) -> (u64, &str) {
+        (self.row, &self.column)
+    }
+
+    /// Whether `other` belongs to the same value.
+    pub fn is_of_same_value(&self, other: &Self) -> bool {
+        self.value() == other.value()
+    }
+}
+
 /// What a shard says about itself, so that a lost manifest can be rebuilt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -106,6 +164,12 @@ pub struct Trailer {
     /// What its blocks hold, and of which rows of the run. Absent if they hold whole samples.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub track: Option<Track>,
+    /// Whether its blocks are chunks of large values.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub chunks: bool,
+    /// The extents that the run has made since it last listed some. Their shards are numbers in the run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub extents: Vec<Extent>,
     /// Present in the last shard of a run, and only there.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<Run>,
@@ -203,6 +267,16 @@ impl Trailer {
     }
 }
 
+/// What a trailer says apart from the shard's place and blocks. The fields are those of [`Trailer`].
+#[derive(Default)]
+#[expect(missing_docs, reason = "the trailer explains them")]
+pub struct Contents {
+    pub track: Option<Track>,
+    pub chunks: bool,
+    pub extents: Vec<Extent>,
+    pub run: Option<Run>,
+}
+
 /// Lays out one shard. The caller writes [`HEADER`], each block that it adds, and the end.
 #[derive(Debug, Default)]
 pub struct Builder {
@@ -230,8 +304,9 @@ impl Builder {
         self.entries.push(Entry { first_sample: self.samples(), offset: self.size(), info });
     }
 
-    /// The trailer, and the bytes that follow the last block. `run` ends the run.
-    pub fn end(&self, place: Place, track: Option<Track>, run: Option<Run>) -> Result<(Trailer, Vec<u8>)> {
+    /// The trailer, and the bytes that follow the last block.
+    pub fn end(&self, place: Place, contents: Contents) -> Result<(Trailer, Vec<u8>)> {
+        let Contents { track, chunks, extents, run } = contents;
         let blocks = u32::try_from(self.entries.len()).ok().filter(|blocks| *blocks <= MAX_SHARD_BLOCKS);
         let blocks = blocks.ok_or_else(|| Error::Unsupported("a shard has too many blocks".into()))?;
         let (mut bytes, index_hash) = index::write(&self.entries);
@@ -242,6 +317,8 @@ impl Builder {
             index_offset: self.size(),
             index_hash,
             track,
+            chunks,
+            extents,
             run,
         };
         let json = serde_json::to_vec(&trailer).expect("a trailer has only text keys");

@@ -6,10 +6,10 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::block::Compression;
-use crate::canonical::SampleHash;
+use crate::canonical::{Field, ReadValue, SampleHash};
 use crate::content::Part;
 use crate::cut::Weight;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::samples::Samples;
 
 /// A column whose values have this many bytes on average is heavy, and gets a track of its own.
@@ -117,6 +117,9 @@ pub struct Layout {
     pub separate: Vec<Separate>,
     /// Whether the samples are columns that will lie beside those of a dataset.
     pub is_added: bool,
+    /// Whether large values are stored in chunks. If not, they stay in their rows.
+    #[serde(default)]
+    pub has_chunks: bool,
 }
 
 /// Samples, as a [`Layout`] divides them.
@@ -137,7 +140,8 @@ impl Layout {
         }));
         separate.sort();
         separate.dedup_by(|a, b| a.name == b.name);
-        Self { parts: parts.iter().map(|part| part.columns.clone()).collect(), separate, is_added: false }
+        let parts = parts.iter().map(|part| part.columns.clone()).collect();
+        Self { parts, has_chunks: !separate.is_empty(), separate, is_added: false }
     }
 
     /// The part that `column` belongs to.
@@ -174,10 +178,10 @@ impl Layout {
     }
 
     /// Hashes and weighs `samples` in one pass over their values.
-    pub fn measure(&self, samples: &Samples) -> Result<Measured> {
+    pub fn measure<E: From<Error>>(&self, samples: &Samples, read: ReadValue<E>) -> Result<Measured, E> {
         let roles = self.roles();
         if roles == [Role::default()] {
-            let hashes = samples.hash()?;
+            let hashes = samples.hash_reading(read)?;
             return Ok(Measured {
                 weights: vec![hashes.iter().map(Weight::from).collect()],
                 hashes: vec![hashes],
@@ -188,7 +192,7 @@ impl Layout {
             let own = samples.project(|name| self.part_of(name) == part);
             let track_of = |name: &str| roles.iter().position(|role| self.holds(role, name)).unwrap_or(0);
             let tracks = Vec::from_iter(own.columns().map(|(column, _)| track_of(&column.name)));
-            hashes.push(own.hash_with(|row, column, field| weights[tracks[column]][row].add(field))?);
+            hashes.push(own.hash_with(|field| weights[tracks[field.column]][field.row].add(&field), read)?);
         }
         for (role, weights) in roles.iter().zip(&mut weights).filter(|(role, _)| role.holds == Holds::Hashes)
         {
@@ -224,7 +228,8 @@ impl ColumnSizes {
     /// Counts more samples.
     pub fn add(&mut self, samples: &Samples) -> Result<()> {
         let mut sizes = vec![0; samples.columns().len()];
-        samples.hash_with(|_, column, field| sizes[column] += field.len() as u64)?;
+        samples
+            .hash_with::<Error>(|field: Field| sizes[field.column] += field.size, &mut |_, _, _| Ok(()))?;
         for ((column, _), size) in samples.columns().zip(sizes) {
             *self.bytes.entry(column.name.clone()).or_default() += size;
         }

@@ -2,6 +2,7 @@
 
 pub(crate) mod batch;
 pub(crate) mod error;
+pub(crate) mod large;
 pub(crate) mod memory_cache;
 pub(crate) mod observer;
 pub(crate) mod panics;

@@ -6,7 +6,7 @@ use indicatif::HumanCount;
 use super::terminal::Terminal;
 use crate::base::error::Result;
 use crate::base::text::{counted, listed, size};
-use crate::commands::info::{ColumnSize, Info};
+use crate::commands::info::{ColumnSize, Info, LargeInfo};
 use crate::dataset::Dataset;
 use crate::storage::Context;
 
@@ -51,7 +51,7 @@ impl ShowInfo {
     }
 }
 
-fn totals(info: &Info) -> [String; 3] {
+fn totals(info: &Info) -> Vec<String> {
     let (stored, shards) = (size(info.stored_bytes), counted(info.shards as u64, "shard"));
     let dead = if info.dead_bytes > 0 { format!(", {} dead", size(info.dead_bytes)) } else { String::new() };
     let unselected = if info.unselected_rows > 0 {
@@ -59,11 +59,20 @@ fn totals(info: &Info) -> [String; 3] {
     } else {
         String::new()
     };
-    [
+    let mut lines = vec![
         format!("id        {}", info.id),
         format!("samples   {}{unselected}", HumanCount(info.samples)),
         format!("stored    {stored} in {shards} ({} raw{dead})", size(info.raw_bytes)),
-    ]
+    ];
+    lines.extend(info.large_values.as_ref().map(large_values));
+    lines
+}
+
+fn large_values(large: &LargeInfo) -> String {
+    let (count, saved) = (counted(large.count, "large value"), size(large.saved_bytes));
+    let reused = large.reused_bytes.map(|bytes| format!(", and {} lay in the version before", size(bytes)));
+    let (bytes, stored, reused) = (size(large.bytes), size(large.stored_bytes), reused.unwrap_or_default());
+    format!("chunks    {stored} for {count} of {bytes}; sharing saved {saved}{reused}")
 }
 
 /// The summary of a command that was `started` to write `dataset`.

@@ -10,6 +10,7 @@ use serde::Serialize;
 use shardctl_format::Hash;
 
 use crate::base::error::Result;
+use crate::base::large;
 use crate::dataset::{Dataset, meanings};
 use crate::read::{self, Block, Fetched, NeedsBlocks, Picked, Piece, Wanted};
 
@@ -78,26 +79,30 @@ fn block_key(block: &Block) -> (Hash, Range<usize>) {
     (*block.checksum(), block.part.clone())
 }
 
-type PieceKey = (Vec<(Hash, Range<usize>)>, Picked);
+/// The blocks of a piece, its rows among them, and where the values lie whose chunks are not among those.
+type PieceKey = (Vec<(Hash, Range<usize>)>, Picked, Option<(Hash, u64)>);
 
-fn piece_key(piece: &Piece) -> PieceKey {
-    (piece.blocks().iter().map(block_key).collect(), piece.picked.clone())
+fn piece_key((version, piece): &(Hash, Piece)) -> PieceKey {
+    let place = piece.has_handles().then_some((*version, piece.first_sample));
+    (piece.blocks().iter().map(block_key).collect(), piece.picked.clone(), place)
 }
 
 /// The blocks that hold a sample of `dataset`.
 fn live_blocks(dataset: &Dataset) -> impl Iterator<Item = Result<Block>> {
     read::blocks(dataset)
         .filter(|block| block.as_ref().map_or(true, |block| !dataset.samples_in(&block.rows()).is_empty()))
+        .chain(read::chunks(dataset))
 }
 
 /// The pieces that tell the samples of `dataset` apart: those of its hashes, or else those of all its columns.
-fn pieces(dataset: &Dataset, by_hashes: bool) -> impl Iterator<Item = Result<Piece>> + use<> {
+fn pieces(dataset: &Dataset, by_hashes: bool) -> impl Iterator<Item = Result<(Hash, Piece)>> + use<> {
     let outline = dataset.outline();
     let wanted = match by_hashes {
         true => Wanted::columns(outline, &Default::default()).with_hashes(0..=outline.parts.len()),
-        false => Wanted::columns(outline, &outline.schema),
+        false => Wanted::columns(outline, &outline.schema).streamed(),
     };
-    read::pieces(dataset, Arc::new(wanted), 0..dataset.len())
+    let version = dataset.manifest().hash();
+    read::pieces(dataset, Arc::new(wanted), 0..dataset.len()).map(move |piece| Ok((version, piece?)))
 }
 
 /// With `quick` no block is read, so a sample counts as shared only if its whole block is.
@@ -107,7 +112,7 @@ pub(crate) fn diff(old: &Dataset, new: &Dataset, quick: bool) -> Result<Differen
     let (added_bytes, removed_bytes) = (new_bytes - shared_bytes, old_bytes.saturating_sub(shared_bytes));
     let (same, by_hashes) =
         (old.id() == new.id(), old.outline().layout().parts == new.outline().layout().parts);
-    let count = |piece: &Piece| piece.samples().count() as u64;
+    let count = |(_, piece): &(Hash, Piece)| piece.samples().count() as u64;
     let (matches, [mut shared_samples, ..]) =
         compare([old, new].map(|dataset| pieces(dataset, by_hashes)), piece_key, count)?;
     if same {
@@ -167,7 +172,7 @@ fn unmatched_samples(
             let hashes = if by_hashes {
                 open.hashes(part)?
             } else {
-                open.samples()?.hash().map_err(|error| open.placed(error))?
+                large::hash(&open.samples()?).map_err(|error| open.placed(error))?
             };
             sums.iter_mut().zip(hashes).for_each(|(sum, sample)| {
                 *sum = sum.wrapping_add(u128::from_le_bytes(sample.hash.bytes_at(0)))
@@ -177,7 +182,7 @@ fn unmatched_samples(
         Ok((sums, piece.stored_bytes()))
     };
     let mut all = Vec::new();
-    for block in read::map_fetched(dataset, pieces.map(|piece| Ok(piece?.0)), hash) {
+    for block in read::map_fetched(dataset, pieces.map(|item| item.map(|((_, piece), _)| piece)), hash) {
         let (hashes, bytes) = block?;
         dataset.context().observer.advance(bytes);
         all.extend(hashes);

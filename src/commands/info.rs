@@ -1,13 +1,15 @@
 //! `info`: what a dataset holds, from its manifest and the pages of its history.
 
+use std::collections::HashSet;
+
 use serde::Serialize;
-use shardctl_format::manifest::{Names, Snapshot, Version};
+use shardctl_format::manifest::{LargeTotals, Names, Snapshot, Version};
 use shardctl_format::track::Holds;
 use shardctl_format::{Column, Hash, TOKENIZER_KEY};
 
-use crate::base::error::Result;
-use crate::dataset::Dataset;
+use crate::base::error::{Result, damage};
 use crate::dataset::meanings::{ClassNames, class_names};
+use crate::dataset::{Dataset, pages, versions};
 
 /// The keys are those of `--json`.
 #[derive(Serialize)]
@@ -26,11 +28,49 @@ pub(crate) struct Info {
     pub stored_bytes: u64,
     /// The part of that which holds samples of other versions only.
     pub dead_bytes: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub large_values: Option<LargeInfo>,
     pub columns: Vec<ColumnInfo>,
     #[serde(skip_serializing_if = "ClassNames::is_empty")]
     pub class_names: ClassNames,
     pub versions: Vec<Version>,
     pub names: Names,
+}
+
+/// The values that are stored in chunks.
+#[derive(Serialize)]
+pub(crate) struct LargeInfo {
+    pub count: u64,
+    /// Their summed lengths.
+    pub bytes: u64,
+    /// What their chunks take, compressed and each once.
+    pub stored_bytes: u64,
+    /// What they would take more, if equal chunks were not shared.
+    pub saved_bytes: u64,
+    /// The part of `stored_bytes` that the version before has too. Only a command that writes gives it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reused_bytes: Option<u64>,
+}
+
+impl LargeInfo {
+    fn of(dataset: &Dataset) -> Option<Self> {
+        let sum = |value: fn(&LargeTotals) -> u64| {
+            dataset.manifest().large_totals().map(|(_, totals)| value(totals)).fold(0, u64::saturating_add)
+        };
+        let (count, stored_bytes) = (sum(|totals| totals.values), sum(|totals| totals.stored_bytes));
+        let saved_bytes = sum(|totals| totals.span_bytes).saturating_sub(stored_bytes);
+        let bytes = sum(|totals| totals.raw_bytes);
+        (count > 0).then_some(Self { count, bytes, stored_bytes, saved_bytes, reused_bytes: None })
+    }
+}
+
+/// The stored bytes of the chunks of `dataset` that lie in shards of the version `before`.
+fn reused_chunk_bytes(dataset: &Dataset, before: &Version) -> Result<u64> {
+    let (store, mut reused) = (dataset.store().as_ref(), dataset.snapshot()?.clone());
+    let old = pages::shards(store, &versions::earlier(store, before)?)?;
+    let old = HashSet::<_>::from_iter(old.iter().map(|shard| shard.hash));
+    reused.extents.retain(|extent| old.contains(&reused.shards[extent.span.shard].hash));
+    Ok(reused.large_totals().values().map(|totals| totals.stored_bytes).sum())
 }
 
 #[derive(Serialize)]
@@ -48,21 +88,39 @@ pub(crate) struct ColumnInfo {
 
 #[derive(Serialize)]
 pub(crate) struct ColumnSize {
-    /// What reading it fetches: the bytes of the tracks that hold it.
+    /// What reading it fetches: the bytes of the tracks that hold it, and of its chunks.
     pub stored_bytes: u64,
     /// Whether other columns lie in those too.
     pub shared: bool,
 }
 
 impl Info {
+    /// What `info` says.
     pub fn with_sizes(dataset: &Dataset) -> Result<Self> {
-        let (mut info, sizes) =
-            (Self::of(dataset)?, sizes(dataset.outline(), dataset.manifest().totals().span_bytes));
-        info.columns.iter_mut().zip(sizes).for_each(|(column, size)| column.size = Some(size));
+        let (mut info, manifest) = (Self::stated(dataset)?, dataset.manifest());
+        let of_chunks =
+            manifest.large_totals().map(|(_, totals)| totals.span_bytes).fold(0, u64::saturating_add);
+        let sizes = sizes(dataset.outline(), manifest.totals().span_bytes.saturating_sub(of_chunks));
+        for (column, mut size) in info.columns.iter_mut().zip(sizes) {
+            let large = manifest.large_totals().find(|(name, _)| **name == column.name);
+            size.stored_bytes =
+                size.stored_bytes.saturating_add(large.map_or(0, |(_, totals)| totals.stored_bytes));
+            column.size = Some(size);
+        }
         Ok(info)
     }
 
+    /// What a command says of the version that it has written.
     pub fn of(dataset: &Dataset) -> Result<Self> {
+        let mut info = Self::stated(dataset)?;
+        if let (Some(large), [.., before, _]) = (&mut info.large_values, &info.versions[..]) {
+            // The version is published by now, whatever has become of the one before.
+            large.reused_bytes = damage(reused_chunk_bytes(dataset, before))?.ok();
+        }
+        Ok(info)
+    }
+
+    fn stated(dataset: &Dataset) -> Result<Self> {
         let (manifest, totals) = (dataset.manifest(), dataset.manifest().totals());
         Ok(Self {
             id: manifest.id(),
@@ -75,6 +133,7 @@ impl Info {
             raw_bytes: totals.raw_bytes,
             stored_bytes: totals.stored_bytes,
             dead_bytes: totals.dead_bytes,
+            large_values: LargeInfo::of(dataset),
             columns: manifest.schema().columns.iter().map(ColumnInfo::of).collect(),
             class_names: class_names(manifest.schema()),
             versions: dataset.versions()?,

@@ -131,8 +131,7 @@ fn try_upload(source: &Dataset, destination: &Destination, options: &UploadOptio
             Some(journal) => journal.finish_publishing(destination)?,
             None => copy_to_versions(destination)?,
         }
-        let live_bytes =
-            source.snapshot()?.spans.iter().map(|span| span.stored_bytes).fold(0, u64::saturating_add);
+        let live_bytes = source.manifest().totals().span_bytes;
         return Ok(report(current.manifest(), 0, live_bytes.saturating_sub(repair.bytes), false));
     }
     let import = Import::plan(std::slice::from_ref(source), destination, layout, repair.catalog)?;

@@ -38,7 +38,8 @@ pub struct Dataset {
     is_named: bool,
 }
 
-struct Opened {
+/// What the clones of a dataset share.
+pub(crate) struct Opened {
     context: Context,
     store: Arc<dyn Store>,
     manifest: Manifest,
@@ -149,6 +150,15 @@ impl Dataset {
     /// What reading it has cost so far.
     pub fn stats(&self) -> Stats {
         Stats::of(std::slice::from_ref(self))
+    }
+
+    pub(crate) fn opened(&self) -> &Arc<Opened> {
+        &self.opened
+    }
+
+    /// The dataset that `opened` belongs to, without a disk cache.
+    pub(crate) fn of_opened(opened: Arc<Opened>) -> Self {
+        Self { opened, cache: None, is_named: false }
     }
 
     pub(crate) fn is_named(&self) -> bool {

@@ -1,9 +1,10 @@
 //! What a manifest keeps in pages: long lists and bitmaps. A reader loads them a page at a time.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use shardctl_format::bitmap::{BitmapPage, PAGE_NUMBERS};
-use shardctl_format::manifest::{CURRENT_FILE, Page, Paged, Shard, Snapshot, Span, Version};
+use shardctl_format::manifest::{CURRENT_FILE, Extent, Page, Paged, Shard, Snapshot, Span, Version};
 use shardctl_format::{Bitmap, Manifest};
 
 use super::Dataset;
@@ -22,7 +23,14 @@ pub(crate) fn snapshot<'a>(store: &dyn Store, manifest: &'a Manifest) -> Result<
         return Ok(snapshot);
     }
     let lists = match manifest.pages() {
-        Some(pages) => Some((read_list(store, &pages.shards)?, read_list(store, &pages.spans)?)),
+        Some(pages) => {
+            let extents = read_all::<Vec<Extent>>(store, pages.extents.iter().map(|extents| &extents.page))?;
+            for (page, extents) in pages.extents.iter().zip(&extents) {
+                page.check(extents, pages).at(store.locate(&page.page.file::<Vec<Extent>>()))?;
+            }
+            let extents = extents.into_iter().flatten().collect();
+            Some((read_list(store, &pages.shards)?, read_list(store, &pages.spans)?, extents))
+        }
         None => None,
     };
     let selection = manifest.selection_pages().map(|pages| read_all(store, pages)).transpose()?;
@@ -91,6 +99,7 @@ pub(super) struct Lists {
 enum PageKey {
     Shards(usize),
     Spans(usize),
+    Extents(usize),
     Selection(usize),
 }
 
@@ -167,6 +176,42 @@ pub(crate) async fn span_at(dataset: &Dataset, row: u64) -> Result<Option<Placed
         Ok((placed(lists.span_starts[number], &spans), page.size))
     };
     Ok(find(&lists.pages.get_or_load(&(lists.owner, PageKey::Spans(number)), load).await?))
+}
+
+/// The row after those that the page of extents at `row` is about.
+pub(crate) fn end_of_extent_page(dataset: &Dataset, row: u64) -> u64 {
+    let pages = dataset.manifest().pages().map_or(&[][..], |pages| &pages.extents);
+    pages
+        .get(pages.partition_point(|page| page.last_row < row))
+        .map_or(u64::MAX, |page| page.last_row.saturating_add(1))
+}
+
+/// The extents of the large values in `rows`.
+pub(crate) async fn extents_in(dataset: &Dataset, rows: &Range<u64>) -> Result<Vec<Extent>> {
+    let within = |extents: &[Extent]| {
+        let [start, end] =
+            [rows.start, rows.end].map(|row| extents.partition_point(|extent| extent.row < row));
+        extents[start..end].to_vec()
+    };
+    if let Some(snapshot) = at_hand(dataset.manifest()) {
+        return Ok(within(&snapshot.extents));
+    }
+    let (Some(pages), lists, mut found) = (dataset.manifest().pages(), &dataset.opened.lists, Vec::new())
+    else {
+        return Ok(Vec::new());
+    };
+    let first = pages.extents.partition_point(|page| page.last_row < rows.start);
+    for (number, page) in
+        pages.extents.iter().enumerate().skip(first).take_while(|(_, page)| page.first_row < rows.end)
+    {
+        let load = async {
+            let extents: Vec<Extent> = read(&**dataset.store(), page.page).await?;
+            page.check(&extents, pages).at(dataset.store().locate(&page.page.file::<Vec<Extent>>()))?;
+            Ok((extents, page.page.size))
+        };
+        found.extend(within(&lists.pages.get_or_load(&(lists.owner, PageKey::Extents(number)), load).await?));
+    }
+    Ok(found)
 }
 
 /// One page of a selection.

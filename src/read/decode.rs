@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
+use arrow_array::{ArrayRef, BinaryArray, RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
+use arrow_buffer::OffsetBuffer;
 use arrow_schema::{ArrowError, SchemaRef};
 use arrow_select::interleave::interleave_record_batch;
 use arrow_select::take::take;
@@ -12,13 +13,14 @@ use foldhash::fast::RandomState;
 use shardctl_format::track::{Holds, Role};
 use shardctl_format::{SampleHash, Samples, Schema};
 
-use super::piece::{Picked, Piece};
+use super::piece::{LargeValue, Picked, Piece};
 use super::plan::{Block, NeedsBlocks};
 use crate::base::batch::size_of_rows;
 use crate::base::error::{Error, Result};
+use crate::base::large;
 use crate::base::memory_cache::{MemoryCache, Owner};
 use crate::base::panics::catch_bad_data;
-use crate::base::text::listed;
+use crate::base::text::{listed, size};
 use crate::dataset::Dataset;
 
 /// The stored bytes of some blocks. They are checked when they are asked for.
@@ -41,13 +43,19 @@ impl Fetched {
         Ok(bytes.clone())
     }
 
+    /// The bytes of the chunk that `block` is, checked.
+    pub fn chunk(&self, block: &Block) -> Result<Bytes> {
+        let (bytes, _) = &self.blocks[&block.address()];
+        block.entry.info.unpack(bytes.clone()).map_err(|error| placed(&self.dataset, block, error.into()))
+    }
+
     /// The rows that `block` stands for, checked.
     pub fn decode(&mut self, block: &Block) -> Result<Samples> {
         let (bytes, kept) =
             self.blocks.get_mut(&block.address()).expect("a block is fetched before it is decoded");
         let all = match kept {
             Some(all) => all.clone(),
-            None => catch_bad_data(|| Ok(block.entry.info.decode(bytes.clone().into())?))
+            None => catch_bad_data(|| Ok(block.entry.info.decode(bytes.clone())?))
                 .map_err(|error| placed(&self.dataset, block, error))?,
         };
         Ok(if block.is_whole() { all } else { kept.insert(all).slice(block.part.clone()) })
@@ -65,8 +73,36 @@ impl Fetched {
 
     /// Decodes the blocks of `piece`.
     pub fn open<'a>(&mut self, piece: &'a Piece) -> Result<OpenPiece<'a>> {
-        let tracks = piece.blocks().iter().map(|block| self.decode(block)).collect::<Result<_>>()?;
-        Ok(OpenPiece { dataset: self.dataset.clone(), piece, tracks })
+        let tracks = piece.row_blocks().iter().map(|block| self.decode(block)).collect::<Result<_>>()?;
+        let large = piece.large.iter().map(|value| self.cell(piece, value)).collect::<Result<_>>()?;
+        Ok(OpenPiece { dataset: self.dataset.clone(), piece, tracks, large })
+    }
+
+    /// What the reader gets for a large value of `piece`: its bytes, or a handle.
+    fn cell(&self, piece: &Piece, value: &LargeValue) -> Result<BinaryArray> {
+        let (sample, length) = (piece.first_sample, value.length());
+        let bytes = match &value.chunks {
+            Some(chunks) => {
+                let mut bytes = Vec::with_capacity(usize::try_from(length).unwrap_or_default());
+                for block in &piece.blocks()[chunks.clone()] {
+                    bytes.extend_from_slice(&self.chunk(block)?);
+                }
+                bytes
+            }
+            None if value.is_too_large => {
+                let cause = format!(
+                    "the value of `{}` has {}, too many to be read at once",
+                    value.column,
+                    size(length)
+                );
+                let help = "in Python, files=True and Dataset.open give it as a file, and \
+                    `shardctl export --format files` writes it to one; or choose other columns";
+                let place = format!("{} (sample {sample})", self.dataset.store().locate(""));
+                return Err(Error::usage(cause).at(place).with_help(help));
+            }
+            None => self.dataset.handle(sample, &value.column, length).to_cell(),
+        };
+        Ok(BinaryArray::new(OffsetBuffer::from_lengths([bytes.len()]), bytes.into(), None))
     }
 }
 
@@ -81,20 +117,31 @@ fn placed(dataset: &Dataset, block: &Block, error: Error) -> Error {
 pub(crate) struct OpenPiece<'a> {
     dataset: Dataset,
     pub piece: &'a Piece,
-    /// One for each block.
+    /// One for each block of rows.
     tracks: Vec<Samples>,
+    /// One for each large value.
+    large: Vec<BinaryArray>,
 }
 
 impl OpenPiece<'_> {
     /// All its rows, in the tracks whose roles are `chosen`.
     fn rows(&self, chosen: impl Fn(&Role) -> bool) -> Samples {
         let (all, Range { start, end }) = (self.dataset.outline().all_tracks(), self.piece.rows.clone());
-        let tracks =
-            self.piece.blocks().iter().zip(&self.tracks).filter(|(block, _)| chosen(&all[block.track].role));
-        Samples::zip(
+        let tracks = self
+            .piece
+            .row_blocks()
+            .iter()
+            .zip(&self.tracks)
+            .filter(|(block, _)| chosen(&all[block.track].role));
+        let rows = Samples::zip(
             tracks.map(|(_, rows)| rows.clone()).collect(),
             usize::try_from(end - start).unwrap_or(0),
-        )
+        );
+        self.piece.large.iter().zip(&self.large).fold(rows, |rows, (value, cell)| {
+            let part = self.dataset.outline().layout().part_of(&value.column);
+            let is_chosen = chosen(&Role { part, ..Role::default() });
+            if is_chosen { rows.with_binary(&value.column, cell.clone()) } else { rows }
+        })
     }
 
     fn pick(&self, rows: Samples) -> Result<Samples> {
@@ -119,10 +166,10 @@ impl OpenPiece<'_> {
     pub fn hashes(&self, part: usize) -> Result<Vec<SampleHash>> {
         let all = self.dataset.outline().all_tracks();
         let is_stored = |role: &Role| role.part == part && role.holds == Holds::Hashes;
-        let hashes = if self.piece.blocks().iter().any(|block| is_stored(&all[block.track].role)) {
-            self.pick(self.rows(is_stored))?.to_hashes()
+        let hashes = if self.piece.row_blocks().iter().any(|block| is_stored(&all[block.track].role)) {
+            self.pick(self.rows(is_stored))?.to_hashes().map_err(Error::from)
         } else {
-            let hashes = self.pick(self.rows(|role| role.part == part))?.hash();
+            let hashes = large::hash(&self.pick(self.rows(|role| role.part == part))?);
             hashes.map(|hashes| hashes.iter().map(SampleHash::stored).collect())
         };
         hashes.map_err(|error| self.placed(error))

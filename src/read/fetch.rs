@@ -25,6 +25,19 @@ pub(super) fn fetch(dataset: &Dataset, group: Group) -> Pending<Fetched> {
     Pending::new(async move { Ok(Fetched::new(dataset, blocks.await?)) })
 }
 
+/// All of `blocks`. The requests start at once, even with a cache, and wait for no other reader.
+pub(super) fn fetch_now(dataset: &Dataset, blocks: &[Block]) -> Pending<Fetched> {
+    let (group, mut found, mut missing) = (Group::of(blocks, 0..blocks.len(), false), Vec::new(), Vec::new());
+    for (at, block) in group.blocks.iter().enumerate() {
+        match dataset.cache().and_then(|cache| from_cache(cache, block)) {
+            Some(cached) => found.push(cached),
+            None => missing.push(at),
+        }
+    }
+    let (fetched, dataset) = (from_store(dataset, &group, &missing), dataset.clone());
+    Pending::new(async move { Ok(Fetched::new(dataset, found.into_iter().chain(fetched.await?))) })
+}
+
 /// A block with its stored bytes, which are not checked yet.
 type StoredBlock = (Block, Bytes);
 

@@ -5,17 +5,20 @@ use std::sync::Arc;
 
 use futures::future::try_join_all;
 use futures_lite::future::block_on;
-use shardctl_format::limits::MAX_BLOCK_SAMPLES;
-use shardctl_format::manifest::Span;
+use shardctl_format::limits::{MAX_BLOCK_BYTES, MAX_BLOCK_SAMPLES};
+use shardctl_format::manifest::{Extent, Span};
 
-use super::piece::{Picked, Piece, Wanted};
-use super::plan::{Block, TrackSpan};
+use super::piece::{LargeValue, Picked, Piece, Wanted};
+use super::plan::{Block, NO_TRACK, NeedsBlocks, TrackSpan};
 use crate::base::error::{Error, Result};
 use crate::base::parallel::each_or_error;
 use crate::dataset::pages::{self, SelectionPage};
 use crate::dataset::{Dataset, ShardIndex};
 
-/// Every block of `dataset`, one track after another. After an error, it goes on with the next span.
+/// A stretch ends once its pieces have this many chunks, which bounds the memory of a plan.
+const MOST_CHUNKS: usize = 4096;
+
+/// Every block of rows in `dataset`, one track after another. After an error, it goes on with the next span.
 pub(crate) fn blocks(dataset: &Dataset) -> impl Iterator<Item = Result<Block>> + Send + use<> {
     let (spans, dataset) =
         (dataset.snapshot().map(|snapshot| snapshot.placed_spans().collect()), dataset.clone());
@@ -39,6 +42,29 @@ pub(crate) fn blocks_of_shard(dataset: &Dataset, position: usize) -> Result<Vec<
     let count = dataset.shard(position)?.samples;
     let span = Span { shard: position, first: 0, count, raw_bytes: 0, stored_bytes: 0 };
     if count == 0 { Ok(Vec::new()) } else { blocks_of_span(dataset, 0, 0..count, span) }
+}
+
+/// The chunks of `span`, which belongs to a large value in `row`.
+pub(crate) async fn chunks_of(dataset: &Dataset, row: u64, span: Span) -> Result<Vec<Block>> {
+    let index = ShardIndex::open(dataset, span.shard).await?;
+    let placed = TrackSpan { track: NO_TRACK, first_row: 0, span };
+    let mut chunks = placed.blocks(&index.reference, &index.all().await?, &(0..span.count));
+    chunks.iter_mut().for_each(|chunk| chunk.first_row = row);
+    let is_whole = chunks.len() as u64 == span.count && chunks.iter().all(Block::is_whole);
+    if is_whole && chunks.iter().map(Block::raw_bytes).sum::<u64>() == span.raw_bytes {
+        return Ok(chunks);
+    }
+    let place = dataset.store().locate(&index.reference.file);
+    Err(Error::data("the shard does not have the chunks that the manifest states").at(place))
+}
+
+/// Every chunk of `dataset`, as often as it is used. After an error, it goes on with the next extent.
+pub(crate) fn chunks(dataset: &Dataset) -> impl Iterator<Item = Result<Block>> {
+    each_or_error(dataset.snapshot().map(|snapshot| snapshot.extents.iter().collect())).flat_map(|extent| {
+        each_or_error(
+            extent.and_then(|extent: &Extent| block_on(chunks_of(dataset, extent.row, extent.span))),
+        )
+    })
 }
 
 /// The pieces that hold `samples`, in order. Indexes are read as the iterator gets to them.
@@ -114,11 +140,16 @@ impl Cursor {
         let mut rows = page.as_ref().map_or(Ok(samples.clone()), |page| rows_of(page, &samples))?;
         let (spans, bounds) = self.spans_at(rows.start).await?;
         rows.end = spans.iter().map(TrackSpan::end).fold(rows.end.min(bounds.end), u64::min);
+        let columns = self.large_columns(rows.start);
+        if !columns.is_empty() {
+            rows.end = rows.end.min(pages::end_of_extent_page(&self.dataset, rows.start));
+        }
         let read = spans.iter().map(|span| blocks_in(&self.dataset, *span, &rows, self.is_long));
         let tracks = try_join_all(read).await?;
 
         let (mut at, mut pieces, mut next_sample) = (vec![0; tracks.len()], Vec::new(), samples.start);
-        while !rows.is_empty() {
+        let (extents, mut chunks) = (self.extents_in(&tracks, &columns).await?, 0);
+        while !rows.is_empty() && chunks < MOST_CHUNKS {
             for (at, blocks) in at.iter_mut().zip(&tracks) {
                 *at += blocks[*at..].iter().take_while(|block| block.rows().end <= rows.start).count();
             }
@@ -126,7 +157,8 @@ impl Cursor {
             let most = u64::from(MAX_BLOCK_SAMPLES);
             let without_blocks = || rows.start / most * most..(rows.start / most + 1) * most;
             let shared = blocks.clone().map(Block::rows).reduce(overlap).unwrap_or_else(without_blocks);
-            let whole = overlap(shared, bounds.clone());
+            let (large, alike) = large_at(&extents, rows.start);
+            let whole = overlap(overlap(shared, bounds.clone()), alike);
             let (wanted, offset) = (overlap(whole.clone(), rows.clone()), whole.start);
             let in_piece = |row: u64| u32::try_from(row - offset).unwrap_or(u32::MAX);
             let list = page.as_ref().map(|SelectionPage { first_row, rows, .. }| {
@@ -139,12 +171,56 @@ impl Cursor {
                 Some(list) if (list.len() as u64) < wanted.end - wanted.start => Picked::List(list.into()),
                 _ => Picked::Range(in_piece(wanted.start)..in_piece(wanted.end)),
             };
-            let piece = Piece::new(blocks, whole, picked, next_sample);
+            let mut piece = Piece::new(blocks, whole, picked, next_sample);
+            for value in large.chunk_by(Extent::is_of_same_value) {
+                self.add_large(&mut piece, value).await?;
+            }
+            chunks += piece.blocks().len() - piece.row_blocks().len();
             next_sample = piece.samples().end;
             pieces.push(piece);
         }
         self.left = next_sample..samples.end;
         Ok(Some(pieces))
+    }
+
+    /// The columns with large values that are needed around `row`.
+    fn large_columns(&self, row: u64) -> Vec<&str> {
+        let (manifest, mut columns) = (self.dataset.manifest(), Vec::new());
+        for (column, _) in manifest.large_totals() {
+            let (tracks, layout) = (manifest.outline().all_tracks(), manifest.outline().layout());
+            let here = Vec::from_iter(tracks.iter().filter(|track| track.rows().contains(&row)));
+            columns.extend(
+                self.wanted.needs_column(column, layout.part_of(column), &here).then_some(column.as_str()),
+            );
+        }
+        columns
+    }
+
+    /// The extents of `columns` in all rows that have a block in each of `tracks`.
+    async fn extents_in(&self, tracks: &[Vec<Block>], columns: &[&str]) -> Result<Vec<Extent>> {
+        let held =
+            tracks.iter().filter_map(|blocks| Some(blocks.first()?.first_row..blocks.last()?.rows().end));
+        let Some(rows) = held.reduce(overlap).filter(|_| !columns.is_empty()) else { return Ok(Vec::new()) };
+        let mut extents = pages::extents_in(&self.dataset, &rows).await?;
+        extents.retain(|extent| columns.contains(&&*extent.column));
+        Ok(extents)
+    }
+
+    /// Gives `piece` the value that has these `extents`.
+    async fn add_large(&self, piece: &mut Piece, extents: &[Extent]) -> Result<()> {
+        let (column, spans) = (extents[0].column.clone(), extents.iter().map(|extent| extent.span).collect());
+        let mut value = LargeValue { column, spans, chunks: None, is_too_large: false };
+        let wants_bytes = !self.wanted.takes_handle(&value.column, value.length());
+        // That is an error only once the piece is opened, since a plan may cover samples that are never read.
+        value.is_too_large = wants_bytes && value.length() > MAX_BLOCK_BYTES.into();
+        let chunks = if wants_bytes && !value.is_too_large {
+            let read = extents.iter().map(|extent| chunks_of(&self.dataset, extent.row, extent.span));
+            Some(try_join_all(read).await?.concat())
+        } else {
+            None
+        };
+        piece.add_large(value, chunks);
+        Ok(())
     }
 
     /// The span at `row` in each track that is read there, and the rows around it where no track starts or ends.
@@ -169,6 +245,18 @@ impl Cursor {
             before = before.saturating_add(track.count);
         }
         Ok((spans, start..end))
+    }
+}
+
+/// Those of `extents` that belong to `row`, and the rows that may share a piece with it.
+fn large_at(extents: &[Extent], row: u64) -> (&[Extent], Range<u64>) {
+    let (before, rest) = extents.split_at(extents.partition_point(|extent| extent.row < row));
+    match rest.split_at(rest.partition_point(|extent| extent.row == row)) {
+        ([], after) => (
+            &[],
+            before.last().map_or(0, |last| last.row + 1)..after.first().map_or(u64::MAX, |next| next.row),
+        ),
+        (own, _) => (own, row..row + 1),
     }
 }
 

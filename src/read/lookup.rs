@@ -58,6 +58,23 @@ impl Lookup {
         Ok(Self { columns, wanted, owner: Owner::new(), ..self })
     }
 
+    /// For the Python package: with a handle in place of each large value of `columns`. See [`Dataset::open_handle`].
+    /// The columns are chosen first.
+    #[doc(hidden)]
+    pub fn with_handles(self, columns: &[String]) -> Self {
+        self.wanting(|wanted| wanted.with_handles(columns))
+    }
+
+    /// With a handle in place of each value that is too large to hold. The columns are chosen first.
+    pub(crate) fn streamed(self) -> Self {
+        self.wanting(Wanted::streamed)
+    }
+
+    fn wanting(self, change: impl FnOnce(Wanted) -> Wanted) -> Self {
+        let wanted = Arc::new(change(Wanted::columns(self.dataset.outline(), &self.columns.schema)));
+        Self { wanted, owner: Owner::new(), ..self }
+    }
+
     /// The most bytes of decoded blocks to keep. By default, all lookups of a process share 128 MiB.
     pub fn memory(self, bytes: u64) -> Self {
         Self { decoded: Arc::new(DecodedPieces::new(bytes)), ..self }
@@ -82,18 +99,23 @@ impl Lookup {
         Ok(Samples::from_batch(&self.gather(samples)?)?.0)
     }
 
-    fn gather(&self, samples: &[u64]) -> Result<RecordBatch> {
+    pub(super) fn check(&self, samples: &[u64]) -> Result<()> {
         let length = self.dataset.len();
-        if let Some(beyond) = samples.iter().find(|sample| **sample >= length) {
-            return Err(Error::usage(format!("there is no sample {beyond}: the dataset has {length}")));
-        }
+        let beyond = samples.iter().find(|sample| **sample >= length);
+        beyond.map_or(Ok(()), |beyond| {
+            Err(Error::usage(format!("there is no sample {beyond}: the dataset has {length}")))
+        })
+    }
+
+    fn gather(&self, samples: &[u64]) -> Result<RecordBatch> {
+        self.check(samples)?;
         match samples {
             [sample] => block_on(self.take_one(*sample)),
             _ => self.take_many(samples),
         }
     }
 
-    fn locate(&self, sample: u64) -> impl Future<Output = Result<Vec<Piece>>> + use<> {
+    pub(super) fn locate(&self, sample: u64) -> impl Future<Output = Result<Vec<Piece>>> + use<> {
         locate(&self.dataset, self.wanted.clone(), sample..sample + 1)
     }
 
@@ -154,7 +176,9 @@ impl Lookup {
         self.decoded.insert((self.owner, piece.rows.start), records.clone(), bytes);
         // A light block lies beside many heavy ones, so other pieces will want it too.
         let tracks = self.dataset.outline().all_tracks();
-        for block in missing.iter().filter(|block| tracks[block.track].role.light) {
+        for block in
+            missing.iter().filter(|block| tracks.get(block.track).is_some_and(|track| track.role.light))
+        {
             let Some(all) = fetched.kept(block) else { continue };
             let bytes = block.raw_bytes() + 256 * (1 + all.columns().count() as u64);
             self.decoded.insert(self.key_of(block), (*block.checksum(), all), bytes);

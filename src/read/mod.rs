@@ -5,7 +5,8 @@
 //! 2. [`fetch`]: the stored bytes of those blocks, from the disk cache or the store.
 //! 3. [`decode`]: checking the bytes, and turning them into rows.
 //!
-//! A [`Scan`], a [`Lookup`] and a [`stream`] differ only in the plans that they make.
+//! A [`Scan`], a [`Lookup`] and a [`stream`] differ only in the plans that they make. The chunks of a large
+//! value are further blocks of its piece, unless the reader takes a handle and reads the [`value`] as a file.
 
 pub(crate) mod decode;
 mod fetch;
@@ -15,14 +16,16 @@ mod piece;
 mod plan;
 mod scan;
 pub mod stream;
+mod value;
 
 pub(crate) use decode::{Fetched, OpenPiece, choose_columns, unknown_column};
-pub(crate) use locate::{blocks, blocks_of_shard, blocks_of_span, pieces};
+pub(crate) use locate::{blocks, blocks_of_shard, blocks_of_span, chunks, chunks_of, pieces};
 pub use lookup::Lookup;
 pub(crate) use piece::{Picked, Piece, Wanted};
 pub(crate) use plan::{Block, NeedsBlocks};
 pub use scan::{Batches, Scan};
 pub(crate) use scan::{FetchingGroup, fetch_ahead, map_fetched, map_pieces};
+pub use value::ValueReader;
 
 use crate::base::parallel::Limit;
 use crate::dataset::Dataset;

@@ -16,6 +16,9 @@ const LARGEST_GAP: u64 = 256 << 10;
 /// Work that needs no block would otherwise never end a group.
 const MOST_IN_A_GROUP: usize = 4096;
 
+/// Stands for the track of a block that is a chunk.
+pub(super) const NO_TRACK: usize = usize::MAX;
+
 /// A block, and the part of it that belongs to the dataset.
 #[derive(Clone, Debug)]
 pub(crate) struct Block {
@@ -213,8 +216,9 @@ pub(super) fn in_groups<T: NeedsBlocks>(
             let mut next = Some(first);
             while let Some(item) = next.take() {
                 let before = group.last().map_or(&[][..], T::blocks);
+                // Only the blocks of tracks, which come first, are shared by neighbours.
                 let is_new = |block: &&Block| {
-                    before.len() < 2 || before.iter().all(|seen| seen.address() != block.address())
+                    before.len() < 2 || before.iter().take(64).all(|seen| seen.address() != block.address())
                 };
                 for block in item.blocks().iter().filter(is_new) {
                     (stored, raw) = (stored + block.stored_bytes(), raw + block.raw_bytes());

@@ -13,7 +13,8 @@ use shardctl_format::{Column, Kind, Samples, Schema};
 
 use super::SharedLayout;
 use crate::base::batch::Batch;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
+use crate::base::large::{self, Source};
 
 /// Arrow spends bytes on every null, so a block of many sparse columns is split at this many cells.
 const MOST_CELLS: usize = 1 << 20;
@@ -25,8 +26,12 @@ pub(crate) struct Prepared {
     pub(super) unfilled: BTreeSet<String>,
     /// The layout that was known when it was measured.
     layout: Arc<Layout>,
+    /// The hashes of rows with a handle are not known yet, since their values are read only once, in order.
     pub(super) measured: Measured,
+    /// Without the large values that go into chunks.
     source: Rows,
+    /// With them, if there are any, and what keeps their handles readable.
+    large: Option<(Samples, Vec<Arc<dyn Source>>)>,
     /// For each row, whether it is a sample. If absent, all are.
     pub(super) selected: Option<Vec<bool>>,
 }
@@ -49,9 +54,14 @@ impl Rows {
 impl Prepared {
     pub fn new(batch: &Batch, layout: &SharedLayout) -> Result<Self> {
         let (samples, schema) = Samples::from_batch(&batch.records)?;
+        let with_large = BTreeSet::from_iter(samples.large_cells().map(|(_, name, _)| name.to_owned()));
         let mut prepared = Self::of_samples(samples, schema, layout)?;
-        if batch.has_inferred_types() {
-            prepared.source = Rows::Inferred(batch.clone());
+        if let (true, Rows::Typed(stored)) = (batch.has_inferred_types(), &prepared.source) {
+            let mut batch = batch.clone();
+            for (column, array) in stored.columns().filter(|(column, _)| with_large.contains(&column.name)) {
+                batch.set_column(column.to_arrow(), array.clone())?;
+            }
+            prepared.source = Rows::Inferred(batch);
         }
         Ok(prepared)
     }
@@ -59,8 +69,21 @@ impl Prepared {
     /// `schema` has the types of `samples`, or wider ones.
     pub fn of_samples(samples: Samples, schema: Schema, layout: &SharedLayout) -> Result<Self> {
         let (layout, unfilled) = (layout.get(), unfilled(&samples).collect());
-        let measured = layout.measure(&samples)?;
-        Ok(Self { schema, unfilled, layout, measured, source: Rows::Typed(samples), selected: None })
+        let in_chunks = "only --layout tracks stores it in chunks, which older releases cannot read";
+        let mut samples = match layout.has_chunks {
+            true => samples,
+            false => large::inline_all(&samples).map_err(|error| match error.row() {
+                Some(_) => error.with_help(in_chunks),
+                None => error,
+            })?,
+        };
+        let (measured, mut large) = (measure_at_hand(&layout, &samples)?, None);
+        if layout.has_chunks && samples.large_cells().next().is_some() {
+            let sources = large::handles(&samples).map(|(.., handle)| large::source_of(handle)).collect();
+            let stored = samples.without_large();
+            large = Some((std::mem::replace(&mut samples, stored), sources));
+        }
+        Ok(Self { schema, unfilled, layout, measured, source: Rows::Typed(samples), large, selected: None })
     }
 
     /// The same, where only the rows that are `selected` are samples.
@@ -73,10 +96,15 @@ impl Prepared {
     }
 
     pub(super) fn samples(&self) -> Result<Samples> {
-        Ok(match &self.source {
-            Rows::Typed(samples) => samples.clone(),
-            Rows::Inferred(batch) => Samples::from_batch(&batch.records)?.0,
+        Ok(match (self.with_large(), &self.source) {
+            (Some(samples), _) | (None, Rows::Typed(samples)) => samples.clone(),
+            (None, Rows::Inferred(batch)) => Samples::from_batch(&batch.records)?.0,
         })
+    }
+
+    /// The samples, if some of their values go into chunks.
+    pub(super) fn with_large(&self) -> Option<&Samples> {
+        self.large.as_ref().map(|(samples, _)| samples)
     }
 
     /// The logical bytes of each row.
@@ -87,7 +115,7 @@ impl Prepared {
     /// Measures it again, if it was prepared before `layout` was chosen.
     pub(super) fn fit(&mut self, layout: &Arc<Layout>) -> Result<()> {
         if self.layout != *layout {
-            (self.measured, self.layout) = (layout.measure(&self.samples()?)?, layout.clone());
+            (self.measured, self.layout) = (measure_at_hand(layout, &self.samples()?)?, layout.clone());
         }
         Ok(())
     }
@@ -113,6 +141,11 @@ impl Prepared {
         self.schema.metadata.clone_from(&whole.metadata);
         self
     }
+}
+
+/// Leaves the values that handles stand for unread.
+fn measure_at_hand(layout: &Layout, samples: &Samples) -> Result<Measured> {
+    layout.measure::<Error>(samples, &mut |_, _, _| Ok(()))
 }
 
 fn unfilled(samples: &Samples) -> impl Iterator<Item = String> {
@@ -189,6 +222,6 @@ fn encode_or_split(
         return encode_or_split(later, narrow, compression, blocks);
     }
     let (info, bytes) = block::encode(parts, compression)?;
-    blocks.push(Encoded { info, bytes: bytes.into() });
+    blocks.push(Encoded { info, bytes });
     Ok(())
 }

@@ -1,11 +1,11 @@
 //! The blocks and shards that a destination has already.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 
 use shardctl_format::Hash;
 use shardctl_format::index::Entry;
-use shardctl_format::manifest::{SHARDS_FOLDER, Shard, Span};
+use shardctl_format::manifest::{SHARDS_FOLDER, Shard, Snapshot, Span};
 
 use super::{Destination, Mode, ShardOptions};
 use crate::base::error::{Result, damage};
@@ -19,13 +19,19 @@ use crate::storage::{Context, Store, hash_shards};
 /// Enough for half a million blocks. What is beyond that goes to a temporary file.
 const MEMORY: usize = 64 << 20;
 
+/// An append or an update reads the index entry of every chunk that it may point at. So many hold about 300 GB.
+const LATEST_CHUNKS: u64 = 1 << 22;
+
 /// The blocks of the version that is being replaced, in its order.
 #[derive(Default)]
 pub(crate) struct Catalog {
     /// That version's shards. The spans of the blocks are numbered by this list.
     pub shards: Vec<Shard>,
-    /// For each shard, whether it is intact.
+    /// For each shard, whether it is intact. It is empty if only chunks may be pointed at.
     pub intact: Vec<bool>,
+    /// That version, and the positions in `shards` of those whose chunks may be pointed at.
+    pub(super) dataset: Option<Dataset>,
+    pub(super) chunk_shards: Vec<usize>,
     /// Goes into new shards, and so into their names, where they must not be mistaken for old ones.
     pub(super) salt: Option<Hash>,
     tables: Option<Mutex<Tables>>,
@@ -67,8 +73,28 @@ impl Catalog {
             Some(current) if destination.mode != Mode::Append => {
                 known.map_or_else(|| Self::of(current), Ok)?
             }
+            Some(current) if current.manifest().large_totals().next().is_some() => {
+                Self::of_latest_chunks(current)?
+            }
             _ => Self::default(),
         }))
+    }
+
+    /// No block of rows, but the chunks that `old` stored last.
+    pub(super) fn of_latest_chunks(old: &Dataset) -> Result<Self> {
+        let (snapshot, mut blocks) = (old.snapshot()?, 0);
+        let mut chunk_shards = chunk_shards(snapshot);
+        let is_recent = |position: &&usize| {
+            blocks += u64::from(snapshot.shards[**position].blocks);
+            blocks <= LATEST_CHUNKS
+        };
+        chunk_shards.drain(..chunk_shards.len() - chunk_shards.iter().rev().take_while(is_recent).count());
+        Ok(Self {
+            shards: snapshot.shards.clone(),
+            chunk_shards,
+            dataset: Some(old.clone()),
+            ..Self::default()
+        })
     }
 
     /// The blocks of `old` that lie in intact shards.
@@ -81,13 +107,17 @@ impl Catalog {
         });
         let most_in_order =
             snapshot.spans.iter().map(|span| span.count.min(shards[span.shard].blocks.into())).sum();
-        let mut tables = Tables::new(old.block_count(), most_in_order, MEMORY);
+        let chunk_shards = chunk_shards(snapshot);
+        let chunks = chunk_shards.iter().map(|position| u64::from(shards[*position].blocks)).sum::<u64>();
+        let mut tables = Tables::new(old.block_count() - chunks, most_in_order, MEMORY);
         let (mut entries_of, mut stored) = (vec![None; shards.len()], 0);
         for fetch in look_ahead(store.tuning().look_ahead, fetches) {
             let (position, fetch) = fetch?;
-            if let Ok(entries) =
+            if let Ok(mut entries) =
                 damage(fetch.wait().and_then(|bytes| Ok(shards[position].index().read(&bytes)?)))?
             {
+                // Chunks have a table of their own.
+                entries.retain(|_| chunk_shards.binary_search(&position).is_err());
                 entries
                     .iter()
                     .zip(stored..)
@@ -110,7 +140,8 @@ impl Catalog {
         let intact: Vec<bool> = entries_of.iter().map(Option::is_some).collect();
         // A damaged shard of the right size would be kept in place of a new one of the same name.
         let salt = (intact != seem_intact).then(|| old.manifest().hash());
-        Ok(Self { shards: shards.clone(), intact, salt, tables: Some(Mutex::new(tables)) })
+        let (dataset, tables) = (Some(old.clone()), Some(Mutex::new(tables)));
+        Ok(Self { shards: shards.clone(), intact, dataset, chunk_shards, salt, tables })
     }
 
     /// A block with this checksum: the one at the position `preferred` if that has it, and else the first.
@@ -209,6 +240,19 @@ impl Tables {
         }
         Ok(Err(slot))
     }
+}
+
+/// The positions of the shards that hold chunks of `snapshot`, in order.
+fn chunk_shards(snapshot: &Snapshot) -> Vec<usize> {
+    BTreeSet::from_iter(snapshot.extents.iter().map(|extent| extent.span.shard)).into_iter().collect()
+}
+
+/// As [`are_intact`] for one shard of `dataset`, without a listing.
+pub(super) fn is_intact(dataset: &Dataset, shard: &Shard) -> Result<bool> {
+    let (store, file) = (dataset.store(), shard.file());
+    Ok(store.size(&file)? == Some(shard.size)
+        && (store.tuning().trusts_sizes
+            || hash_shards(dataset.context(), store, vec![(file, shard.size)], |_| ())? == [shard.hash]))
 }
 
 /// For each of `shards`, whether `store` has a file of its name and size. It takes one listing.

@@ -39,8 +39,14 @@ impl ColumnWriter {
         let packer =
             Packer::new(destination.store.clone(), options.shard_size, Vec::new(), destination.origin());
         let progress = Progress { schema: Some(Arc::new(schema.clone())), ..Progress::default() };
-        let pipeline =
-            Pipeline::new(progress, Choice::of_added(first)?, packer, Arc::default(), options, pool)?;
+        let pipeline = Pipeline::new(
+            progress,
+            Choice::of_added(first)?,
+            packer,
+            Arc::default(),
+            options,
+            &destination.context,
+        )?;
         let selection = version.selection.clone();
         Ok(Self {
             pipeline,
@@ -84,6 +90,7 @@ impl ColumnWriter {
         run.reused = true;
         let mut packed = self.pipeline.finish(run, false)?;
         packed.tracks.iter_mut().for_each(|(track, _)| track.first += self.first_row);
+        packed.extents.iter_mut().for_each(|extent| extent.row += self.first_row);
         Ok(packed)
     }
 

@@ -87,7 +87,7 @@ fn other_layout(source: &Dataset, parts: &[Vec<String>], kept: Option<&Dataset>)
     let (outline, note) = (source.outline(), |note: &str| {
         source.context().observer.note(&format!("{}: {note}", source.store().locate("")))
     });
-    let own = outline.layout();
+    let own = source.manifest().layout();
     let mut wanted = Layout { parts: parts.to_vec(), ..own.clone() };
     let mut differs = false;
     if let Some(kept) = kept.filter(|_| !source.is_empty()) {
@@ -99,6 +99,8 @@ fn other_layout(source: &Dataset, parts: &[Vec<String>], kept: Option<&Dataset>)
         let is_theirs = |name: &String| theirs.iter().any(|column| column.name == *name);
         differs = theirs.iter().any(|column| own.separate.iter().all(|own| own.name != column.name))
             || outline.tracks.iter().any(|track| matches!(&track.role.holds, Holds::Column(name) if is_first(name) && !is_theirs(name)));
+        wanted.has_chunks = kept.manifest().layout().has_chunks;
+        differs |= !wanted.has_chunks && source.manifest().large_totals().next().is_some();
         wanted.separate.retain(|column| !is_first(&column.name));
         wanted.separate.extend(theirs);
         wanted.separate.sort();

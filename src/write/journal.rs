@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use shardctl_format::limits::MAX_MANIFEST_BYTES;
-use shardctl_format::manifest::{Shard, Span};
+use shardctl_format::manifest::{Extent, Shard, Span};
 use shardctl_format::track::Layout;
 use shardctl_format::{Content, Hash, Schema};
 
@@ -63,6 +63,9 @@ pub(super) struct ShardRecord {
     /// The shards of all tracks end together. The last of them has each track's spans since the ones before.
     #[serde(default)]
     pub tracks: Vec<Vec<Span>>,
+    /// Likewise the extents.
+    #[serde(default)]
+    pub extents: Vec<Extent>,
     /// It has this too, unless it ends the run: those shards are quicker to write again than to account for.
     pub progress: Option<Progress>,
 }

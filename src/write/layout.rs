@@ -47,6 +47,9 @@ impl Choice {
             parts: base.map_or_else(|| options.parts.clone(), |base| base.layout().parts),
             separate: kept.map(|current| current.outline().layout().separate).unwrap_or_default(),
             is_added: false,
+            has_chunks: kept
+                .map_or(options.grouping != Some(Grouping::Rows), |kept| kept.manifest().layout().has_chunks)
+                || !options.separate.is_empty(),
         };
         Self {
             finds_heavy: kept.is_none() && options.grouping != Some(Grouping::Rows),
@@ -57,7 +60,10 @@ impl Choice {
     /// For columns that are added to a dataset, and start with the rows of `first`. It leaves nothing to choose,
     /// since the rows that get no value would make the columns seem lighter than they are.
     pub(super) fn of_added(mut first: impl Iterator<Item = Result<Samples>>) -> Result<Self> {
-        let mut choice = Self::open(Layout { is_added: true, ..Layout::default() }, &ShardOptions::default());
+        let mut choice = Self::open(
+            Layout { is_added: true, has_chunks: true, ..Layout::default() },
+            &ShardOptions::default(),
+        );
         while !choice.is_ready()
             && let Some(samples) = first.next().transpose()?
         {

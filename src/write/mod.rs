@@ -6,6 +6,8 @@
 
 mod blocks;
 mod catalog;
+mod chunk_table;
+mod chunks;
 mod columns;
 mod commit;
 mod destination;
@@ -41,7 +43,7 @@ pub(crate) use layout::SharedLayout;
 pub use options::WriteOptions;
 pub(crate) use options::{Grouping, Mode, ShardOptions};
 pub(crate) use packer::Packed;
-pub(crate) use patch::{NewValues, Patch};
+pub(crate) use patch::{NewValues, Patch, Patched};
 pub(crate) use recover::recover;
 pub(crate) use run::{Run, Start};
 pub(crate) use scrub::{entries_of, live_rows, scrub, tainted_shards};

@@ -1,16 +1,19 @@
-//! Puts the blocks of each track into shards, and keeps the spans that say where they are.
+//! Puts the blocks of each track, and the chunks of large values, into shards. It keeps the spans that say
+//! where they are.
 
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, sync_channel};
 
 use serde::{Deserialize, Serialize};
 use shardctl_format::Hash;
 use shardctl_format::limits::MAX_SHARD_BLOCKS;
-use shardctl_format::manifest::{Shard, Snapshot, Span, TrackSpans};
+use shardctl_format::manifest::{Extent, Shard, Snapshot, Span, TrackSpans};
 use shardctl_format::shard::{self, HEADER, Place};
 use shardctl_format::track::{Role, Track};
 
 use super::blocks::Encoded;
+use super::chunks::Cell;
 use super::journal::{Journal, Progress, ShardRecord};
 use super::reuse::{Placement, span_of};
 use super::shard_file::ShardFiles;
@@ -19,6 +22,8 @@ use crate::storage::Store;
 
 /// Stands for the position of a shard that has not ended. Shards are numbered as they end.
 const OPEN: usize = usize::MAX;
+/// Stands for the track of the shard that takes chunks.
+const CHUNKS: usize = usize::MAX;
 
 /// What a packer made.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -27,6 +32,8 @@ pub(crate) struct Packed {
     /// The old shards that are pointed at, and all new ones.
     pub shards: Vec<Shard>,
     pub tracks: Vec<TrackSpans>,
+    #[serde(default)]
+    pub extents: Vec<Extent>,
     /// The bytes of the shards that were not in the store yet.
     pub sent_bytes: u64,
 }
@@ -37,15 +44,9 @@ impl Packed {
         let mut snapshot = Snapshot::default();
         (snapshot.content, snapshot.schema) = (self.run.content, self.run.schema.clone());
         snapshot.parts.clone_from(&self.run.parts);
-        self.put_into(&mut snapshot);
-        snapshot
-    }
-
-    /// Makes these the shards and tracks of `snapshot`.
-    pub fn put_into(&self, snapshot: &mut Snapshot) {
-        snapshot.shards.clear();
-        let tracks = snapshot.adopt(&self.shards, self.tracks.clone());
+        let tracks = snapshot.adopt(&self.shards, self.tracks.clone(), self.extents.clone());
         snapshot.set_tracks(tracks);
+        snapshot
     }
 }
 
@@ -66,6 +67,18 @@ pub(super) struct Packer {
     is_plain: bool,
     /// The tracks that have a shard open.
     open: Vec<usize>,
+    large: LargeValues,
+}
+
+#[derive(Default)]
+struct LargeValues {
+    /// The chunks of the open shard.
+    shard: shard::Builder,
+    /// The position of each shard of chunks that has ended, apart from those of an earlier try.
+    positions: Vec<usize>,
+    extents: Vec<Extent>,
+    /// How many of `extents` were there when the shards last ended.
+    ended_extents: usize,
 }
 
 #[derive(Default)]
@@ -94,6 +107,7 @@ impl Packer {
             tracks: Vec::new(),
             is_plain: true,
             open: Vec::new(),
+            large: LargeValues::default(),
         }
     }
 
@@ -108,6 +122,8 @@ impl Packer {
                 open.spans.extend(spans);
                 open.ended_spans = open.spans.len();
             }
+            self.large.extents.extend_from_slice(&record.extents);
+            self.large.ended_extents = self.large.extents.len();
             self.place = ready(Place { sequence, previous: None }.next(record.shard.hash));
         }
         self.position = self.known.len();
@@ -131,13 +147,8 @@ impl Packer {
     pub fn refer(&mut self, track: usize, span: Span) {
         let OpenTrack { track, spans, ended_spans, .. } = &mut self.tracks[track];
         track.count += span.count;
-        match spans[*ended_spans..].last_mut() {
-            Some(last) if last.shard == span.shard && last.samples().end == span.first => {
-                last.count += span.count;
-                last.raw_bytes += span.raw_bytes;
-                last.stored_bytes += span.stored_bytes;
-            }
-            _ => spans.push(span),
+        if !spans[*ended_spans..].last_mut().is_some_and(|last| last.absorb(&span)) {
+            spans.push(span);
         }
     }
 
@@ -165,6 +176,11 @@ impl Packer {
         Ok(())
     }
 
+    /// Ends the open shards if they are full. No later try can go on from there.
+    pub fn make_room(&mut self) -> Result<()> {
+        if self.is_full() { self.end_shards(None) } else { Ok(()) }
+    }
+
     /// Whether a track other than `track` has a shard open.
     pub fn is_busy_with_others(&self, track: usize) -> bool {
         self.open.iter().any(|open| *open != track)
@@ -172,7 +188,11 @@ impl Packer {
 
     /// Whether the open shards together have the size of one.
     pub fn is_full(&self) -> bool {
-        let open = || self.open.iter().map(|track| &self.tracks[*track].shard);
+        let open = || {
+            self.open
+                .iter()
+                .map(|track| self.tracks.get(*track).map_or(&self.large.shard, |open| &open.shard))
+        };
         let has_many_blocks = open().any(|shard| shard.entries().len() >= MAX_SHARD_BLOCKS as usize / 2);
         open().map(shard::Builder::size).sum::<u64>() >= self.shard_size || has_many_blocks
     }
@@ -185,8 +205,8 @@ impl Packer {
     /// Ends the run and waits until it is durable. With `even_if_empty`, a run without blocks of its
     /// own leaves a shard too, so that its trailer shows that there was such a run.
     pub fn finish(mut self, mut run: shard::Run, even_if_empty: bool) -> Result<Packed> {
-        run.reused |=
-            self.tracks.iter().flat_map(|open| &open.spans).any(|span| span.shard < self.old_shards);
+        let old_shards = self.old_shards;
+        run.reused |= self.all_spans().any(|span| span.shard < old_shards);
         if self.open.is_empty() && (even_if_empty || self.position > self.old_shards) {
             self.open.push(self.tracks.len());
             self.files.write(self.tracks.len(), HEADER)?;
@@ -197,71 +217,165 @@ impl Packer {
         let sent_bytes = stored.iter().filter(|stored| stored.sent).map(|stored| stored.shard.size).sum();
         self.known.extend(stored.into_iter().map(|stored| stored.shard));
 
-        let mut tracks = Vec::from_iter(self.tracks.into_iter().map(|open| (open.track, open.spans)));
         let mut used = vec![false; self.known.len()];
         used[self.old_shards..].fill(true);
-        tracks.iter().flat_map(|(_, spans)| spans).for_each(|span| used[span.shard] = true);
+        self.all_spans().for_each(|span| used[span.shard] = true);
         let (mut shards, mut positions) = (Vec::new(), Vec::new());
-        for (shard, used) in self.known.into_iter().zip(used) {
+        for (shard, used) in self.known.drain(..).zip(used) {
             positions.push(shards.len());
             shards.extend(used.then_some(shard));
         }
-        tracks.iter_mut().flat_map(|(_, spans)| spans).for_each(|span| span.shard = positions[span.shard]);
-        Ok(Packed { run, shards, tracks, sent_bytes })
+        self.all_spans().for_each(|span| span.shard = positions[span.shard]);
+        let tracks = self.tracks.into_iter().map(|open| (open.track, open.spans)).collect();
+        Ok(Packed { run, shards, tracks, extents: self.large.extents, sent_bytes })
     }
 
-    /// The last shard to end gets `run` and `progress`.
+    fn all_spans(&mut self) -> impl Iterator<Item = &mut Span> {
+        let of_tracks = self.tracks.iter_mut().flat_map(|open| &mut open.spans);
+        of_tracks.chain(self.large.extents.iter_mut().map(|extent| &mut extent.span))
+    }
+
+    /// The last shard to end gets `run` and `progress`, and lists what is new since the shards last ended.
     fn end_open(&mut self, mut run: Option<shard::Run>, mut progress: Option<Progress>) -> Result<()> {
         let mut ending = std::mem::take(&mut self.open);
         ending.sort_unstable();
-        for (number, track) in ending.iter().enumerate() {
-            let OpenTrack { spans, ended_spans, .. } = &mut self.tracks[*track];
-            spans[*ended_spans..]
-                .iter_mut()
-                .filter(|span| span.shard == OPEN)
-                .for_each(|span| span.shard = self.position);
-            self.position += 1;
-            if number + 1 < ending.len() {
-                self.end_shard(*track, None, Vec::new(), None)?;
-                continue;
-            }
-            let new_spans = |open: &mut OpenTrack| {
-                let ended = std::mem::replace(&mut open.ended_spans, open.spans.len());
-                open.spans[ended..].to_vec()
+        for (number, &track) in ending.iter().enumerate() {
+            let (position, mut contents) = (self.position, shard::Contents::default());
+            let number_open =
+                |span: &mut Span| span.shard = if span.shard == OPEN { position } else { span.shard };
+            let layout = match self.tracks.get_mut(track) {
+                Some(open) => {
+                    open.spans[open.ended_spans..].iter_mut().for_each(number_open);
+                    let held = Track::new(open.track.role.clone(), open.first_row);
+                    let held = Track { count: open.shard.samples(), ..held };
+                    contents.track = Some(held).filter(|held| held.count > 0 && !self.is_plain);
+                    std::mem::take(&mut open.shard)
+                }
+                None => {
+                    let LargeValues { shard, positions, extents, ended_extents } = &mut self.large;
+                    extents[*ended_extents..].iter_mut().map(|extent| &mut extent.span).for_each(number_open);
+                    positions.push(position);
+                    contents.chunks = true;
+                    std::mem::take(shard)
+                }
             };
-            let spans = self.tracks.iter_mut().map(new_spans).collect();
-            self.end_shard(*track, run.take(), spans, progress.take())?;
+            self.position += 1;
+            let mut news = News::default();
+            if number + 1 == ending.len() {
+                news = self.take_news(progress.take());
+                (contents.extents, contents.run) = (self.within_run(&news.extents), run.take());
+            }
+            self.end_shard(track, layout, contents, news)?;
         }
         Ok(())
+    }
+
+    fn take_news(&mut self, progress: Option<Progress>) -> News {
+        let new_spans = |open: &mut OpenTrack| {
+            let ended = std::mem::replace(&mut open.ended_spans, open.spans.len());
+            open.spans[ended..].to_vec()
+        };
+        let ended = std::mem::replace(&mut self.large.ended_extents, self.large.extents.len());
+        let extents = self.large.extents[ended..].to_vec();
+        News { tracks: self.tracks.iter_mut().map(new_spans).collect(), extents, progress }
+    }
+
+    /// `extents` as a trailer lists them. A run that points at old shards cannot be rebuilt anyway.
+    fn within_run(&self, extents: &[Extent]) -> Vec<Extent> {
+        let numbered = |extent: &Extent| {
+            let shard = extent.span.shard.checked_sub(self.old_shards)?;
+            Some(Extent { span: Span { shard, ..extent.span }, ..extent.clone() })
+        };
+        extents.iter().map(numbered).collect::<Option<_>>().unwrap_or_default()
     }
 
     fn end_shard(
         &mut self,
         track: usize,
-        run: Option<shard::Run>,
-        tracks: Vec<Vec<Span>>,
-        progress: Option<Progress>,
+        layout: shard::Builder,
+        contents: shard::Contents,
+        news: News,
     ) -> Result<()> {
-        let open = &mut self.tracks[track];
-        let layout = std::mem::take(&mut open.shard);
-        let held = Track { count: layout.samples(), ..Track::new(open.track.role.clone(), open.first_row) };
-        let held = Some(held).filter(|held| held.count > 0 && !self.is_plain);
+        let News { tracks, extents, progress } = news;
         let (next, next_place) = sync_channel(1);
         let (place, journal) = (std::mem::replace(&mut self.place, next_place), self.journal.clone());
         let ending = move |mut hasher: blake3::Hasher| {
             let place = place.recv().map_err(|_| Error::environment("the shard before this one failed"))?;
-            let (trailer, bytes) = layout.end(place, held, run)?;
+            let (trailer, bytes) = layout.end(place, contents)?;
             hasher.update(&bytes);
             let shard = trailer.shard(hasher.count(), hasher.finalize().into());
             // Nobody waits for the place after the last shard.
             let _ = next.send(place.next(shard.hash));
             if let Some(journal) = journal {
-                journal.record(place.sequence, &ShardRecord { shard: shard.clone(), tracks, progress })?;
+                journal.record(
+                    place.sequence,
+                    &ShardRecord { shard: shard.clone(), tracks, extents, progress },
+                )?;
             }
             Ok((bytes.into(), shard))
         };
         self.files.end(track, Box::new(ending))
     }
+}
+
+/// The chunks of large values.
+impl Packer {
+    /// Stores a chunk. Gives how many shards of chunks have ended before its own, and its number in that.
+    pub fn store_chunk(&mut self, Encoded { info, bytes }: Encoded) -> Result<(usize, u64)> {
+        let number = self.large.shard.samples();
+        if number == 0 {
+            self.open.push(CHUNKS);
+            self.files.write(CHUNKS, HEADER)?;
+        }
+        self.large.shard.add(info);
+        self.files.write(CHUNKS, &bytes).map(|()| (self.large.positions.len(), number))
+    }
+
+    /// What a span calls the shard that [`Self::store_chunk`] gave as `ordinal`.
+    pub fn chunk_shard(&self, ordinal: usize) -> usize {
+        self.large.positions.get(ordinal).copied().unwrap_or(OPEN)
+    }
+
+    /// Makes the chunks of `span` the next of the value in `cell`.
+    pub fn add_extent(&mut self, (row, column): &Cell, span: Span) {
+        let LargeValues { extents, ended_extents, .. } = &mut self.large;
+        let last = extents[*ended_extents..].last_mut().filter(|last| last.value() == (*row, column));
+        if !last.is_some_and(|last| last.span.absorb(&span)) {
+            extents.push(Extent { row: *row, column: column.clone(), span });
+        }
+    }
+
+    /// How many bytes an earlier try has stored of each large value from the row `first` on.
+    pub fn resumed_values(&self, first: u64) -> HashMap<Cell, u64> {
+        let mut stored = HashMap::new();
+        for Extent { row, column, span } in self.large.extents.iter().filter(|extent| extent.row >= first) {
+            *stored.entry((*row, column.clone())).or_default() += span.raw_bytes;
+        }
+        stored
+    }
+
+    /// The positions of the shards of chunks that an earlier try has finished.
+    pub fn resumed_chunk_shards(&self) -> Vec<usize> {
+        let all = BTreeSet::from_iter(self.large.extents.iter().map(|extent| extent.span.shard));
+        all.range(self.old_shards..self.known.len()).copied().collect()
+    }
+
+    /// The shards that it did not write itself.
+    pub fn known_shards(&self) -> &[Shard] {
+        &self.known
+    }
+
+    pub fn store_of_shards(&self) -> &dyn Store {
+        self.files.store()
+    }
+}
+
+/// What the journal records with the last of the shards that end together.
+#[derive(Default)]
+struct News {
+    tracks: Vec<Vec<Span>>,
+    extents: Vec<Extent>,
+    progress: Option<Progress>,
 }
 
 fn ready(place: Place) -> Receiver<Place> {

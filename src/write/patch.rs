@@ -1,15 +1,19 @@
 //! Changing values where they lie: only the blocks that hold them are written again.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use shardctl_format::manifest::{Snapshot, Span};
+use arrow_schema::DataType;
+use serde::{Deserialize, Serialize};
+use shardctl_format::manifest::{Extent, Snapshot, Span};
 use shardctl_format::track::{Holds, Layout, Track};
-use shardctl_format::{Bitmap, Schema, shard};
+use shardctl_format::{Bitmap, Kind, Schema, shard};
 
+use super::chunks::{Cell, KnownChunks};
 use super::packer::{Packed, Packer};
 use super::repack::{Repacker, Step, offsets};
-use super::{Destination, ShardOptions, Spill};
+use super::{Catalog, Destination, ShardOptions, Spill};
 use crate::base::error::Result;
 use crate::dataset::Dataset;
 use crate::read::{self, Block};
@@ -20,6 +24,33 @@ pub(crate) struct Patch<'a> {
     snapshot: &'a Snapshot,
     /// Each with its first row, one track after another.
     places: Vec<(u64, Place)>,
+    share: Range<u64>,
+}
+
+/// What a patch has written.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Patched {
+    /// All tracks of its share, and the large values that are new.
+    packed: Packed,
+    /// The large values that are gone.
+    replaced: Vec<Cell>,
+}
+
+impl Patched {
+    /// Changes the version that the patches were planned for. `all` are those of all its rows, in order.
+    pub fn apply(all: Vec<Self>, snapshot: &mut Snapshot) {
+        let replaced = HashSet::<_>::from_iter(
+            all.iter().flat_map(|own| &own.replaced).map(|(row, column)| (*row, &**column)),
+        );
+        let is_kept = |extent: &Extent| {
+            !replaced.contains(&extent.value()) && snapshot.schema.column(&extent.column).is_some()
+        };
+        snapshot.extents.retain(is_kept);
+        let adopt = |Self { packed, .. }| snapshot.adopt(&packed.shards, packed.tracks, packed.extents);
+        let tracks = all.into_iter().flat_map(adopt).collect();
+        snapshot.set_tracks(tracks);
+        snapshot.drop_unused_shards();
+    }
 }
 
 enum Place {
@@ -64,7 +95,7 @@ impl<'a> Patch<'a> {
             }
         }
         places.retain(|(first, _)| share.contains(first));
-        Ok(Self { source, snapshot, places })
+        Ok(Self { source, snapshot, places, share: share.clone() })
     }
 
     /// The row after the last one in a block that changes.
@@ -74,16 +105,20 @@ impl<'a> Patch<'a> {
         self.places.iter().map(end).max().unwrap_or(0)
     }
 
-    /// Writes the blocks with `new` in them and without the `dropped` columns. Gives all tracks of its share,
-    /// apart from those of a dropped column. `schema` is that of the new version.
+    /// Writes the blocks with `new` in them and without the `dropped` columns.
+    /// `schema` is that of the new version.
     pub fn write(
         self,
         new: &NewValues,
         dropped: &[String],
         schema: &Schema,
         destination: &Destination,
-    ) -> Result<Packed> {
-        let Self { source, snapshot, places } = self;
+    ) -> Result<Patched> {
+        let (old, shard_size) = (self.snapshot.shards.clone(), ShardOptions::default().shard_size);
+        let mut packer = Packer::new(destination.store.clone(), shard_size, old, destination.origin());
+        let has_chunks = self.source.manifest().layout().has_chunks;
+        let replaced = if has_chunks { self.write_large(new, &mut packer)? } else { Vec::new() };
+        let Self { source, snapshot, places, .. } = self;
         let (all, layout) = (snapshot.all_tracks(), snapshot.layout());
         let mut tracks = Vec::from_iter(all.iter().map(|track| Track::new(track.role.clone(), track.first)));
         let track_of = |place: &Place| match place {
@@ -115,15 +150,47 @@ impl<'a> Patch<'a> {
                 let kept = old.project(|name| dropped.iter().all(|other| other != name));
                 let Some(spill) = spill.filter(|_| !rows.is_empty()) else { return Ok(kept) };
                 let values = spill.take(&Vec::from_iter(numbers))?;
+                let values = if has_chunks { values.without_large() } else { values };
                 Ok(kept.patched(&rows, &values.project(|name| columns.iter().any(|own| own == name)))?)
             }))
         };
-        let shard_size = ShardOptions::default().shard_size;
-        let mut packer =
-            Packer::new(destination.store.clone(), shard_size, snapshot.shards.clone(), destination.origin());
         let steps = places.into_iter().filter(|(_, place)| !is_dropped(track_of(place))).map(step);
         Repacker { schema, ..Repacker::new(source, tracks) }.run(steps, &mut packer)?;
-        packer.finish(shard::Run::of_changes(), false)
+        Ok(Patched { packed: packer.finish(shard::Run::of_changes(), false)?, replaced })
+    }
+
+    /// Stores the large ones among the `new` values of its share. Gives the large values that any new ones replace.
+    fn write_large(&self, new: &NewValues, packer: &mut Packer) -> Result<Vec<Cell>> {
+        let is_binary = |kind: &Kind| *kind == Kind::Scalar(DataType::Binary);
+        let spill = new
+            .values
+            .as_ref()
+            .filter(|spill| spill.schema().columns.iter().any(|column| is_binary(&column.kind)));
+        let Some(spill) = spill else { return Ok(Vec::new()) };
+        let (compression, mut known, mut replaced) =
+            (ShardOptions::like(self.snapshot).compression, None, Vec::new());
+        for (row, number) in new.rows.within(self.share.clone()).zip(new.rows.rank(self.share.start)..) {
+            let values = spill.take(&[number])?;
+            for (column, _) in values.columns().filter(|(_, array)| array.logical_null_count() == 0) {
+                let was_large = self
+                    .snapshot
+                    .extents
+                    .binary_search_by_key(&(row, column.name.as_str()), Extent::value)
+                    .is_ok();
+                replaced.extend(was_large.then(|| (row, column.name.as_str().into())));
+            }
+            for (_, column, value) in values.large_cells() {
+                let known = match &mut known {
+                    Some(known) => known,
+                    None => known.insert(KnownChunks::for_packer(
+                        &Arc::new(Catalog::of_latest_chunks(self.source)?),
+                        packer,
+                    )?),
+                };
+                known.store(packer, &(row, column.into()), value, compression)?;
+            }
+        }
+        Ok(replaced)
     }
 }
 

@@ -31,6 +31,8 @@ pub(super) enum Step {
     /// Rows that stay where they are, in the track at this position.
     Refer(usize, Span),
     Copy(Block),
+    /// A block that is at hand, for the track at this position.
+    Store(usize, Encoded),
     /// There is at least one block.
     Encode(Vec<Block>, Edit),
 }
@@ -38,7 +40,7 @@ pub(super) enum Step {
 impl NeedsBlocks for Step {
     fn blocks(&self) -> &[Block] {
         match self {
-            Self::Refer(..) => &[],
+            Self::Refer(..) | Self::Store(..) => &[],
             Self::Copy(block) => block.blocks(),
             Self::Encode(blocks, _) => blocks,
         }
@@ -85,6 +87,7 @@ impl<'a> Repacker<'a> {
         let (schema, usual) = (schema.clone(), ShardOptions::like(source.outline()).compression);
         let work = move |fetched: &mut Fetched, step: Step| match step {
             Step::Refer(track, span) => Ok((track, vec![Placement::Reuse(span)])),
+            Step::Store(track, block) => Ok((track, vec![Placement::Store(block)])),
             Step::Copy(block) => Ok((
                 block.track,
                 vec![Placement::Store(Encoded { info: block.entry.info, bytes: fetched.checked(&block)? })],

@@ -138,7 +138,7 @@ impl Run {
             Packer::new(destination.store.clone(), options.shard_size, catalog.shards.clone(), catalog.salt);
         packer.keep_journal(journal.clone(), &finished);
         let pipeline =
-            Pipeline::new(progress.unwrap_or_default(), choice, packer, catalog, options, &context.pool)?;
+            Pipeline::new(progress.unwrap_or_default(), choice, packer, catalog, options, context)?;
         let typing = Typing::new(destination.base().map(Dataset::columns), &pipeline.progress)?;
         Ok((Box::new(Self { pipeline, destination, journal, assignment: None, typing }), bookmark))
     }

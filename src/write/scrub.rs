@@ -1,17 +1,20 @@
 //! Wiping the rows that no version needs out of the shards that still hold others.
 //!
 //! A wiped row keeps its place and loses its values. So the new shard can take the place of the old one in
-//! every version at once, and versions that shared the one share the other.
+//! every version at once, and versions that shared the one share the other. A chunk is wiped in the same way.
 
 use std::collections::HashMap;
 
 use arrow_array::UInt32Array;
+use bytes::Bytes;
+use shardctl_format::block::{self, Compression};
 use shardctl_format::index::Entry;
 use shardctl_format::manifest::{Shard, Snapshot};
 use shardctl_format::track::Track;
 use shardctl_format::{Bitmap, Hash, Samples, Schema, shard};
 
 use super::Destination;
+use super::blocks::Encoded;
 use super::packer::Packer;
 use super::repack::{Repacker, Step};
 use crate::base::error::{At, Error, Result};
@@ -27,6 +30,14 @@ pub(crate) struct Tainted {
     pub shard: Shard,
     /// Its rows that are samples of a version.
     live: Bitmap,
+    /// Whether its rows are chunks.
+    has_chunks: bool,
+}
+
+/// What a wiped chunk becomes.
+fn wiped_chunk() -> Result<Encoded> {
+    let (info, bytes) = block::encode_chunk(Bytes::from_static(&[0]), Compression::None)?;
+    Ok(Encoded { info, bytes })
 }
 
 /// For each shard in which `version` has a span, its rows that are samples.
@@ -47,7 +58,11 @@ pub(crate) fn tainted_shards(versions: &[Dataset]) -> Result<Vec<Tainted>> {
     let (mut all, mut positions) = (Vec::<Tainted>::new(), HashMap::new());
     for version in versions {
         let snapshot = version.snapshot()?;
-        let mut rows_of = live_rows(snapshot);
+        let (mut rows_of, mut has_chunks) = (live_rows(snapshot), vec![false; snapshot.shards.len()]);
+        for span in snapshot.extents.iter().map(|extent| extent.span) {
+            rows_of.entry(snapshot.shards[span.shard].hash).or_default().insert_range(span.samples());
+            has_chunks[span.shard] = true;
+        }
         for (position, shard) in snapshot.shards.iter().enumerate() {
             let Some(rows) = rows_of.remove(&shard.hash) else { continue };
             let at = *positions.entry(shard.hash).or_insert_with(|| {
@@ -56,6 +71,7 @@ pub(crate) fn tainted_shards(versions: &[Dataset]) -> Result<Vec<Tainted>> {
                     position,
                     shard: shard.clone(),
                     live: Bitmap::default(),
+                    has_chunks: has_chunks[position],
                 });
                 all.len() - 1
             });
@@ -79,6 +95,10 @@ impl Tainted {
 
     /// An earlier erasure may have wiped them all.
     fn has_dead_values(&self) -> Result<bool> {
+        if self.has_chunks {
+            let wiped = wiped_chunk()?.info;
+            return Ok(self.blocks()?.iter().any(|chunk| !self.is_live(chunk) && chunk.entry.info != wiped));
+        }
         let live = self.live.clone();
         let is_wiped = move |fetched: &mut Fetched, block: Block| {
             let dead = block.rows().zip(0..).filter(|(row, _)| !live.contains(*row)).map(|(_, at)| at);
@@ -96,6 +116,8 @@ impl Tainted {
         let step = |block: Block| {
             if self.is_live(&block) {
                 return Ok(Step::Copy(block));
+            } else if self.has_chunks {
+                return Ok(Step::Store(block.track, wiped_chunk()?));
             }
             let kept = UInt32Array::from_iter(
                 block.rows().zip(0..).map(|(row, at)| self.live.contains(row).then_some(at)),

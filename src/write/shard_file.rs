@@ -66,6 +66,10 @@ impl ShardFiles {
         Self { store, open: HashMap::new(), ended: VecDeque::new(), stored: Vec::new() }
     }
 
+    pub fn store(&self) -> &dyn Store {
+        self.store.as_ref()
+    }
+
     /// Adds to the open shard of `track`, or starts one.
     pub fn write(&mut self, track: usize, mut bytes: &[u8]) -> Result<()> {
         let mut open = self.take(track)?;

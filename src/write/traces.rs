@@ -87,7 +87,9 @@ pub(super) fn leave_trace(
     mut copied: Snapshot,
     has_new_file: bool,
 ) -> Result<Snapshot> {
-    let stored = copied.shards.iter().map(|shard| shard.samples).fold(0, u64::saturating_add);
+    let of_chunks = HashSet::<usize>::from_iter(copied.extents.iter().map(|extent| extent.span.shard));
+    let of_rows = copied.shards.iter().enumerate().filter(|(position, _)| !of_chunks.contains(position));
+    let stored = of_rows.map(|(_, shard)| shard.samples).fold(0, u64::saturating_add);
     let repeats = copied.spans.iter().map(|span| span.count).fold(0, u64::saturating_add) > stored;
     let all_among = |known: HashSet<String>| copied.shards.iter().all(|shard| known.contains(&shard.file()));
     let all_were_here =

@@ -7,6 +7,7 @@ use shardctl_format::manifest::{Shard, Snapshot};
 use shardctl_format::track::Layout;
 
 use super::catalog::have_their_sizes;
+use super::chunks::{KnownChunks, copy_large};
 use super::journal::Progress;
 use super::packer::{Packed, Packer};
 use super::pipeline::Pipeline;
@@ -17,7 +18,7 @@ use super::{Catalog, Choice, Destination, Prepared, ShardOptions, copy_shards};
 use crate::base::error::Result;
 use crate::base::parallel::each_or_error;
 use crate::dataset::Dataset;
-use crate::read::{self, Block, OpenPiece, Wanted};
+use crate::read::{self, Block, NeedsBlocks, OpenPiece, Wanted};
 
 /// A transfer that is worked out from the indexes alone, and has not started.
 pub(super) struct Transfer<'a> {
@@ -56,16 +57,22 @@ impl<'a> Transfer<'a> {
         if let Some(method) = other_layout.map(Method::Samples).or(thinned) {
             return Ok(Self { source, destination, catalog, method, new_bytes, reused_bytes });
         }
+        new_bytes = snapshot.spans.iter().map(|span| span.stored_bytes).fold(0, u64::saturating_add);
         if !catalog.shards.is_empty() {
             new_bytes = 0;
             for step in reusing(source, &catalog) {
                 match step? {
                     Step::Refer(_, span) => reused_bytes += span.stored_bytes,
-                    Step::Copy(block) => new_bytes += block.stored_bytes(),
-                    Step::Encode(blocks, _) => {
-                        new_bytes += blocks.iter().map(Block::stored_bytes).sum::<u64>()
-                    }
+                    step => new_bytes += step.blocks().iter().map(Block::stored_bytes).sum::<u64>(),
                 }
+            }
+        }
+        if !snapshot.extents.is_empty() {
+            let mut known = KnownChunks::of(&catalog)?;
+            for chunk in read::chunks(source) {
+                let info = chunk?.entry.info;
+                *(if known.is_new(&info)? { &mut new_bytes } else { &mut reused_bytes }) +=
+                    u64::from(info.stored_bytes);
             }
         }
         let mut method = Method::Blocks;
@@ -110,10 +117,13 @@ impl<'a> Transfer<'a> {
             }
             Method::Blocks => {
                 repacker.run(reusing(source, &catalog), &mut packer)?;
+                copy_large(source, &catalog, |_| false, &mut packer)?;
                 packer.finish(run, self.reused_bytes > 0)?
             }
             Method::Thinned => {
-                Repacker { catalog, ..repacker }.run(thinning(source, snapshot, Step::Copy), &mut packer)?;
+                Repacker { catalog: catalog.clone(), ..repacker }
+                    .run(thinning(source, snapshot, Step::Copy), &mut packer)?;
+                copy_large(source, &catalog, |_| false, &mut packer)?;
                 packer.finish(run, false)?
             }
             Method::Samples(layout) => cut_anew(source, destination, layout, packer, catalog)?,
@@ -136,15 +146,18 @@ fn cut_anew(
     let (schema, context) = (source.columns(), &destination.context);
     let progress = Progress { schema: Some(Arc::new(schema.clone())), ..Progress::default() };
     let options = ShardOptions::like(source.outline());
-    let mut pipeline = Pipeline::new(progress, Choice::of(layout), packer, catalog, options, &context.pool)?;
+    let mut pipeline = Pipeline::new(progress, Choice::of(layout), packer, catalog, options, context)?;
     let layout = pipeline.layout.clone();
     // In the types of their blocks, so that they give the blocks that converting them would.
     let prepare = move |piece: OpenPiece| {
         Ok((Prepared::of_samples(piece.samples()?, Default::default(), &layout)?, piece.piece.stored_bytes()))
     };
-    for prepared in
-        read::map_pieces(source, Wanted::columns(source.outline(), schema), 0..source.len(), prepare)
-    {
+    for prepared in read::map_pieces(
+        source,
+        Wanted::columns(source.outline(), schema).streamed(),
+        0..source.len(),
+        prepare,
+    ) {
         let (prepared, bytes) = prepared?;
         pipeline.write(prepared)?;
         context.observer.advance(bytes);
@@ -181,6 +194,7 @@ pub(crate) fn compact(
     let (old, salt) = (snapshot.shards.clone(), Some(current.manifest().hash()));
     let mut packer = Packer::new(destination.store.clone(), ShardOptions::default().shard_size, old, salt);
     Repacker::new(current, thinned_tracks(snapshot)).run(thinning(current, snapshot, step), &mut packer)?;
+    copy_large(current, &Arc::default(), |extent| !marked[extent.span.shard], &mut packer)?;
     let packed = packer.finish(trailer_of(snapshot), snapshot.selection.is_some())?;
     let mut compacted = packed.snapshot();
     compacted.ancestors.clone_from(&snapshot.ancestors);

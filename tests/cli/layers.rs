@@ -8,6 +8,8 @@ const FORMAT_LAYERS: &[&str] = &[
     "limits",
     "error",
     "hash",
+    "handle",
+    "chunks",
     "lists",
     "bitmap",
     "schema",

@@ -16,6 +16,7 @@ mod fuzz;
 mod inputs;
 mod interrupted;
 mod killed;
+mod large;
 mod layers;
 mod limits;
 mod memory;

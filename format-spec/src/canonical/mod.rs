@@ -3,9 +3,12 @@
 mod arrays;
 mod json;
 
+use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
 
+use crate::chunks::LARGE_BYTES;
 use crate::error::{Error, Result};
+use crate::handle::Handle;
 use crate::hash::Hash;
 use crate::schema::{Column, Schema};
 
@@ -20,23 +23,37 @@ pub struct SampleHash {
     pub columns: u32,
 }
 
-/// Hashes each of `rows` samples. The arrays are plain.
-pub(crate) fn hash_samples(columns: &[Column], arrays: &[ArrayRef], rows: usize) -> Result<Vec<SampleHash>> {
-    hash_samples_with(columns, arrays, rows, |_, _, _| ())
+/// Gives a hasher the bytes of the value that a handle in the named column stands for.
+pub type ReadValue<'a, E> = &'a mut dyn FnMut(&str, Handle, &mut blake3::Hasher) -> Result<(), E>;
+
+/// One value of a sample that is not null.
+pub(crate) struct Field<'a> {
+    pub row: usize,
+    /// The position of its column.
+    pub column: usize,
+    /// The encoding of the column's name and the value. That of a large value ends before the value's bytes.
+    pub start: &'a [u8],
+    /// The length of the whole encoding.
+    pub size: u64,
 }
 
-/// The same. For each value that is not null, `on_field` gets the row, the position of the column, and the
-/// encoding of the name and the value.
-pub(crate) fn hash_samples_with(
+/// Hashes each of `rows` samples, and shows `on_field` their values. The arrays are plain.
+pub(crate) fn hash_samples<E: From<Error>>(
     columns: &[Column],
     arrays: &[ArrayRef],
     rows: usize,
-    mut on_field: impl FnMut(usize, usize, &[u8]),
-) -> Result<Vec<SampleHash>> {
+    mut on_field: impl FnMut(Field),
+    read: ReadValue<E>,
+) -> Result<Vec<SampleHash>, E> {
     let mut fields = Vec::with_capacity(columns.len());
     for (position, (column, array)) in columns.iter().zip(arrays).enumerate() {
         if array.logical_null_count() < rows {
-            fields.push((&column.name, position, arrays::encoder(column, array)?));
+            fields.push((
+                &column.name,
+                position,
+                arrays::encoder(column, array)?,
+                array.as_binary_opt::<i32>(),
+            ));
         }
     }
     fields.sort_by_key(|(name, ..)| *name);
@@ -45,24 +62,45 @@ pub(crate) fn hash_samples_with(
     for row in 0..rows {
         out.bytes.clear();
         out.tag(tag::OBJECT);
-        let mut columns = 0;
-        for (name, position, encode) in &fields {
+        // A large value goes straight into a hasher, after all that came before it.
+        let (mut columns, mut hasher, mut hashed) = (0, None::<Box<blake3::Hasher>>, 0);
+        for (name, column, encode, binary) in &fields {
             let field_start = out.bytes.len();
             out.string(name.as_bytes());
+            let cell =
+                binary.filter(|values| values.is_valid(row)).map_or(&[][..], |values| values.value(row));
+            let handle = Handle::of(cell);
+            if handle.is_some() || cell.len() as u64 > LARGE_BYTES {
+                let length = handle.map_or(cell.len() as u64, |handle| handle.length);
+                out.varint(tag::BINARY, length);
+                let start = &out.bytes[field_start..];
+                on_field(Field { row, column: *column, start, size: start.len() as u64 + length });
+                let hasher = hasher.get_or_insert_default().update(&out.bytes);
+                match handle {
+                    Some(handle) => read(name, handle, hasher)?,
+                    None => _ = hasher.update(cell),
+                }
+                (columns, hashed) = (columns + 1, hashed + out.bytes.len() as u64 + length);
+                out.bytes.clear();
+                continue;
+            }
             let value_start = out.bytes.len();
             encode(row, &mut out);
             if let Some(cause) = out.failure.take() {
-                return Err(Error::BadSample { row, cause: format!("column `{name}`: {cause}") });
+                return Err(Error::BadSample { row, cause: format!("column `{name}`: {cause}") }.into());
             }
             if out.bytes[value_start] == tag::NULL {
                 out.bytes.truncate(field_start);
             } else {
                 columns += 1;
-                on_field(row, *position, &out.bytes[field_start..]);
+                let start = &out.bytes[field_start..];
+                on_field(Field { row, column: *column, start, size: start.len() as u64 });
             }
         }
         out.end();
-        hashes.push(SampleHash { hash: Hash::of(&out.bytes), size: out.bytes.len() as u64, columns });
+        let hash = hasher
+            .map_or_else(|| Hash::of(&out.bytes), |mut hasher| hasher.update(&out.bytes).finalize().into());
+        hashes.push(SampleHash { hash, size: hashed + out.bytes.len() as u64, columns });
     }
     Ok(hashes)
 }

@@ -16,7 +16,7 @@ const MOST_INLINE: usize = 10_000;
 /// With more earlier versions than this, they move into pages.
 const MOST_INLINE_VERSIONS: usize = 128;
 
-const READER_FEATURES: [&str; 4] = ["pages", "tracks", "parts", "selection"];
+const READER_FEATURES: [&str; 5] = ["pages", "tracks", "parts", "selection", "chunks"];
 const WRITER_FEATURES: [&str; 3] = ["names", "ancestors", "history"];
 
 /// What a program must understand before it looks at the rest.
@@ -102,12 +102,14 @@ impl Document {
         };
         let ancestors = Vec::from_iter(snapshot.ancestors.iter().map(stated));
 
-        let for_readers = [!snapshot.tracks.is_empty(), !snapshot.parts.is_empty(), selection.is_some()];
+        let has_chunks = !snapshot.extents.is_empty();
+        let for_readers =
+            [!snapshot.tracks.is_empty(), !snapshot.parts.is_empty(), selection.is_some(), has_chunks];
         let for_writers = [!history.names.is_empty(), !ancestors.is_empty(), !history_pages.is_empty()];
         let is_format_2 = for_readers.contains(&true) || for_writers.contains(&true);
         let repeated =
             snapshot.shards.len().max(snapshot.spans.len()) * if is_format_2 { versions + 1 } else { 1 };
-        let pages = (repeated > MOST_INLINE).then(|| pager.lists(snapshot, is_format_2));
+        let pages = (repeated > MOST_INLINE || has_chunks).then(|| pager.lists(snapshot, is_format_2));
         let used = |features: &[&str], uses: &[bool]| {
             features.iter().zip(uses).filter(|(_, used)| **used).map(|(name, _)| (*name).to_owned()).collect()
         };
@@ -118,7 +120,7 @@ impl Document {
         };
         let mut stated = Snapshot { selection: None, ancestors: Vec::new(), ..snapshot.clone() };
         if pages.is_some() {
-            (stated.shards, stated.spans) = Default::default();
+            (stated.shards, stated.spans, stated.extents) = Default::default();
         }
         let id = snapshot.id();
         (
@@ -127,10 +129,12 @@ impl Document {
         )
     }
 
-    /// The pages of its shards and spans, and those of its bitmaps.
+    /// The pages of its shards, spans and extents, and those of its bitmaps.
     fn snapshot_pages(&self) -> (impl Iterator<Item = &Page>, impl Iterator<Item = &Page>) {
         let removed = self.ancestors.iter().flat_map(|ancestor| &ancestor.removed);
-        let lists = self.pages.iter().flat_map(|pages| pages.shards.iter().chain(&pages.spans));
+        let lists = self.pages.iter().flat_map(|pages| {
+            pages.shards.iter().chain(&pages.spans).chain(pages.extents.iter().map(|extents| &extents.page))
+        });
         (lists, self.selection.iter().flatten().chain(removed))
     }
 
@@ -144,6 +148,7 @@ impl Document {
         let Self { snapshot, .. } = self;
         snapshot.schema.check().map_err(|error| damaged(error.to_string()))?;
         snapshot.check_outline()?;
+        require(snapshot.extents.is_empty(), "extents lie outside the pages")?;
         let (lists, bitmaps) = self.snapshot_pages();
         lists.chain(bitmaps).chain(&self.history_pages).try_for_each(Page::check)?;
         match &self.pages {

@@ -2,6 +2,7 @@
 
 mod ancestors;
 mod document;
+mod extents;
 mod history;
 mod pages;
 mod snapshot;
@@ -11,10 +12,11 @@ use std::sync::OnceLock;
 
 pub use ancestors::{Ancestor, MOST_ANCESTORS};
 use document::{Compatibility, Document};
+pub use extents::LargeTotals;
 pub use history::{History, NAMED_EXTENSION, Named, Names, SHORTEST_HASH, Version, check_name, named_file};
-pub use pages::{Page, PageFile, Paged, Pages};
+pub use pages::{ExtentPage, Page, PageFile, Paged, Pages};
 use serde::{Deserialize, Serialize};
-pub use snapshot::{Snapshot, Span, Totals};
+pub use snapshot::{Snapshot, Totals};
 pub use tracks::TrackSpans;
 
 use crate::bitmap::Bitmap;
@@ -23,7 +25,8 @@ use crate::error::{Error, Result, damaged, require};
 use crate::hash::Hash;
 use crate::limits::MAX_MANIFEST_BYTES;
 use crate::schema::Schema;
-pub use crate::shard::{SHARDS_FOLDER, Shard};
+pub use crate::shard::{Extent, SHARDS_FOLDER, Shard, Span};
+use crate::track::Layout;
 
 /// The highest version of the format that this crate reads. It writes the lowest that can hold a dataset.
 pub const FORMAT_VERSION: u32 = 2;
@@ -189,6 +192,18 @@ impl Manifest {
         self.document.pages.as_ref()
     }
 
+    /// What its large values add up to, in each column that has any.
+    pub fn large_totals(&self) -> impl Iterator<Item = (&String, &LargeTotals)> {
+        self.pages().into_iter().flat_map(|pages| &pages.large)
+    }
+
+    /// The layout that samples get which are appended to it.
+    pub fn layout(&self) -> Layout {
+        let mut layout = self.outline().layout();
+        layout.has_chunks |= self.large_totals().next().is_some();
+        layout
+    }
+
     /// The pages of its selection, if it has one.
     pub fn selection_pages(&self) -> Option<&[Page]> {
         self.document.selection.as_deref()
@@ -237,7 +252,7 @@ impl Manifest {
     /// Takes what its pages hold, and checks it as a whole. `removed` has a bitmap for each ancestor.
     pub fn load(
         &self,
-        lists: Option<(Vec<Shard>, Vec<Span>)>,
+        lists: Option<(Vec<Shard>, Vec<Span>, Vec<Extent>)>,
         selection: Option<Bitmap>,
         removed: Vec<Bitmap>,
     ) -> Result<&Snapshot> {
@@ -246,7 +261,7 @@ impl Manifest {
         let mut snapshot =
             Snapshot { selection, ancestors: ancestors.collect::<Result<_>>()?, ..self.outline().clone() };
         if let Some(lists) = lists {
-            (snapshot.shards, snapshot.spans) = lists;
+            (snapshot.shards, snapshot.spans, snapshot.extents) = lists;
         }
         self.keep(snapshot)
     }

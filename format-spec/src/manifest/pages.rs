@@ -1,11 +1,12 @@
 //! The long lists and the bitmaps of a manifest, in files of their own that a reader loads as it needs them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{PAGES_FOLDER, Shard, Snapshot, Span, Totals, Version};
+use super::{Extent, LargeTotals, PAGES_FOLDER, Shard, Snapshot, Span, Totals, Version};
 use crate::bitmap::{Bitmap, BitmapPage};
 use crate::error::{Result, damaged, require};
 use crate::hash::Hash;
@@ -66,6 +67,12 @@ impl Item for Shard {
 impl Item for Span {
     fn samples(&self) -> u64 {
         self.count
+    }
+}
+
+impl Item for Extent {
+    fn samples(&self) -> u64 {
+        self.span.count
     }
 }
 
@@ -163,7 +170,14 @@ impl Pager {
         let shards = self.list(&snapshot.shards, in_tiers);
         let spans =
             snapshot.spans_by_track().iter().flat_map(|(_, spans)| self.list(spans, in_tiers)).collect();
-        Pages { totals: Totals::of(snapshot), shards, spans }
+        let mut rest = &snapshot.extents[..];
+        let with_rows = |page: Page| {
+            let own;
+            (own, rest) = rest.split_at(page.items());
+            ExtentPage { page, first_row: own[0].row, last_row: own[own.len() - 1].row }
+        };
+        let extents = self.list(&snapshot.extents, true).into_iter().map(with_rows).collect();
+        Pages { totals: Totals::of(snapshot), shards, spans, extents, large: snapshot.large_totals() }
     }
 }
 
@@ -177,11 +191,44 @@ pub struct Pages {
     pub shards: Vec<Page>,
     /// The pages of the spans, in order.
     pub spans: Vec<Page>,
+    /// The pages of the extents, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub extents: Vec<ExtentPage>,
+    /// What those add up to in each column that has any.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub large: BTreeMap<String, LargeTotals>,
+}
+
+/// A page of extents, with the rows by which a reader finds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExtentPage {
+    /// Its file.
+    #[serde(flatten)]
+    pub page: Page,
+    /// The row of its first extent.
+    pub first_row: u64,
+    /// The row of its last.
+    pub last_row: u64,
+}
+
+impl ExtentPage {
+    /// Checks that `extents`, which its file holds, are those that a reader would look for in it.
+    pub fn check(&self, extents: &[Extent], pages: &Pages) -> Result<()> {
+        let rows = extents.first().zip(extents.last()).map(|(first, last)| (first.row, last.row));
+        let is_listed = extents.iter().all(|extent| pages.large.contains_key(&*extent.column));
+        let fits = rows == Some((self.first_row, self.last_row)) && extents.is_sorted_by_key(Extent::value);
+        require(fits && is_listed, NOT_AS_STATED)
+    }
 }
 
 impl Pages {
     pub(super) fn check(&self, rows: u64) -> Result<()> {
         require(samples_of(&self.spans) == Some(rows), "the pages do not add up to the sample count")?;
+        let ends = self.extents.iter().flat_map(|page| [page.first_row, page.last_row]);
+        require(
+            ends.is_sorted() && self.extents.is_empty() == self.large.is_empty(),
+            "the extents are out of order",
+        )?;
         let most: usize = self.shards.iter().map(Page::items).sum();
         let least = most - self.shards.last().map_or(0, |last| last.items().saturating_sub(1));
         require((least..=most).contains(&self.totals.shards), "the pages do not add up to the shard count")

@@ -1,7 +1,6 @@
 //! Shards, and the spans that put their rows in order.
 
 use std::collections::{HashMap, HashSet};
-use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -11,30 +10,8 @@ use crate::content::{Content, Part};
 use crate::error::{Error, Result, require};
 use crate::hash::Hash;
 use crate::schema::Schema;
-use crate::shard::Shard;
+use crate::shard::{Extent, Shard, Span};
 use crate::track::Track;
-
-/// Consecutive samples of one shard.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Span {
-    /// The shard's position in the manifest's list.
-    pub shard: usize,
-    /// The number, within the shard, of the first sample.
-    pub first: u64,
-    /// How many samples.
-    pub count: u64,
-    /// The summed raw lengths of the blocks that hold them.
-    pub raw_bytes: u64,
-    /// The summed stored lengths of those blocks.
-    pub stored_bytes: u64,
-}
-
-impl Span {
-    /// The numbers of its samples within the shard.
-    pub fn samples(&self) -> Range<u64> {
-        self.first..self.first.saturating_add(self.count)
-    }
-}
 
 /// Samples and where they lie: a version of a dataset, without its place among the versions.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -57,6 +34,9 @@ pub struct Snapshot {
     /// The rows of the first track in order, then those of the second, and so on.
     #[serde(default)]
     pub spans: Vec<Span>,
+    /// Where the large values of its samples lie, in the order of their rows and then their columns.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub extents: Vec<Extent>,
     /// The rows that are samples, unless all are.
     #[serde(skip)]
     pub selection: Option<Bitmap>,
@@ -91,21 +71,15 @@ impl Snapshot {
         self.content.samples() == 0 && self.schema.columns.is_empty()
     }
 
+    /// The spans of its tracks, and then those of its extents.
+    pub fn all_spans(&self) -> impl Iterator<Item = Span> {
+        self.spans.iter().copied().chain(self.extents.iter().map(|extent| extent.span))
+    }
+
     /// The stored bytes of the blocks in its shards that no span names.
     pub fn dead_bytes(&self) -> u64 {
-        let mut spans = self.spans.clone();
-        spans.sort_by_key(|span| (span.shard, span.first, std::cmp::Reverse(span.count)));
-        let (mut live, mut covered) = (0u64, (0, 0));
-        for span in spans {
-            let end = span.samples().end;
-            let start = if covered.0 == span.shard { covered.1.clamp(span.first, end) } else { span.first };
-            // Spans overlap where samples repeat. The share of one that overlaps in part is estimated.
-            let share =
-                u128::from(span.stored_bytes) * u128::from(end - start) / u128::from(span.count.max(1));
-            live = live.saturating_add(u64::try_from(share).unwrap_or(u64::MAX));
-            covered = covered.max((span.shard, end));
-        }
-        self.shards.iter().map(Shard::block_bytes).fold(0, u64::saturating_add).saturating_sub(live)
+        let stored = self.shards.iter().map(Shard::block_bytes).fold(0, u64::saturating_add);
+        stored.saturating_sub(covered_bytes(self.all_spans().collect()))
     }
 
     /// Whether every row of every shard belongs to a sample.
@@ -115,7 +89,7 @@ impl Snapshot {
 
     /// For each shard, whether a span names every sample of it.
     pub fn live_shards(&self) -> Vec<bool> {
-        let mut spans = self.spans.clone();
+        let mut spans = Vec::from_iter(self.all_spans());
         spans.sort_by_key(|span| (span.shard, span.first));
         let mut covered = vec![0; self.shards.len()];
         for span in spans {
@@ -150,7 +124,10 @@ impl Snapshot {
             self.selection = Some(selection);
         }
         self.contents_mut().zip(later.contents()).for_each(|(content, more)| content.append(more));
-        for (track, spans) in self.adopt(&later.shards, later.spans_by_track()) {
+        let moved = |extent: &Extent| Extent { row: rows.saturating_add(extent.row), ..extent.clone() };
+        for (track, spans) in
+            self.adopt(&later.shards, later.spans_by_track(), later.extents.iter().map(moved))
+        {
             tracks.push((Track { first: rows.saturating_add(track.first), ..track }, spans));
         }
         self.set_tracks(tracks);
@@ -172,13 +149,14 @@ impl Snapshot {
 
     /// Lists only the shards that a span names.
     pub fn drop_unused_shards(&mut self) {
-        let used: HashSet<usize> = self.spans.iter().map(|span| span.shard).collect();
+        let used: HashSet<usize> = self.all_spans().map(|span| span.shard).collect();
         let mut positions = Vec::with_capacity(self.shards.len());
         for (position, shard) in std::mem::take(&mut self.shards).into_iter().enumerate() {
             positions.push(self.shards.len());
             self.shards.extend(used.contains(&position).then_some(shard));
         }
-        self.spans.iter_mut().for_each(|span| span.shard = positions[span.shard]);
+        let spans = self.spans.iter_mut().chain(self.extents.iter_mut().map(|extent| &mut extent.span));
+        spans.for_each(|span| span.shard = positions[span.shard]);
     }
 
     /// Checks what a manifest states itself, even if its lists lie in pages.
@@ -199,7 +177,7 @@ impl Snapshot {
         self.shards.iter().try_for_each(Shard::check)?;
         let names: HashSet<&str> = self.shards.iter().map(|shard| shard.name.as_str()).collect();
         require(names.len() == self.shards.len(), "a shard is listed twice")?;
-        for span in &self.spans {
+        for span in self.all_spans() {
             let inside =
                 |shard: &Shard| span.first.checked_add(span.count).is_some_and(|end| end <= shard.samples);
             require(
@@ -207,6 +185,7 @@ impl Snapshot {
                 "a span lies outside its shard",
             )?;
         }
+        self.check_extents()?;
         let rows = self.spans.iter().try_fold(0u64, |sum, span| sum.checked_add(span.count));
         require(rows == Some(self.rows_of_all_tracks()), "the spans do not add up to the sample count")?;
         let is_whole = |(track, spans): &(Track, Vec<Span>)| {
@@ -214,6 +193,21 @@ impl Snapshot {
         };
         require(self.spans_by_track().iter().all(is_whole), "a span goes past the end of its track")
     }
+}
+
+/// The stored bytes of the blocks that any of `spans` names.
+pub(super) fn covered_bytes(mut spans: Vec<Span>) -> u64 {
+    spans.sort_by_key(|span| (span.shard, span.first, std::cmp::Reverse(span.count)));
+    let (mut live, mut covered) = (0u64, (0, 0));
+    for span in spans {
+        let end = span.samples().end;
+        let start = if covered.0 == span.shard { covered.1.clamp(span.first, end) } else { span.first };
+        // Spans overlap where samples or chunks repeat. The share of one that overlaps in part is estimated.
+        let share = u128::from(span.stored_bytes) * u128::from(end - start) / u128::from(span.count.max(1));
+        live = live.saturating_add(u64::try_from(share).unwrap_or(u64::MAX));
+        covered = covered.max((span.shard, end));
+    }
+    live
 }
 
 /// What the shards and spans of a snapshot add up to.
@@ -226,9 +220,9 @@ pub struct Totals {
     pub blocks: u64,
     /// Their summed sizes.
     pub stored_bytes: u64,
-    /// The summed raw bytes of the spans.
+    /// The summed raw bytes of the spans, those of extents included.
     pub raw_bytes: u64,
-    /// The summed stored bytes of the spans.
+    /// The summed stored bytes of those spans.
     pub span_bytes: u64,
     /// See [`Snapshot::dead_bytes`].
     pub dead_bytes: u64,
@@ -238,7 +232,7 @@ impl Totals {
     pub(super) fn of(snapshot: &Snapshot) -> Self {
         let shards =
             |value: fn(&Shard) -> u64| snapshot.shards.iter().map(value).fold(0, u64::saturating_add);
-        let spans = |value: fn(&Span) -> u64| snapshot.spans.iter().map(value).fold(0, u64::saturating_add);
+        let spans = |value: fn(Span) -> u64| snapshot.all_spans().map(value).fold(0, u64::saturating_add);
         Self {
             shards: snapshot.shards.len(),
             blocks: shards(|shard| shard.blocks.into()),

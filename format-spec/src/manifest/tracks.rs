@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::{Shard, Snapshot, Span};
+use super::{Extent, Shard, Snapshot, Span};
 use crate::bitmap::Bitmap;
 use crate::error::{Result, require};
 use crate::track::{Holds, Layout, Role, Track};
@@ -42,8 +42,13 @@ impl Snapshot {
     /// Makes `rows` its samples. The caller says what they add up to.
     pub fn select(&mut self, rows: Bitmap) {
         let tracks = self.spans_by_track();
+        let extents = self.extents.len();
+        self.extents.retain(|extent| rows.contains(extent.row));
         self.selection = Some(rows);
         self.set_tracks(tracks);
+        if self.extents.len() < extents {
+            self.drop_unused_shards();
+        }
     }
 
     /// The numbers of the samples that lie in `rows`.
@@ -83,9 +88,19 @@ impl Snapshot {
         })
     }
 
-    /// Lists `shards` too, and gives `tracks` with spans that point into this list and no longer into that one.
-    pub fn adopt(&mut self, shards: &[Shard], mut tracks: Vec<TrackSpans>) -> Vec<TrackSpans> {
+    /// Lists `shards` and `extents` too. Gives `tracks` with spans that point into its list, and no longer
+    /// into `shards`.
+    pub fn adopt(
+        &mut self,
+        shards: &[Shard],
+        mut tracks: Vec<TrackSpans>,
+        extents: impl IntoIterator<Item = Extent>,
+    ) -> Vec<TrackSpans> {
         let positions = self.list_shards(shards);
+        self.add_extents(extents.into_iter().map(|mut extent| {
+            extent.span.shard = positions[extent.span.shard];
+            extent
+        }));
         tracks.iter_mut().flat_map(|(_, spans)| spans).for_each(|span| span.shard = positions[span.shard]);
         tracks
     }

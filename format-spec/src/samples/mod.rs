@@ -2,6 +2,7 @@
 
 mod edit;
 mod hashes;
+mod large;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -13,7 +14,9 @@ use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow_schema::{DataType, SchemaRef};
 use arrow_select::concat::concat;
 
-use crate::canonical::{SampleHash, hash_samples, hash_samples_with};
+pub(crate) use large::not_at_hand;
+
+use crate::canonical::{Field, ReadValue, SampleHash, hash_samples};
 use crate::error::{Error, Result, damaged};
 use crate::schema::{Column, Schema};
 use crate::values::{all_null, conform, observe_integers, to_plain};
@@ -83,14 +86,23 @@ impl Samples {
         Self { columns: self.columns.clone(), arrays: arrays.collect(), rows: rows.len() }
     }
 
-    /// The hash of each sample.
+    /// The hash of each sample. None may hold a [`Handle`](crate::Handle).
     pub fn hash(&self) -> Result<Vec<SampleHash>> {
-        hash_samples(&self.columns, &self.arrays, self.rows)
+        self.hash_reading(&mut |name, _, _| Err(not_at_hand(name)))
     }
 
-    /// The same. `on_field` gets each row, position of a column and encoded name and value that is not null.
-    pub(crate) fn hash_with(&self, on_field: impl FnMut(usize, usize, &[u8])) -> Result<Vec<SampleHash>> {
-        hash_samples_with(&self.columns, &self.arrays, self.rows, on_field)
+    /// The hash of each sample, with the values that handles stand for.
+    pub fn hash_reading<E: From<Error>>(&self, read: ReadValue<E>) -> Result<Vec<SampleHash>, E> {
+        self.hash_with(|_| (), read)
+    }
+
+    /// The same. `on_field` gets each value that is not null.
+    pub(crate) fn hash_with<E: From<Error>>(
+        &self,
+        on_field: impl FnMut(Field),
+        read: ReadValue<E>,
+    ) -> Result<Vec<SampleHash>, E> {
+        hash_samples(&self.columns, &self.arrays, self.rows, on_field, read)
     }
 
     /// The samples under `schema`, whose types are the same or wider. `arrow` is its Arrow form.

@@ -16,7 +16,7 @@ use arrow_schema::DataType;
 use arrow_select::take::take;
 
 use super::JsonWriter;
-use crate::canonical::hash_samples;
+use crate::canonical::{ReadValue, hash_samples};
 use crate::error::{Error, Result, damaged};
 use crate::hash::Hash;
 use crate::limits::MAX_BLOCK_BYTES;
@@ -179,6 +179,8 @@ fn identities<'a>(array: &'a ArrayRef, column: &Column) -> Result<Vec<Identity<'
     if let Some(strings) = array.as_string_opt::<i32>() {
         return Ok(strings.iter().map(Identity::Text).collect());
     }
-    let hashes = hash_samples(std::slice::from_ref(column), std::slice::from_ref(array), array.len())?;
+    let by_handle: ReadValue<Error> = &mut |_, handle, hasher| Ok(_ = hasher.update(&handle.to_cell()));
+    let (columns, arrays) = (std::slice::from_ref(column), std::slice::from_ref(array));
+    let hashes = hash_samples(columns, arrays, array.len(), |_| (), by_handle)?;
     Ok(hashes.iter().map(|sample| Identity::Hashed(sample.hash)).collect())
 }

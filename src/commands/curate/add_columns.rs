@@ -51,7 +51,7 @@ pub(super) fn apply(source: &Dataset, written: Vec<Packed>) -> Result<Snapshot> 
     let columns = written.first().map(|packed| packed.run.schema.columns.clone()).unwrap_or_default();
     for packed in written {
         content.append(&packed.run.content);
-        let mut added = snapshot.adopt(&packed.shards, packed.tracks);
+        let mut added = snapshot.adopt(&packed.shards, packed.tracks, packed.extents);
         added.iter_mut().for_each(|(track, _)| track.role.part = snapshot.parts.len() + 1);
         tracks.extend(added);
     }

@@ -7,9 +7,10 @@ use shardctl_format::{Bitmap, Content, Samples};
 use super::Curation;
 use super::room::Room;
 use crate::base::error::{Error, Result};
+use crate::base::large;
 use crate::dataset::Dataset;
 use crate::read::{self, OpenPiece, Wanted};
-use crate::write::{NewValues, Patch};
+use crate::write::{NewValues, Patch, Patched};
 
 /// `source` without those of `columns` that it has.
 pub(super) fn without(source: &Dataset, columns: &[String], curation: &Curation) -> Result<Snapshot> {
@@ -39,6 +40,7 @@ pub(super) fn without(source: &Dataset, columns: &[String], curation: &Curation)
         track.role.part = is_left[..track.role.part].iter().filter(|left| **left).count()
     });
     snapshot.parts.iter_mut().for_each(|part| part.columns.retain(|name| !columns.contains(name)));
+    snapshot.extents.retain(|extent| columns.iter().all(|name| *name != *extent.column));
     snapshot.parts.retain(|part| !part.columns.is_empty());
     if !is_left[0] {
         snapshot.content = snapshot.parts.remove(0).content;
@@ -60,9 +62,9 @@ fn rewrite(source: &Dataset, columns: &[String], snapshot: &mut Snapshot, curati
         left.columns.retain(|column| layout.part_of(&column.name) == part);
         let is_stored =
             snapshot.tracks.iter().any(|track| track.role.part == part && track.role.holds == Holds::Hashes);
-        let wanted = Wanted::columns(source.outline(), &left);
+        let wanted = Wanted::columns(source.outline(), &left).streamed();
         let hash = move |piece: OpenPiece| {
-            let hashes = piece.samples()?.project(|name| left.column(name).is_some()).hash();
+            let hashes = large::hash(&piece.samples()?.project(|name| left.column(name).is_some()));
             Ok((hashes.map_err(|error| piece.placed(error))?, piece.piece.stored_bytes()))
         };
         let (mut content, mut stored) = (Content::default(), Room::of(curation).queue()?);
@@ -76,6 +78,6 @@ fn rewrite(source: &Dataset, columns: &[String], snapshot: &mut Snapshot, curati
         new.hashes[part] = Some(stored.finish(&Samples::hash_schema()));
     }
     let patch = Patch::plan(source, &Bitmap::of_range(all.clone()), columns, &all)?;
-    patch.write(&new, columns, &snapshot.schema, &curation.destination)?.put_into(snapshot);
+    Patched::apply(vec![patch.write(&new, columns, &snapshot.schema, &curation.destination)?], snapshot);
     Ok(())
 }

@@ -13,15 +13,15 @@ use super::join::Values;
 use super::joined::Joined;
 use super::room::Room;
 use crate::base::error::{Error, Result};
+use crate::base::large;
 use crate::base::text::counted;
 use crate::dataset::Dataset;
-use crate::write::{NewValues, Packed, Patch, check_extension};
+use crate::write::{NewValues, Patch, Patched, check_extension};
 
 /// What an update has done to some rows.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Updated {
-    /// All tracks, for those rows.
-    packed: Packed,
+    patched: Patched,
     /// For each part.
     deltas: Vec<Delta>,
     schema: Schema,
@@ -91,8 +91,11 @@ pub(super) fn write(
         .transpose()?;
     let (own, end) = (snapshot.samples_in(&rows), of_task.as_ref().map_or(0, Patch::end).max(rows.end));
 
-    let lookup =
-        source.lookup().memory(room.bytes).columns(hashed.columns.iter().map(|column| &column.name))?;
+    let lookup = source
+        .lookup()
+        .memory(room.bytes)
+        .columns(hashed.columns.iter().map(|column| &column.name))?
+        .streamed();
     let (mut deltas, mut changed, mut nulls) =
         (vec![Delta::default(); snapshot.parts.len() + 1], Bitmap::default(), 0);
     let (mut values, mut hashes) =
@@ -117,7 +120,7 @@ pub(super) fn write(
             let old = lookup.take_plain(samples)?;
             let new = old.patched(&Vec::from_iter((0..).take(samples.len())), &given)?;
             let hash = |samples: &Samples, part: &usize| {
-                samples.project(|name| layout.part_of(name) == *part).hash()
+                large::hash(&samples.project(|name| layout.part_of(name) == *part))
             };
             let pairs = parts
                 .iter()
@@ -163,18 +166,17 @@ pub(super) fn write(
         .iter()
         .zip(hashes)
         .for_each(|(part, hashes)| new.hashes[*part] = Some(hashes.finish(&Samples::hash_schema())));
-    Ok(Updated { packed: patch.write(&new, &[], &schema, &curation.destination)?, deltas, schema })
+    Ok(Updated { patched: patch.write(&new, &[], &schema, &curation.destination)?, deltas, schema })
 }
 
 /// `source` after the updates of all its rows.
 pub(super) fn apply(source: &Dataset, updates: Vec<Updated>) -> Result<Snapshot> {
-    let (mut snapshot, mut tracks) = (source.start_descendant(Bitmap::default())?, Vec::new());
-    snapshot.shards.clear();
-    for Updated { packed, deltas, schema } in updates {
+    let (mut snapshot, mut all) = (source.start_descendant(Bitmap::default())?, Vec::new());
+    for Updated { patched, deltas, schema } in updates {
         snapshot.contents_mut().zip(&deltas).for_each(|(content, delta)| content.apply(delta));
-        tracks.extend(snapshot.adopt(&packed.shards, packed.tracks));
+        all.push(patched);
         snapshot.schema = schema;
     }
-    snapshot.set_tracks(tracks);
+    Patched::apply(all, &mut snapshot);
     Ok(snapshot)
 }

@@ -40,7 +40,7 @@ pub(super) fn shards_to_rewrite(current: &Dataset) -> Result<Option<Vec<bool>>> 
 
 /// About how many bytes are written in place of the `marked` shards.
 pub(super) fn bytes_to_write(snapshot: &Snapshot, marked: &[bool]) -> u64 {
-    snapshot.spans.iter().filter(|span| marked[span.shard]).map(|span| span.stored_bytes).sum()
+    snapshot.all_spans().filter(|span| marked[span.shard]).map(|span| span.stored_bytes).sum()
 }
 
 /// The positions of the tiny shards in the tracks that have many, as appends leave them.

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use shardctl_format::manifest::{SHARDS_FOLDER, Shard, Snapshot, Span};
+use shardctl_format::manifest::{Extent, SHARDS_FOLDER, Shard, Snapshot, Span};
 use shardctl_format::shard::{Run, Trailer};
 use shardctl_format::track::Track;
 
@@ -77,9 +77,13 @@ fn whole_jobs(runs: Vec<FoundRun>) -> Result<Vec<FoundRun>> {
             let (mut joined, mut shards) = (Snapshot::default(), Vec::new());
             for found in tasks {
                 let mut own = found.shards.clone();
-                own.iter_mut().for_each(|shard| {
-                    shard.track.first = shard.track.first.saturating_add(joined.content.samples())
-                });
+                for FoundShard { track, trailer, .. } in &mut own {
+                    track.first = track.first.saturating_add(joined.content.samples());
+                    for Extent { row, span, .. } in &mut trailer.extents {
+                        *row = row.saturating_add(joined.content.samples());
+                        span.shard = span.shard.saturating_add(shards.len());
+                    }
+                }
                 shards.extend(own);
                 joined.append(&found.without_shards())?;
             }
@@ -113,7 +117,7 @@ impl FoundRun {
         shards.reverse();
         // A shard that names no track has whole samples, which follow those of the shard before it.
         let mut end = 0;
-        for FoundShard { trailer, track, .. } in &mut shards {
+        for FoundShard { trailer, track, .. } in shards.iter_mut().filter(|shard| !shard.trailer.chunks) {
             *track = trailer
                 .track
                 .clone()
@@ -153,7 +157,7 @@ impl FoundRun {
         let files = self.shards.iter().map(|shard| (shard.file.clone(), shard.size)).collect();
         let hashes = hash_shards(context, store, files, |bytes| context.observer.advance(bytes))?;
         let (mut snapshot, mut positions, mut tracks) = (self.without_shards(), HashMap::new(), Vec::new());
-        for (found, hash) in self.shards.iter().zip(hashes) {
+        for (found, &hash) in self.shards.iter().zip(&hashes) {
             let (shard, place) = (found.trailer.shard(found.size, hash), store.locate(&found.file));
             if shard.file() != found.file {
                 return Err(Error::data("the shard does not match the hash in its name").at(place));
@@ -171,12 +175,27 @@ impl FoundRun {
                 raw_bytes,
                 stored_bytes: shard.block_bytes(),
             };
-            tracks.push((found.track.clone(), Vec::from_iter(Some(span).filter(|span| span.count > 0))));
+            tracks.push((found.track.clone(), Vec::from_iter(Some(span).filter(|_| found.track.count > 0))));
             if position == snapshot.shards.len() {
                 snapshot.shards.push(shard);
             }
         }
         snapshot.set_tracks(tracks);
+        let placed = |extent: &Extent| {
+            let shard = positions[hashes.get(extent.span.shard)?];
+            Some(Extent { span: Span { shard, ..extent.span }, ..extent.clone() })
+        };
+        let extents = self
+            .shards
+            .iter()
+            .flat_map(|found| &found.trailer.extents)
+            .map(placed)
+            .collect::<Option<Vec<_>>>();
+        snapshot.add_extents(
+            extents.ok_or_else(|| {
+                Error::data("a trailer names a shard that its run lacks").at(store.locate(""))
+            })?,
+        );
         Ok(snapshot)
     }
 }

@@ -125,7 +125,7 @@ fn patch_shard(store: &dyn Store, shard: &Shard, other: &Dataset) -> Result<bool
     let entries =
         shard.index().read(&store.fetch(&file, shard.index().range()).wait()?).at(store.locate(&file))?;
     let mut spares: HashMap<Hash, _> = entries.iter().map(|entry| (entry.info.checksum, None)).collect();
-    for block in read::blocks(other) {
+    for block in read::blocks(other).chain(read::chunks(other)) {
         let Ok(block) = damage(block)? else { continue };
         spares
             .entry(block.entry.info.checksum)

@@ -10,6 +10,7 @@ use shardctl_format::{Content, SampleHash, Samples};
 
 use super::Problem;
 use crate::base::error::{Error, Result, damage};
+use crate::base::large;
 use crate::base::panics::catch_bad_data;
 use crate::dataset::Dataset;
 use crate::read::{self, Fetched, NeedsBlocks, Piece, Wanted};
@@ -19,13 +20,15 @@ pub(super) fn check(dataset: &Dataset, problems: &mut Vec<Problem>) -> Result<()
     let (schema, arrow, layout) = (snapshot.schema.clone(), snapshot.schema.to_arrow(), snapshot.layout());
     let stored = snapshot.tracks.iter().filter(|track| track.role.holds == Holds::Hashes);
     let with_hashes = HashSet::<usize>::from_iter(stored.map(|track| track.role.part));
-    let wanted = Arc::new(Wanted::columns(snapshot, &schema).with_hashes(with_hashes.clone()));
+    let wanted = Arc::new(Wanted::columns(snapshot, &schema).streamed().with_hashes(with_hashes.clone()));
+    let observer = context.observer.clone();
     let contents = move |fetched: &mut Fetched, piece: &Piece| {
         let (piece, mut contents) = (fetched.open(piece)?, vec![Content::default(); layout.parts.len() + 1]);
         // As a reader gets them, so that restoring the types is checked too.
         let samples = Samples::from_batch(&piece.to_batch(&schema, &arrow)?)?.0;
         for (part, content) in contents.iter_mut().enumerate() {
-            let hashes = samples.project(|name| layout.part_of(name) == part).hash()?;
+            let own = samples.project(|name| layout.part_of(name) == part);
+            let hashes = large::hash_with_progress(&own, observer.as_ref())?;
             if with_hashes.contains(&part) && !hashes.iter().map(SampleHash::stored).eq(piece.hashes(part)?) {
                 return Err(Error::data("the samples do not have the hashes that are stored for them"));
             }
@@ -35,8 +38,11 @@ pub(super) fn check(dataset: &Dataset, problems: &mut Vec<Problem>) -> Result<()
     };
     let decode = move |fetched: &mut Fetched, piece: Piece| {
         let contents = catch_bad_data(|| contents(fetched, &piece)).map_err(|error| {
-            let at_fault =
-                piece.blocks().iter().find(|block| fetched.decode(block).is_err()).or(piece.blocks().first());
+            let at_fault = piece
+                .row_blocks()
+                .iter()
+                .find(|block| fetched.decode(block).is_err())
+                .or(piece.blocks().first());
             (at_fault.map_or(CURRENT_FILE.into(), |block| block.shard.file.clone()), error)
         });
         Ok((contents, piece))
@@ -70,9 +76,10 @@ pub(super) fn check(dataset: &Dataset, problems: &mut Vec<Problem>) -> Result<()
 /// The samples that lie in no shard with one of `problems`.
 fn intact_samples(snapshot: &Snapshot, problems: &[Problem]) -> Vec<Range<u64>> {
     let damaged: HashSet<&String> = problems.iter().map(|problem| &problem.file).collect();
-    let lost =
-        snapshot.placed_spans().filter(|(.., span)| damaged.contains(&snapshot.shards[span.shard].file()));
-    let mut lost = Vec::from_iter(lost.map(|(_, rows, _)| snapshot.samples_in(&rows)));
+    let of_values = snapshot.extents.iter().map(|extent| (extent.row..extent.row + 1, extent.span));
+    let all = snapshot.placed_spans().map(|(_, rows, span)| (rows, span)).chain(of_values);
+    let lost = all.filter(|(_, span)| damaged.contains(&snapshot.shards[span.shard].file()));
+    let mut lost = Vec::from_iter(lost.map(|(rows, _)| snapshot.samples_in(&rows)));
     lost.sort_by_key(|samples| samples.start);
     lost.push(snapshot.content.samples()..u64::MAX);
     let mut start = 0;

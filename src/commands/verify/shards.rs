@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use futures_lite::future::block_on;
-use shardctl_format::manifest::{PAGES_FOLDER, Snapshot};
+use shardctl_format::manifest::{PAGES_FOLDER, Snapshot, Span};
 use shardctl_format::shard::{FOOTER_BYTES, HEADER, Trailer};
 
 use super::{Checked, Depth, Problem, Report, pages};
@@ -166,6 +166,16 @@ fn in_dataset(snapshot: &Snapshot, position: usize, samples: Range<u64>) -> Vec<
         match ranges.last_mut() {
             _ if range.is_empty() => {}
             Some(last) if last.end == range.start => last.end = range.end,
+            _ => ranges.push(range),
+        }
+    }
+    let is_hit = |span: &Span| {
+        span.shard == position && span.first.max(samples.start) < span.samples().end.min(samples.end)
+    };
+    for extent in snapshot.extents.iter().filter(|extent| is_hit(&extent.span)) {
+        let range = snapshot.samples_in(&(extent.row..extent.row + 1));
+        match ranges.last_mut() {
+            Some(last) if last.end >= range.start => last.end = range.end,
             _ => ranges.push(range),
         }
     }

@@ -1,19 +1,25 @@
 //! From samples to shards: cuts each track into blocks, encodes those on the pool, and packs or reuses them.
 
+mod large;
+
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use shardctl_format::track::{Role, Track};
-use shardctl_format::{Content, Cutter, Part, Schema, shard};
+use shardctl_format::track::{Holds, Role, Track};
+use shardctl_format::{Content, Cutter, Part, Samples, Schema, shard};
 
 use super::blocks::{Cut, Encoded, Prepared, encode};
+use super::chunks::{Cell, KnownChunks};
 use super::journal::{Place, Progress};
 use super::packer::{Packed, Packer};
 use super::reuse::Reuse;
 use super::{Catalog, Choice, ShardOptions, SharedLayout};
 use crate::base::batch::CHUNK_BYTES;
 use crate::base::error::Result;
-use crate::base::parallel::{Job, Pool, Queue};
+use crate::base::observer::Observer;
+use crate::base::parallel::{Job, Queue};
 use crate::read::unknown_column;
+use crate::storage::Context;
 
 pub(super) struct Pipeline {
     pub progress: Progress,
@@ -31,6 +37,13 @@ pub(super) struct Pipeline {
     ended: Vec<Ended<Cut>>,
     ended_bytes: u64,
     encoding: Encoding,
+    /// The next row. Unlike the samples of `progress`, it counts those that are not selected.
+    row: u64,
+    /// Made when the first chunk is packed.
+    known_chunks: Option<KnownChunks>,
+    /// How many bytes of some large values are in finished shards.
+    resumed_values: HashMap<Cell, u64>,
+    observer: Arc<dyn Observer>,
 }
 
 struct TrackWriter {
@@ -45,7 +58,13 @@ struct TrackWriter {
 }
 
 /// Blocks that are being encoded, in their order.
-type Encoding = Queue<Vec<Ended<Vec<Encoded>>>>;
+type Encoding = Queue<Output>;
+
+enum Output {
+    Rows(Vec<Ended<Vec<Encoded>>>),
+    /// The next chunks of a large value.
+    Chunks(Cell, Vec<Encoded>),
+}
 
 /// The rows of a block that has ended.
 struct Ended<T> {
@@ -63,7 +82,7 @@ impl Pipeline {
         packer: Packer,
         catalog: Arc<Catalog>,
         options: ShardOptions,
-        pool: &Pool,
+        context: &Context,
     ) -> Result<Self> {
         let (choice, layout) =
             (progress.layout.as_deref().cloned().map_or(choice, Choice::of), SharedLayout::default());
@@ -76,7 +95,11 @@ impl Pipeline {
             tracks: Vec::new(),
             ended: Vec::new(),
             ended_bytes: 0,
-            encoding: Queue::new(pool),
+            encoding: Queue::new(&context.pool),
+            row: progress.content.samples(),
+            known_chunks: None,
+            resumed_values: packer.resumed_values(progress.content.samples()),
+            observer: context.observer.clone(),
             progress,
             layout,
             packer,
@@ -183,14 +206,28 @@ impl Pipeline {
         Ok(())
     }
 
-    fn cut(&mut self, batch: Prepared) -> Result<()> {
+    fn cut(&mut self, mut batch: Prepared) -> Result<()> {
         let rows = batch.rows();
         let skipped = usize::try_from(self.to_skip).unwrap_or(rows).min(rows);
         self.to_skip -= skipped as u64;
         self.progress.since_bookmark += skipped as u64;
+        let with_large = batch.with_large().into_iter().flat_map(Samples::large_cells);
+        let with_large = HashSet::<usize>::from_iter(with_large.map(|(row, ..)| row));
         let sources = self.tracks.iter().map(|track| batch.rows_of(&track.role).map(Arc::new));
-        let (sources, mut starts) = (sources.collect::<Result<Vec<_>>>()?, vec![skipped; self.tracks.len()]);
+        let (mut sources, mut starts) =
+            (sources.collect::<Result<Vec<_>>>()?, vec![skipped; self.tracks.len()]);
         for row in skipped..rows {
+            let has_large = !with_large.is_empty() && with_large.contains(&row);
+            if has_large && self.write_large(&mut batch, row)? {
+                for (source, track) in sources
+                    .iter_mut()
+                    .zip(&self.tracks)
+                    .filter(|(_, track)| track.role.holds == Holds::Hashes)
+                {
+                    *source = Arc::new(batch.rows_of(&track.role)?);
+                }
+            }
+            self.row += 1;
             if batch.selected.as_ref().is_none_or(|selected| selected[row]) {
                 let contents = [&mut self.progress.content].into_iter().chain(&mut self.progress.parts);
                 contents.zip(&batch.measured.hashes).for_each(|(content, hashes)| content.push(&hashes[row]));
@@ -198,7 +235,7 @@ impl Pipeline {
             self.progress.since_bookmark += 1;
             for (at, weights) in batch.measured.weights.iter().enumerate() {
                 let track = &mut self.tracks[at];
-                self.ended_bytes += weights[row].size();
+                self.ended_bytes += if has_large { 0 } else { weights[row].size() };
                 if track.ahead > 0 {
                     (track.ahead, starts[at]) = (track.ahead - 1, row + 1);
                 } else if track.cutter.ends_block(weights[row]) {
@@ -233,14 +270,23 @@ impl Pipeline {
             Ok(Ended { track, rows: encode(rows.into_parts()?, &roles[track], &schema, compression)?, after })
         };
         let weight = std::mem::take(&mut self.ended_bytes);
-        self.encoding.push(Job::new(weight, move || ended.into_iter().map(encoded).collect()));
+        self.encoding.push(Job::new(weight, move || {
+            ended.into_iter().map(encoded).collect::<Result<_>>().map(Output::Rows)
+        }));
     }
 
     fn pack_while(&mut self, go_on: fn(&Encoding) -> bool) -> Result<()> {
         while go_on(&self.encoding)
-            && let Some(ended) = self.encoding.pop()
+            && let Some(output) = self.encoding.pop()
         {
-            for Ended { track, rows, after } in ended? {
+            let ended = match output? {
+                Output::Rows(ended) => ended,
+                Output::Chunks(cell, chunks) => {
+                    self.pack_chunks(&cell, chunks)?;
+                    continue;
+                }
+            };
+            for Ended { track, rows, after } in ended {
                 if self.packer.is_full() {
                     self.end_shards()?;
                 }
