@@ -5,13 +5,18 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use shardctl_format::Schema;
+use shardctl_format::{Column, Kind, Schema, TOKENIZER_KEY};
 
 use crate::base::error::{Error, Result};
 use crate::base::text::listed;
 
 /// Extension types whose parameters change what a stored value stands for.
 const WITH_PARAMETERS: [&str; 3] = ["pandas.period", "pandas.interval", "arrow.fixed_shape_tensor"];
+
+/// The key, in the metadata of a column of token ids, of the id that was put after each text.
+pub(crate) const EOS_KEY: &str = "shardctl:eos";
+/// The key, in the metadata of a column of token ids, of the hash of the chat template's text.
+pub(crate) const CHAT_TEMPLATE_KEY: &str = "shardctl:chat_template";
 
 /// The names of the classes, by the path of the column that holds their numbers.
 pub(crate) type ClassNames = BTreeMap<String, Vec<String>>;
@@ -57,6 +62,19 @@ fn extension_types(schema: &Schema) -> impl Iterator<Item = (&String, String)> {
     })
 }
 
+/// How the samples in a column of token ids were made. `Column::join` compares the tokenizers.
+fn token_recipe(column: &Column) -> Option<String> {
+    column.metadata.get(TOKENIZER_KEY)?;
+    let source = match column.metadata.get(CHAT_TEMPLATE_KEY) {
+        Some(hash) => format!("chats in template {hash:.12}"),
+        None => "texts".to_owned(),
+    };
+    Some(match column.kind {
+        Kind::FixedSizeList(length) => format!("{source} packed to {length} tokens"),
+        _ => format!("unpacked {source}"),
+    })
+}
+
 /// The paths whose values mean something else in `new` than in `old`.
 pub(crate) fn changed(old: &Schema, new: &Schema) -> Vec<String> {
     let all = |schema| {
@@ -74,6 +92,7 @@ pub(crate) fn changed(old: &Schema, new: &Schema) -> Vec<String> {
 pub(crate) struct Meanings {
     class_names: ClassNames,
     extension_types: BTreeMap<String, String>,
+    token_recipes: BTreeMap<String, String>,
 }
 
 impl Meanings {
@@ -92,6 +111,16 @@ impl Meanings {
             let earlier = self.extension_types.entry(name.clone()).or_insert_with(|| later.clone());
             if *earlier != later {
                 return Err(conflict(name, &format!("is {later} here, but {earlier} before")));
+            }
+        }
+        for column in &schema.columns {
+            let (name, Some(later)) = (&column.name, token_recipe(column)) else { continue };
+            let earlier = self.token_recipes.entry(name.clone()).or_insert_with(|| later.clone());
+            if *earlier != later {
+                return Err(Error::data(format!("column `{name}` has {later} here, but {earlier} before"))
+                    .with_help(
+                        "tokenize both with the same --pack and --chat-template, or keep them apart",
+                    ));
             }
         }
         Ok(())

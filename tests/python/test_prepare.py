@@ -227,6 +227,22 @@ def test_a_tokenizer_that_truncates_loses_nothing_and_another_one_cannot_be_appe
     assert "another tokenizer" in refused.stderr
 
 
+def test_sequences_of_another_length_cannot_be_appended_or_joined(cli):
+    write_lines(cli, [{"text": "one two three four five six seven"}])
+    flags = ["--tokenizer", GPT2, "--tokenize", "text", "--eos", "<|endoftext|>"]
+    for name, packing in [("two", ["--pack", 2]), ("four", ["--pack", 4]), ("whole", [])]:
+        cli.run("convert", "in.jsonl", "-o", name, *flags, *packing)
+    assert cli.table("whole").schema.field("tokens").metadata[b"shardctl:eos"] == b"50256"
+    for command, found in [
+        (["convert", "in.jsonl", "-o", "two", "--append", *flags, "--pack", 4], "texts packed to 4 tokens"),
+        (["convert", "in.jsonl", "-o", "two", "--append", *flags], "unpacked texts"),
+        (["convert", "two", "four", "-o", "both"], "texts packed to 4 tokens"),
+        (["index", "two", "whole", "-o", "both"], "unpacked texts"),
+    ]:
+        assert f"has {found} here, but texts packed to 2 tokens before" in cli.run(*command, code=1).stderr
+    assert cli.json("convert", "in.jsonl", "-o", "two", "--append", *flags, "--pack", 2)["samples"] == 8
+
+
 def test_what_cannot_be_tokenized_is_refused_by_name(cli):
     write_lines(cli, [{"n": 0, "text": "dropped"}, {"n": 1, "text": "fine"}, {"n": 2, "text": 7}])
     (cli.folder / "broken.json").write_text(GPT2.read_text()[:5000])

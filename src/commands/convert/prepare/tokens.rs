@@ -1,5 +1,6 @@
 //! `--tokenize` and `--pack`: from text to token ids, and to sequences of one length.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use shardctl_format::{Hash, TOKENIZER_KEY};
 
 use crate::base::error::{At, Error, Result};
 use crate::base::panics::catch_bad_data;
+use crate::dataset::meanings::EOS_KEY;
 use crate::expr::select::Values;
 
 /// The name of the column of token ids.
@@ -107,11 +109,11 @@ impl Tokenizer {
     }
 
     fn column(&self, array: ArrayRef) -> (Field, ArrayRef) {
-        (
-            Field::new(TOKENS, array.data_type().clone(), true)
-                .with_metadata([(TOKENIZER_KEY, self.hash.to_string())]),
-            array,
-        )
+        let eos = self.eos.map(|id| (EOS_KEY, id.to_string()));
+        let metadata = [(TOKENIZER_KEY, self.hash.to_string())].into_iter().chain(eos);
+        let metadata: HashMap<_, _> =
+            HashMap::from_iter(metadata.map(|(key, value)| (key.to_owned(), value)));
+        (Field::new(TOKENS, array.data_type().clone(), true).with_metadata(metadata), array)
     }
 }
 
