@@ -97,7 +97,10 @@ pub(crate) fn inline(cells: &BinaryArray) -> Result<BinaryArray> {
     let mut bytes = Vec::with_capacity(usize::try_from(total).unwrap_or_default());
     for cell in cells.iter().flatten() {
         match Handle::of(cell) {
-            Some(handle) => read(handle, |segment| Ok(bytes.extend_from_slice(&segment)))?,
+            Some(handle) => read(handle, |segment| {
+                bytes.extend_from_slice(&segment);
+                Ok(())
+            })?,
             None => bytes.extend_from_slice(cell),
         }
     }

@@ -67,9 +67,9 @@ pub(super) struct InputFlags {
     /// The most values in one JSON record; each takes about 40 bytes of memory
     #[arg(long, value_name = "N", default_value = "4000000")]
     max_values: u64,
-    /// The largest sample that is accepted
-    #[arg(long, value_parser = values::size, value_name = "SIZE", default_value = "1GiB")]
-    max_sample_size: u64,
+    /// The largest sample that is accepted [default: 1GiB, apart from large files that are streamed]
+    #[arg(long, value_parser = values::size, value_name = "SIZE")]
+    max_sample_size: Option<u64>,
     /// What to do with a bad record [default: fail, or skip with --rejects]
     #[arg(long, value_name = "ACTION")]
     on_error: Option<OnError>,
@@ -134,7 +134,7 @@ impl InputFlags {
         let json = JsonOptions { records, layout: json_layout };
         let schema =
             schema.as_deref().map(crate::input::schema_file::read).transpose()?.map(|(types, _)| types);
-        if max_sample_size > ShardOptions::LARGEST_SAMPLE {
+        if max_sample_size > Some(ShardOptions::LARGEST_SAMPLE) {
             return Err(Error::usage("--max-sample-size can be at most 1.5GiB"));
         }
         if rejects.is_some() && on_error == Some(OnError::Fail) {
@@ -154,7 +154,9 @@ impl InputFlags {
             csv,
             json,
             key_ends,
-            max_sample_size,
+            max_sample_size: max_sample_size.unwrap_or(InputOptions::default().max_sample_size),
+            max_streamed_size: max_sample_size.unwrap_or(u64::MAX),
+            streams_except: None,
             max_values,
             strict,
             on_error,

@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow_schema::DataType;
 use shardctl_format::manifest::Snapshot;
 use shardctl_format::track::{Holds, Track};
-use shardctl_format::{Bitmap, Samples};
+use shardctl_format::{Bitmap, Column, Samples};
 
 use super::tables::Table;
 use super::{Contents, Decoded, Input, InputOptions, Part, lazy};
@@ -40,14 +41,17 @@ fn contents(dataset: &Dataset, options: &InputOptions) -> Result<Contents> {
     let table =
         Table::new(&dataset.schema(), &InputOptions { columns: Some(names.clone()), ..options.clone() });
     let (columns, schema) = (Arc::new(choose_columns(dataset.columns(), &names)?), table.schema.clone());
-    let wanted = Arc::new(Wanted::columns(dataset.outline(), &columns));
+    // Other binary types are rare, and are read as bytes, so that a handle is never looked for in them.
+    let is_held = |column: &&Column| !options.streams(&column.name) || column.data_type() != DataType::Binary;
+    let held = columns.columns.iter().filter(is_held).map(|column| column.name.clone()).collect();
+    let wanted = Arc::new(Wanted::columns(dataset.outline(), &columns).streamed_except(held));
     // An input has no disk cache, so its fetches need nothing of the pool that waits for them.
     let decode = move |group: FetchingGroup<Piece>| {
         let (mut fetched, mut decoded) = (group.fetched.wait()?, Decoded::default());
         for piece in &group.items {
             let (records, first) = (fetched.open(piece)?.to_batch(&columns, &schema)?, decoded.records);
             decoded.records += records.num_rows() as u64;
-            decoded.input_bytes += piece.stored_bytes();
+            decoded.input_bytes += piece.stored_bytes() + piece.streamed_bytes();
             decoded.batches.push((records.into(), (first..decoded.records).collect()));
         }
         Ok(decoded)
@@ -90,7 +94,8 @@ fn is_cheap(filter: &Filter, dataset: &Dataset) -> bool {
         _ => false,
     };
     let mut heavy = tracks.iter().filter(|track| !track.role.light).peekable();
-    heavy.peek().is_some() && heavy.all(is_spared)
+    let is_looked_at = |(name, _): (&String, _)| filter.paths.iter().any(|path| leads_into(path, name));
+    heavy.peek().is_some() && heavy.all(is_spared) && !dataset.manifest().large_totals().any(is_looked_at)
 }
 
 /// Those of `samples` for which `filter` holds.

@@ -15,6 +15,7 @@ mod encoding;
 mod file;
 mod files;
 mod format;
+mod handles;
 pub(crate) mod in_memory;
 mod jobs;
 mod json;
@@ -133,6 +134,8 @@ struct Decoded {
     records: u64,
     /// Its share of [`Input::size`].
     input_bytes: u64,
+    /// The bytes that the handles in its batches stand for.
+    streamed_bytes: u64,
     /// What to warn of at the end, and how often it happened.
     warnings: BTreeMap<String, u64>,
     /// The columns that `--columns` left out.

@@ -1,5 +1,6 @@
 use std::path::PathBuf;
 
+use arrow_schema::DataType;
 use encoding_rs::Encoding;
 use serde::Serialize;
 use serde_json::json;
@@ -8,6 +9,7 @@ use shardctl_format::{Column, Hash, Schema};
 
 use super::{Format, hash_of};
 use crate::base::error::{Error, Result};
+use crate::expr::select::leads_into;
 use crate::storage::Context;
 
 /// What to do with a record that cannot be a sample.
@@ -82,7 +84,12 @@ pub(crate) struct InputOptions {
     pub csv: CsvOptions,
     pub json: JsonOptions,
     pub key_ends: Option<KeyEnd>,
+    /// The most bytes of a sample that are held in memory.
     pub max_sample_size: u64,
+    /// The same with the values that are streamed.
+    pub max_streamed_size: u64,
+    /// If set, values that are too large to hold come as handles, except in the columns that these paths lead into.
+    pub streams_except: Option<Vec<String>>,
     /// The most values in one JSON record.
     pub max_values: u64,
     /// Whether a warning about the input is an error.
@@ -104,6 +111,8 @@ impl Default for InputOptions {
             json: JsonOptions::default(),
             key_ends: None,
             max_sample_size: 1 << 30,
+            max_streamed_size: u64::MAX,
+            streams_except: None,
             max_values: u64::MAX,
             strict: false,
             on_error: OnError::Fail,
@@ -125,6 +134,8 @@ impl InputOptions {
             json,
             key_ends,
             max_sample_size,
+            max_streamed_size,
+            streams_except: _,
             max_values,
             strict,
             on_error,
@@ -133,7 +144,8 @@ impl InputOptions {
             condition: _,
         } = self;
         let (format, encoding) = (format.map(|format| format.to_string()), encoding.map(Encoding::name));
-        let limits = json!([max_sample_size, max_values, strict, *on_error == OnError::Skip]);
+        let limits =
+            json!([max_sample_size, max_streamed_size, max_values, strict, *on_error == OnError::Skip]);
         hash_of(json!([format, columns, schema, encoding, csv, json, key_ends, limits]))
     }
 
@@ -191,6 +203,12 @@ impl InputOptions {
 
     pub(super) fn wants(&self, column: &str) -> bool {
         self.columns.as_ref().is_none_or(|wanted| wanted.iter().any(|name| name == column))
+    }
+
+    /// Whether the caller takes handles in `column`. A cast to another type needs the bytes.
+    pub(super) fn streams(&self, column: &str) -> bool {
+        self.streams_except.as_ref().is_some_and(|paths| !paths.iter().any(|path| leads_into(path, column)))
+            && self.declared(column).is_none_or(|declared| declared.plain().data_type() == DataType::Binary)
     }
 
     /// The type that `--schema` gives a column.

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use shardctl_format::{JsonWriter, Schema};
 
 use super::cast::{Misfits, cast};
+use super::handles::{read_handles, without_handles};
 use super::jobs::Address;
 use super::rejects::RejectsFile;
 use super::{Decoded, Input, InputOptions, Inputs, OnError};
@@ -94,14 +95,15 @@ fn work_on<T>(
     let mut outputs = Vec::new();
     for (original, records) in std::mem::take(&mut decoded.batches) {
         let mut batch = original.clone();
+        let mut bad_rows = read_handles(&mut batch, options, &mut decoded.streamed_bytes)?;
         let misfits = options.schema.as_ref().map(|schema| cast(&mut batch, schema)).transpose()?;
-        let mut bad_rows = too_large(&batch, options);
+        bad_rows.extend(too_large(&batch, options));
         bad_rows.extend(misfits.into_iter().flatten());
         outputs.extend(work_around(&batch, &mut bad_rows, work)?);
         for (row, error) in bad_rows {
             let mut raw = Vec::new();
             if options.rejects.is_some() {
-                JsonWriter::samples(&original.records.slice(row, 1))?.write(0, &mut raw);
+                JsonWriter::samples(&without_handles(original.records.slice(row, 1))?)?.write(0, &mut raw);
             }
             decoded.reject(records[row], error, raw.into());
         }
@@ -174,7 +176,8 @@ impl<T> Reading<T> {
                 self.other_columns.push(name);
             }
         }
-        self.context.observer.advance(decoded.input_bytes);
+        // Whoever reads a handle reports that, and so progress moves evenly through a large file.
+        self.context.observer.advance(decoded.input_bytes.saturating_sub(decoded.streamed_bytes));
         Ok(Some((before, outputs)))
     }
 

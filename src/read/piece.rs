@@ -194,6 +194,12 @@ impl Piece {
         }
     }
 
+    /// The stored bytes of the values that come as handles.
+    pub fn streamed_bytes(&self) -> u64 {
+        let streamed = self.large.iter().filter(|value| value.chunks.is_none());
+        streamed.flat_map(|value| &value.spans).map(|span| span.stored_bytes).fold(0, u64::saturating_add)
+    }
+
     /// Its rows' share of the stored bytes of its blocks. Values that come as handles do not count.
     pub fn stored_bytes(&self) -> u64 {
         let share = |block: &Block| {

@@ -100,6 +100,18 @@ def test_tracks_are_chosen_and_cut_as_specified(cli, samples, separate, block_si
     check_block_ends(dataset, samples, dataset.tracks, block_size)
 
 
+def test_large_values_are_chunks_that_the_reference_puts_together(cli):
+    values = [random.Random(length % 2).randbytes(length) for length in (5, 2**20, 2**20 + 1, 2_000_001, 0, 3_000_000)]
+    rows = [{"id": id, "data": value} for id, value in enumerate(values)]
+    cli.convert_table(pa.Table.from_pylist(rows), "data", "--block-size", "8MiB")
+    dataset = verified(cli, "data")
+    assert list(dataset) == rows
+    assert list(dataset.extents) == [2, 3, 5]
+    check_block_ends(dataset, rows, dataset.tracks, 8 << 20)
+    cli.run("remove", "data", "--where", "id = 2", "--erase")
+    assert list(verified(cli, "data")) == rows[:2] + rows[3:]
+
+
 def test_a_column_is_heavy_from_512_bytes_a_field(cli):
     samples = [{"a": "x" * 505, "b": "x" * 506, "c": "x" * 1018}, {"a": "x" * 505, "b": "x" * 506, "c": None}]
     assert [len(field) for field in logical.fields(samples[0]).values()] == [511, 512, 1024]

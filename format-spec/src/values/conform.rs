@@ -179,7 +179,10 @@ fn identities<'a>(array: &'a ArrayRef, column: &Column) -> Result<Vec<Identity<'
     if let Some(strings) = array.as_string_opt::<i32>() {
         return Ok(strings.iter().map(Identity::Text).collect());
     }
-    let by_handle: ReadValue<Error> = &mut |_, handle, hasher| Ok(_ = hasher.update(&handle.to_cell()));
+    let by_handle: ReadValue<Error> = &mut |_, handle, hasher| {
+        hasher.update(&handle.to_cell());
+        Ok(())
+    };
     let (columns, arrays) = (std::slice::from_ref(column), std::slice::from_ref(array));
     let hashes = hash_samples(columns, arrays, array.len(), |_| (), by_handle)?;
     Ok(hashes.iter().map(|sample| Identity::Hashed(sample.hash)).collect())

@@ -126,6 +126,7 @@ impl Conversion {
         let options = InputOptions {
             columns: self.preparation.columns_to_read(),
             needed: self.preparation.paths_to_read(),
+            streams_except: Some(self.preparation.paths()),
             // Where schemas are joined, even the values of dropped samples have a say in the types.
             condition: self
                 .preparation

@@ -2,9 +2,11 @@
 
 use blake3::platform::Platform;
 use blake3::{BLOCK_LEN, IncrementCounter, OUT_LEN};
-use shardctl_format::Hash;
+use shardctl_format::{Handle, Hash};
 
-use super::sketch::GOLDEN_RATIO;
+use super::sketch::{GOLDEN_RATIO, SKETCH_HASHES, keep_smallest};
+use crate::base::error::Result;
+use crate::base::large;
 
 /// As many blocks as the widest processors hash at once.
 const LANES: usize = 16;
@@ -25,15 +27,37 @@ impl Chunker {
     pub const BINARY: Self = Self { shortest: 128, spacing: 128, window: 8 };
 
     /// Appends the hash of each chunk of `bytes`, in no particular order.
+    pub fn hash_chunks(&self, bytes: &[u8], hashes: &mut Vec<u32>) {
+        self.hash_all_but(0, bytes, hashes);
+    }
+
+    /// The same for a binary value, or a handle. Of a handle's many hashes, only those for a sketch are left.
+    pub fn hash_value(&self, cell: &[u8], hashes: &mut Vec<u32>) -> Result<()> {
+        let Some(handle) = Handle::of(cell) else {
+            self.hash_chunks(cell, hashes);
+            return Ok(());
+        };
+        let mut rest = Vec::new();
+        large::read(handle, |segment| {
+            rest.extend_from_slice(&segment);
+            rest.drain(..rest.len() - self.hash_all_but(16 * self.shortest, &rest, hashes));
+            keep_smallest(hashes, SKETCH_HASHES);
+            Ok(())
+        })?;
+        self.hash_chunks(&rest, hashes);
+        Ok(())
+    }
+
+    /// Stops once at most `spared` bytes are left, and gives how many are.
     ///
     /// A short chunk is padded to one block that ends in its length, so that many can be hashed at once.
-    pub fn hash_chunks(&self, mut bytes: &[u8], hashes: &mut Vec<u32>) {
+    fn hash_all_but(&self, spared: usize, mut bytes: &[u8], hashes: &mut Vec<u32>) -> usize {
         let (unused_bits, limit) = (64 - 8 * self.window, u64::MAX / self.spacing);
         let is_cut = |before: &[u8; 8]| {
             (u64::from_le_bytes(*before) >> unused_bits).wrapping_mul(GOLDEN_RATIO) <= limit
         };
         let (mut blocks, mut waiting) = ([[0; BLOCK_LEN]; LANES], 0);
-        while !bytes.is_empty() {
+        while bytes.len() > spared {
             let longest = bytes.len().min(16 * self.shortest);
             let cut =
                 bytes.get(self.shortest - 8..longest).and_then(|tail| tail.array_windows().position(is_cut));
@@ -53,6 +77,7 @@ impl Chunker {
             }
         }
         hash_blocks(&blocks, waiting, hashes);
+        bytes.len()
     }
 }
 

@@ -14,7 +14,9 @@ const SEARCHED_BYTES: u64 = 64 << 20;
 const EXCERPT_CHARACTERS: usize = 72;
 
 fn excerpt(batch: &Batch, paths: &[String]) -> Result<Option<String>> {
-    let contents = ContentReader::new(&select(&checked(batch)?, paths, &mut SeenPaths::default())?)?;
+    // Only text is shown.
+    let contents =
+        ContentReader::new(&select(&checked(batch)?.without_large(), paths, &mut SeenPaths::default())?)?;
     let mut content = Content::default();
     contents.read(0, &mut content)?;
     let text = String::from_utf8_lossy(content.text.trim_ascii_end());

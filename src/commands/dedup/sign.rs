@@ -16,6 +16,7 @@ use super::sketch::{Bands, reduce};
 use super::sources::{Sources, share};
 use crate::base::batch::Batch;
 use crate::base::error::Result;
+use crate::base::large;
 use crate::base::task::Task;
 use crate::expr::select::{SeenPaths, Values, checked, hash, select};
 use crate::input::{Inputs, Position};
@@ -65,6 +66,8 @@ struct Signatures {
     sizes: Vec<u64>,
     sketches: Vec<u8>,
     sketch_ends: Vec<u64>,
+    /// What the handles stand for.
+    streamed_bytes: u64,
 }
 
 impl Signatures {
@@ -73,6 +76,10 @@ impl Signatures {
         let samples = checked(batch)?;
         let size = |row| samples.columns().map(|(_, array)| expanded_size(array, row..row + 1)).sum();
         let mut signatures = Self { sizes: (0..samples.len()).map(size).collect(), ..Self::default() };
+        for (row, _, handle) in large::handles(&samples) {
+            signatures.sizes[row] += handle.length - handle.to_cell().len() as u64;
+            signatures.streamed_bytes += handle.length;
+        }
         let selected = select(&samples, paths, &mut signatures.seen)?;
         let whole = paths.is_empty();
         signatures.profile = Profile::of(&selected, samples.len());
@@ -110,7 +117,7 @@ impl Signatures {
             }
             sketch.clear();
             Chunker::TEXT.hash_chunks(&content.text, &mut sketch);
-            content.binaries.iter().for_each(|bytes| Chunker::BINARY.hash_chunks(bytes, &mut sketch));
+            content.binaries.iter().try_for_each(|cell| Chunker::BINARY.hash_value(cell, &mut sketch))?;
             reduce(&mut sketch);
             if !sketch.is_empty() {
                 self.keys.extend(bands.keys(&sketch).map(|key| [key, 0, row as u64]));
@@ -169,6 +176,7 @@ impl Work<'_> {
                 batch.sketch_ends.iter().try_for_each(|end| offsets.push([sketches.position() + end]))?;
                 sketches.write(&batch.sketches)?;
                 samples += batch.sizes.len() as u64;
+                context.observer.advance(batch.streamed_bytes);
                 seen.add(&batch.seen);
                 profile.add(&batch.profile);
                 add_columns(&mut names, schema);

@@ -82,6 +82,7 @@ fn reference_options(request: &Request) -> InputOptions {
         csv,
         key_ends,
         max_sample_size,
+        max_streamed_size,
         max_values,
         strict,
         on_error,
@@ -97,6 +98,8 @@ fn reference_options(request: &Request) -> InputOptions {
         max_values,
         strict,
         max_sample_size,
+        max_streamed_size,
+        streams_except: Some(Vec::new()),
         on_error,
         ..InputOptions::default()
     }
@@ -119,7 +122,7 @@ fn discover(
 ) -> Result<Inputs> {
     Inputs::discover(
         names,
-        options,
+        InputOptions { streams_except: Some(Vec::new()), ..options },
         request.output.as_ref().map(|output| Path::new(&output.location)),
         context,
     )

@@ -13,6 +13,7 @@ use shardctl_format::{Column, SampleHash, Samples, Schema};
 
 use crate::base::batch::Batch;
 use crate::base::error::Result;
+use crate::base::large;
 use crate::read::unknown_column;
 
 /// Enough to help with a misspelt name.
@@ -76,7 +77,7 @@ fn columns(samples: &Samples) -> Vec<Values> {
 pub(crate) fn hash(values: &[Values], rows: usize) -> Result<Vec<SampleHash>> {
     let columns =
         values.iter().map(|values| (values.column.to_arrow().with_nullable(true), values.array.clone()));
-    Ok(Samples::from_batch(&Batch::from_columns(columns.collect(), rows)?.records)?.0.hash()?)
+    large::hash(&Samples::from_batch(&Batch::from_columns(columns.collect(), rows)?.records)?.0)
 }
 
 /// The values at `paths`, or without paths every column in the order of their names.
