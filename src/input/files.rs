@@ -3,13 +3,12 @@
 use std::path::{Component, Path};
 use std::sync::Arc;
 
-use bytes::Bytes;
-
+use super::blob::{self, Blob, Origin, Purpose};
 use super::discover::{Entry, Listing};
 use super::rows::{Rows, Value};
 use super::{Contents, Decoded, Input, InputOptions, unreadable};
 use crate::base::batch::CHUNK_BYTES;
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, Result, damage};
 use crate::base::parallel::{Job, Pending, look_ahead};
 
 /// What opening a file costs, in bytes read.
@@ -43,11 +42,10 @@ fn contents(listing: &Arc<Listing>, options: Arc<InputOptions>) -> Contents {
             && let Some(file) = listing.files.get(end)
         {
             fetches.push(match options.wants("data") {
-                true => (file.size <= options.max_sample_size)
-                    .then(|| listing.fetch(file, options.max_sample_size)),
-                false => Some(Pending::new(async { Ok(Bytes::new()) })),
+                true => blob::load(file.size, Origin::Listed(&listing, file), Purpose::Binary, &options),
+                false => Pending::new(async { Ok(Blob::default()) }),
             });
-            (weight, end) = (weight + file.size + FILE_WEIGHT, end + 1);
+            (weight, end) = (weight + blob::weight(file.size, Purpose::Binary) + FILE_WEIGHT, end + 1);
         }
         let job = Job::new(weight, move || decode(&listing, &listing.files[start..end], fetches, &options));
         (start < end).then_some(Ok((weight, job)))
@@ -61,34 +59,32 @@ fn contents(listing: &Arc<Listing>, options: Arc<InputOptions>) -> Contents {
     Contents { columns: Some(columns.map(str::to_owned).collect()), ..contents }
 }
 
-/// A file that is too large has no fetch.
 fn decode(
     listing: &Listing,
     files: &[Entry],
-    fetches: Vec<Option<Pending<Bytes>>>,
+    fetches: Vec<Pending<Blob>>,
     options: &InputOptions,
 ) -> Result<Decoded> {
     let mut read = Vec::with_capacity(files.len());
     for (file, fetch) in files.iter().zip(fetches) {
         let path = steps(&file.path).collect::<Option<Vec<_>>>().map(|steps| steps.join("/"));
-        let data = fetch.map(Pending::wait).transpose()?;
-        read.push((path, data.filter(|data| data.len() as u64 <= options.max_sample_size)));
+        read.push((path, damage(fetch.wait())?));
     }
     let mut rows = Rows::new(options);
     for (file, read) in files.iter().zip(&read) {
         let raw = || listing.locate(&file.path).into();
         match read {
             (None, _) => rows.reject(Error::data("the name of the file is not UTF-8"), raw()),
-            (_, None) => rows.reject(options.too_large(), raw()),
-            (Some(path), Some(data)) => {
-                let mut row = vec![("path", Value::Text(path)), ("data", Value::Bytes(data))];
+            (_, Err(error)) => rows.reject(error.clone(), raw()),
+            (Some(path), Ok(data)) => {
+                let mut row = vec![("path", Value::Text(path)), ("data", Value::File(data))];
                 row.extend(path.split_once('/').map(|(label, _)| ("label", Value::Text(label))));
                 rows.push(row)?;
             }
         }
     }
     let mut decoded = Decoded { input_bytes: files.iter().map(|file| file.size).sum(), ..rows.finish()? };
-    for pointer in read.iter().filter_map(|(_, data)| unreadable::pointer(data.as_ref()?)) {
+    for pointer in read.iter().filter_map(|(_, data)| unreadable::pointer(data.as_ref().ok()?.bytes())) {
         decoded.warn(&format!("{pointer}; {}", pointer.help().unwrap_or_default()), 1);
     }
     Ok(decoded)

@@ -5,6 +5,7 @@
 //! [`Inputs::read`] runs them all and keeps the order.
 
 mod arrow;
+mod blob;
 mod cast;
 mod compression;
 mod csv;

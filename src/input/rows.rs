@@ -13,6 +13,7 @@ use bytes::Bytes;
 use shardctl_format::limits::MAX_COLUMNS;
 use shardctl_format::{Column, Kind};
 
+use super::blob::{self, Blob};
 use super::{Decoded, InputOptions, too_many_columns};
 use crate::base::batch::Batch;
 use crate::base::error::{Error, Result};
@@ -21,6 +22,7 @@ pub(super) enum Value<'a> {
     Text(&'a str),
     Json(&'a str),
     Bytes(&'a [u8]),
+    File(&'a Blob),
     /// Little-endian numbers in row-major order. They fill `shape`, which is empty for one number.
     Numbers {
         item: DataType,
@@ -46,7 +48,7 @@ impl<'a> Value<'a> {
     pub fn data_type(&self) -> DataType {
         match self {
             Self::Text(_) | Self::Json(_) => DataType::Utf8,
-            Self::Bytes(_) => DataType::Binary,
+            Self::Bytes(_) | Self::File(_) => DataType::Binary,
             Self::List { item, .. } => DataType::new_list(item.clone(), true),
             Self::Numbers { item, shape, same_shape, .. } => {
                 shape.iter().rfold(item.clone(), |inner, length| match i32::try_from(*length) {
@@ -68,7 +70,8 @@ impl<'a> Value<'a> {
         match (self, other) {
             (Self::Text(_), Self::Text(_))
             | (Self::Json(_), Self::Json(_))
-            | (Self::Bytes(_), Self::Bytes(_)) => true,
+            | (Self::Bytes(_), Self::Bytes(_))
+            | (Self::File(_), Self::File(_)) => true,
             (Self::List { item, .. }, Self::List { item: other, .. }) => item == other,
             (Self::Numbers { item, shape, .. }, Self::Numbers { item: other, shape: others, .. }) => {
                 item == other && shape.len() == others.len()
@@ -82,8 +85,12 @@ impl<'a> Value<'a> {
             Self::Text(text) | Self::Json(text) => text.as_bytes(),
             Self::Bytes(bytes) => bytes,
             Self::Numbers { bytes, .. } => bytes,
-            Self::List { .. } => &[],
+            Self::List { .. } | Self::File(_) => &[],
         }
+    }
+
+    fn blob(&self) -> Option<&Blob> {
+        if let Self::File(blob) = self { Some(blob) } else { None }
     }
 
     fn items(&self) -> &[Option<Self>] {
@@ -102,6 +109,9 @@ fn array(values: &[Option<&Value>], data_type: &DataType) -> Result<ArrayRef> {
     match (present().next(), data_type) {
         (None, _) => Ok(arrow_array::new_null_array(data_type, values.len())),
         (Some(Value::Numbers { .. }), _) => numbers(values, data_type, 0, nulls),
+        (Some(Value::File(_)), _) => {
+            Ok(blob::array(&Vec::from_iter(values.iter().map(|value| (*value)?.blob()))))
+        }
         (_, DataType::List(item)) => {
             let items: Vec<_> = present().flat_map(|list| list.items()).map(Option::as_ref).collect();
             let lengths = values.iter().map(|list| list.map_or(0, |list| list.items().len()));

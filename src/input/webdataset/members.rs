@@ -3,6 +3,7 @@
 use tar::{EntryType, Header, PaxExtensions};
 
 use crate::base::error::{Error, Result};
+use crate::input::blob::{self, Blob, Origin, Purpose};
 use crate::input::file::Reader;
 use crate::input::source::cut_short;
 
@@ -31,7 +32,7 @@ fn is_header(block: &[u8; BLOCK]) -> bool {
         .is_ok_and(|sum| sum == bytes.map(|byte| u32::from(*byte)).sum::<u32>())
 }
 
-/// The next member that is not a folder. [`read_content`] or [`skip_content`] must follow.
+/// The next member that is not a folder. [`load_content`] or [`skip_content`] must follow.
 pub(super) fn next(reader: &mut Reader) -> Result<Option<Member>> {
     let (mut name, mut size, mut after_end_mark) = (None, None, false);
     loop {
@@ -55,7 +56,8 @@ pub(super) fn next(reader: &mut Reader) -> Result<Option<Member>> {
                 return Err(Error::data(format!("the tar header at byte {start} declares a huge name")));
             }
             let mut content = Vec::new();
-            read_content(reader, own_size, &mut content)?;
+            reader.append(own_size, &mut content, MEMBER)?;
+            reader.skip(padding(own_size), MEMBER)?;
             if kind.is_gnu_longname() {
                 name = content.split(|byte| *byte == 0).next().map(<[u8]>::to_vec);
                 continue;
@@ -90,9 +92,10 @@ fn sparse(start: u64) -> Error {
         .with_help("pack the archive again without --sparse")
 }
 
-pub(super) fn read_content(reader: &mut Reader, size: u64, out: &mut Vec<u8>) -> Result<()> {
-    reader.append(size, out, MEMBER)?;
-    reader.skip(padding(size), MEMBER)
+pub(super) fn load_content(reader: &mut Reader, size: u64, purpose: Purpose) -> Result<Blob> {
+    let options = reader.options.clone();
+    let content = blob::load(size, Origin::Streamed(reader), purpose, &options).wait()?;
+    reader.skip(padding(size), MEMBER).map(|()| content)
 }
 
 pub(super) fn skip_content(reader: &mut Reader, size: u64) -> Result<()> {

@@ -3,7 +3,6 @@
 mod members;
 
 use std::collections::{HashMap, HashSet};
-use std::ops::Range;
 
 use arrow_schema::DataType;
 use base64::Engine;
@@ -11,6 +10,7 @@ use base64::engine::general_purpose::STANDARD;
 use members::Member;
 pub(super) use members::starts;
 
+use super::blob::{self, Blob, Purpose};
 use super::file::{self, Reader, Splitter};
 use super::rows::{Rows, Value};
 use super::source::Source;
@@ -37,7 +37,6 @@ struct Archive {
 
 #[derive(Default)]
 struct Chunk {
-    content: Vec<u8>,
     samples: Vec<Sample>,
     other_columns: HashSet<String>,
     /// A warning for each member that was passed over.
@@ -47,7 +46,7 @@ struct Chunk {
 #[derive(Default)]
 struct Sample {
     key: Vec<u8>,
-    fields: Vec<(String, Range<usize>)>,
+    fields: Vec<(String, Blob)>,
     size: u64,
 }
 
@@ -67,7 +66,9 @@ impl Splitter for Archive {
             return Ok(None);
         }
         let (chunk, name) = (self.next_chunk()?, self.reader.name.clone());
-        Ok(Some(self.reader.job(chunk.content.len(), move |options| chunk.decode(&name, options))))
+        let fields = chunk.samples.iter().flat_map(|sample| &sample.fields);
+        let size = fields.map(|(_, content)| content.bytes().len()).sum();
+        Ok(Some(self.reader.job(size, move |options| chunk.decode(&name, options))))
     }
 }
 
@@ -95,11 +96,12 @@ impl Archive {
                 }
                 None => Sample { key: key.to_vec(), ..Sample::default() },
             };
-            let (wanted, content_start) = (self.reader.options.wants(&field), read.content.len());
-            sample.size = sample.size.saturating_add(if wanted { member.size } else { 0 });
+            let (wanted, purpose) =
+                (self.reader.options.wants(&field), purpose(&field, &self.reader.options));
+            sample.size =
+                sample.size.saturating_add(if wanted { blob::weight(member.size, purpose) } else { 0 });
             if wanted && sample.size <= self.reader.options.longest_record() {
-                members::read_content(&mut self.reader, member.size, &mut read.content)?;
-                sample.fields.push((field, content_start..read.content.len()));
+                sample.fields.push((field, members::load_content(&mut self.reader, member.size, purpose)?));
             } else if wanted && self.reader.give_up() {
                 read.samples.push(sample);
                 return Ok(read);
@@ -137,9 +139,8 @@ impl Chunk {
     fn decode(self, name: &str, options: &InputOptions) -> Result<Decoded> {
         let mut rows = Rows::new(options);
         for sample in &self.samples {
-            let raw =
-                || options.rejects.as_ref().map(|_| sample.as_line(&self.content)).unwrap_or_default().into();
-            match sample.row(&self.content, options) {
+            let raw = || options.rejects.as_ref().map(|_| sample.as_line()).unwrap_or_default().into();
+            match sample.row(options) {
                 _ if sample.size > options.max_sample_size => rows.reject(options.too_large(), raw()),
                 Ok(row) => rows.push(row)?,
                 Err(error) => rows.reject(error, raw()),
@@ -164,15 +165,15 @@ impl Chunk {
 }
 
 impl Sample {
-    fn row<'a>(&'a self, content: &'a [u8], options: &InputOptions) -> Result<Vec<(&'a str, Value<'a>)>> {
+    fn row(&self, options: &InputOptions) -> Result<Vec<(&str, Value<'_>)>> {
         let key = str::from_utf8(&self.key)
             .map_err(|error| Error::data("the key is not UTF-8").with_source(error))?;
         let (mut row, mut seen) = (vec![(KEY, Value::Text(key))], HashSet::from([KEY]));
-        for (field, range) in &self.fields {
+        for (field, content) in &self.fields {
             if !seen.insert(field) {
                 return Err(Error::data(format!("the sample has the field `{field}` twice")));
             }
-            let value = value(field, &content[range.clone()], options).ok_or_else(|| {
+            let value = value(field, content, options).ok_or_else(|| {
                 Error::data(format!("the field `{field}` is not UTF-8 text"))
                     .with_help("--schema with the type binary keeps a field as it is")
             })?;
@@ -182,31 +183,48 @@ impl Sample {
     }
 
     /// An object of the key and of each field in base64.
-    fn as_line(&self, content: &[u8]) -> String {
+    fn as_line(&self) -> String {
         let fields =
-            self.fields.iter().map(|(name, range)| (name.as_str(), STANDARD.encode(&content[range.clone()])));
+            self.fields.iter().map(|(name, content)| (name.as_str(), STANDARD.encode(content.bytes())));
         let key = (KEY, String::from_utf8_lossy(&self.key).into_owned());
         std::iter::once(key).chain(fields).collect::<serde_json::Value>().to_string()
     }
 }
 
+enum Decoding {
+    Text,
+    Json,
+    Class,
+}
+
 /// Text, JSON and class numbers are decoded, by the extensions that WebDataset gives them.
-fn value<'a>(field: &str, bytes: &'a [u8], options: &InputOptions) -> Option<Value<'a>> {
-    let text = || simdutf8::basic::from_utf8(bytes).ok();
+fn decoding(field: &str, options: &InputOptions) -> Option<Decoding> {
     let declared = options.declared(field).map(|column| column.plain().data_type());
-    Some(match field.rsplit('.').next().unwrap_or_default() {
-        _ if declared == Some(DataType::Binary) => Value::Bytes(bytes),
-        "txt" | "text" | "transcript" => Value::Text(text()?),
-        "json" | "jsn" => Value::Json(text()?.trim_start_matches('\u{feff}').trim_ascii()),
-        "cls" | "cls2" | "class" | "count" | "index" | "inx" | "id" => {
-            let digits = text()?.trim_ascii();
-            match digits.parse::<i64>() {
-                Ok(number) if number.to_string() == digits => {
-                    Value::number(DataType::Int64, number.to_le_bytes().to_vec())
-                }
-                _ => Value::Text(text()?),
+    match field.rsplit('.').next().unwrap_or_default() {
+        _ if declared == Some(DataType::Binary) => None,
+        "txt" | "text" | "transcript" => Some(Decoding::Text),
+        "json" | "jsn" => Some(Decoding::Json),
+        "cls" | "cls2" | "class" | "count" | "index" | "inx" | "id" => Some(Decoding::Class),
+        _ => None,
+    }
+}
+
+fn purpose(field: &str, options: &InputOptions) -> Purpose {
+    decoding(field, options).map_or(Purpose::Binary, |_| Purpose::Decoded)
+}
+
+/// `None` if the content has to be text, and is not.
+fn value<'a>(field: &str, content: &'a Blob, options: &InputOptions) -> Option<Value<'a>> {
+    let Some(decoding) = decoding(field, options) else { return Some(Value::File(content)) };
+    let text = simdutf8::basic::from_utf8(content.bytes()).ok()?;
+    Some(match decoding {
+        Decoding::Text => Value::Text(text),
+        Decoding::Json => Value::Json(text.trim_start_matches('\u{feff}').trim_ascii()),
+        Decoding::Class => match text.trim_ascii().parse::<i64>() {
+            Ok(number) if number.to_string() == text.trim_ascii() => {
+                Value::number(DataType::Int64, number.to_le_bytes().to_vec())
             }
-        }
-        _ => Value::Bytes(bytes),
+            _ => Value::Text(text),
+        },
     })
 }
