@@ -10,7 +10,7 @@ use crate::commands::export::{ExportOptions, Format, bytes_a_thread, export};
 use crate::dataset::Dataset;
 use crate::storage::Context;
 
-/// Write a dataset as JSON Lines, Parquet, Arrow, WebDataset or MDS
+/// Write a dataset as JSON Lines, Parquet, Arrow, WebDataset, MDS or plain files
 #[derive(clap::Args)]
 pub(super) struct Export {
     /// The dataset to read

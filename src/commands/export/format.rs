@@ -26,6 +26,8 @@ pub(crate) enum Format {
     Webdataset,
     /// MosaicML's MDS
     Mds,
+    /// A file for each sample, named by its `path` or its `__key__`
+    Files,
 }
 
 impl Format {
@@ -71,6 +73,7 @@ impl Format {
     /// The size of a part, given the one that was asked for.
     pub(super) fn part_size(self, wanted: Option<u64>) -> Result<u64> {
         match (self, wanted) {
+            (Self::Files, Some(_)) => Err(Error::usage("--part-size has no meaning with --format files")),
             (_, Some(0)) => Err(Error::usage("--part-size must be more than 0")),
             (Self::Mds, Some(size)) if size > 2 << 30 => {
                 Err(Error::usage("--part-size can be at most 2GiB for MDS, whose offsets have 32 bits"))
@@ -81,26 +84,27 @@ impl Format {
         }
     }
 
-    /// What comes before and after the number in the name of a part.
-    fn affixes(self) -> (&'static str, &'static str) {
-        match self {
+    /// What comes before and after the number in the name of a part, if the format has parts.
+    fn affixes(self) -> Option<(&'static str, &'static str)> {
+        Some(match self {
             Self::Jsonl => ("part-", ".jsonl"),
             Self::Parquet => ("part-", ".parquet"),
             Self::Arrow => ("part-", ".arrow"),
             Self::Webdataset => ("part-", ".tar"),
             Self::Mds => ("shard.", ".mds"),
-        }
+            Self::Files => return None,
+        })
     }
 
     pub(super) fn part_name(self, number: usize) -> String {
-        let (prefix, suffix) = self.affixes();
+        let (prefix, suffix) = self.affixes().unwrap_or_default();
         format!("{prefix}{number:05}{suffix}")
     }
 
     /// The format of which `name` is a part, if an export could have given that name.
     pub(super) fn of_part(name: &str) -> Option<Self> {
         Self::value_variants().iter().copied().find(|format| {
-            let (prefix, suffix) = format.affixes();
+            let Some((prefix, suffix)) = format.affixes() else { return false };
             let number = name.strip_prefix(prefix).and_then(|rest| rest.strip_suffix(suffix)?.parse().ok());
             number.is_some_and(|number| format.part_name(number) == name)
         })
@@ -120,6 +124,7 @@ impl fmt::Display for Format {
             Self::Arrow => "Arrow",
             Self::Webdataset => "WebDataset",
             Self::Mds => "MDS",
+            Self::Files => "files",
         })
     }
 }

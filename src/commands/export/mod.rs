@@ -3,6 +3,7 @@
 mod arrow;
 mod chunks;
 mod columns;
+mod files;
 mod format;
 mod jsonl;
 mod mds;
@@ -103,14 +104,17 @@ pub(crate) fn export(dataset: &Dataset, path: &OsStr, options: ExportOptions) ->
     if schema.columns.is_empty() && !samples.is_empty() && !matches!(format, Format::Jsonl | Format::Arrow) {
         return Err(Error::data(format!("{format} cannot hold samples that have no column")));
     }
-    let output = match file {
-        Some((folder, name)) => Output::file(&folder, name, options.overwrite, context)?,
-        None => Output::folder(path, format, options.overwrite, context)?,
-    };
     let observer = context.observer.as_ref();
     if samples.is_empty() && !dataset.is_empty() {
         observer.warn(&format!("--range holds no sample: the dataset has {}", dataset.len()));
     }
+    let output = match file {
+        _ if format == Format::Files => {
+            return files::export(scan, samples, path, options.overwrite, context);
+        }
+        Some((folder, name)) => Output::file(&folder, name, options.overwrite, context)?,
+        None => Output::folder(path, format, options.overwrite, context)?,
+    };
     let run = Export { dataset, scan, samples, format, part_size, output };
     match format {
         Format::Jsonl => run.write(jsonl::JsonLines::new(&schema, observer)),
@@ -121,6 +125,7 @@ pub(crate) fn export(dataset: &Dataset, path: &OsStr, options: ExportOptions) ->
             let target = mds::Mds::new(&run.scan, observer)?;
             run.write(target)
         }
+        Format::Files => unreachable!("files have no parts"),
     }
 }
 

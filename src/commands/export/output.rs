@@ -14,7 +14,7 @@ use shardctl_format::manifest::CURRENT_FILE;
 use super::format::{Format, MDS_INDEX};
 use crate::base::error::{Error, Result};
 use crate::base::text::listed;
-use crate::storage::{self, Context, Lock, NewFile, Store, UNFINISHED_FOLDER};
+use crate::storage::{self, Context, Listed, Lock, NewFile, Store, UNFINISHED_FOLDER};
 
 const PLACEHOLDER: &[u8] = b"This export is not finished. Run `shardctl export --overwrite` again.\n";
 const WAITING_PREFIX: &str = "export-";
@@ -35,6 +35,27 @@ pub(super) struct Output {
     has_placeholder: bool,
     bytes: u64,
     _lock: Option<Lock>,
+}
+
+/// A folder that an export may write into, its lock, and the files that it has.
+type Claimed = (Arc<dyn Store>, Option<Lock>, Vec<Listed>);
+
+pub(super) fn claim_folder(path: &OsStr, overwrite: bool, context: &Context) -> Result<Claimed> {
+    let store = storage::open(path, context)?;
+    let refuse = |cause| Error::usage(cause).at(store.locate(""));
+    if store.obstacle("").is_some_and(|found| !found.is_dir()) {
+        return Err(refuse("the export would be a folder of parts, and this is a file"));
+    }
+    if store.size(CURRENT_FILE)?.is_some() {
+        return Err(refuse("this folder holds a dataset").with_help("export to a folder of its own"));
+    }
+    let (lock, existing) = (store.lock()?, store.list("")?);
+    if !overwrite && existing.iter().any(|file| !file.name.starts_with('.')) {
+        return Err(
+            refuse("the folder is not empty").with_help("--overwrite replaces an earlier export in it")
+        );
+    }
+    Ok((store, lock, existing))
 }
 
 impl Output {
@@ -67,21 +88,9 @@ impl Output {
     }
 
     pub fn folder(path: &OsStr, format: Format, overwrite: bool, context: &Context) -> Result<Self> {
-        let store = storage::open(path, context)?;
-        let refuse = |cause| Error::usage(cause).at(store.locate(""));
-        if store.obstacle("").is_some_and(|found| !found.is_dir()) {
-            return Err(refuse("the export would be a folder of parts, and this is a file"));
-        }
-        if store.size(CURRENT_FILE)?.is_some() {
-            return Err(refuse("this folder holds a dataset").with_help("export to a folder of its own"));
-        }
-        let lock = store.lock()?;
+        let (store, lock, existing) = claim_folder(path, overwrite, context)?;
         let (hidden, found): (Vec<_>, Vec<_>) =
-            store.list("")?.into_iter().map(|file| file.name).partition(|name| name.starts_with('.'));
-        if !found.is_empty() && !overwrite {
-            let error = refuse("the folder is not empty");
-            return Err(error.with_help("--overwrite replaces an earlier export in it"));
-        }
+            existing.into_iter().map(|file| file.name).partition(|name| name.starts_with('.'));
         let abandoned = |name: &String| name.starts_with(&waiting_name(""));
         store.delete(&hidden.into_iter().filter(abandoned).collect::<Vec<_>>())?;
 

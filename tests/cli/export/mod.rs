@@ -1,6 +1,7 @@
 //! `export`. That other tools read what it writes is shown in `tests/python/interop`.
 
 mod buckets;
+mod files;
 mod output;
 mod tables;
 mod webdataset;
