@@ -6,6 +6,7 @@ use super::stream_flags::{CacheFlags, OrderFlags};
 use super::terminal::Terminal;
 use super::values;
 use crate::base::error::{At, Error, Result};
+use crate::commands::cat::{Output, scanned, streamed};
 use crate::dataset::Dataset;
 use crate::read::stream::Loader;
 use crate::storage::Context;
@@ -13,12 +14,23 @@ use crate::storage::Context;
 /// How much of a binary value a person is shown.
 const BYTES_ON_A_TERMINAL: usize = 48;
 
-/// Print samples as JSON Lines, in stored order or as a training run would get them
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// JSON Lines, with binary values in base64
+    Jsonl,
+    /// An Arrow IPC stream, which keeps every type and value
+    Arrow,
+}
+
+/// Print samples as JSON Lines or Arrow, in stored order or as a training run would get them
 #[derive(clap::Args)]
 pub(super) struct Cat {
     /// A dataset, or several to mix
     #[arg(required = true, value_name = "DATASET")]
     datasets: Vec<OsString>,
+    /// What to print
+    #[arg(long, default_value = "jsonl")]
+    format: Format,
     /// Only the samples from A, counted from 0, up to but not including B
     #[arg(long, value_parser = values::range, value_name = "A..B")]
     range: Option<Range<u64>>,
@@ -50,7 +62,15 @@ impl Cat {
             return Err(Error::usage("several datasets are mixed, not printed one after another")
                 .with_help("--shuffle or --weights mixes them"));
         }
-        let most_bytes = if std::io::stdout().is_terminal() { BYTES_ON_A_TERMINAL } else { usize::MAX };
+        let output = match (self.format, std::io::stdout().is_terminal()) {
+            (Format::Jsonl, true) => Output::Lines { most_bytes: BYTES_ON_A_TERMINAL },
+            (Format::Jsonl, false) => Output::Lines { most_bytes: usize::MAX },
+            (Format::Arrow, false) => Output::Arrow,
+            (Format::Arrow, true) => {
+                return Err(Error::usage("an Arrow stream is binary, and this is a terminal")
+                    .with_help("pipe it into a program, or send it to a file"));
+            }
+        };
         let stats = if self.order.any_given() || self.prefetch.is_some() {
             if self.range.is_some() {
                 return Err(Error::usage(
@@ -63,14 +83,14 @@ impl Cat {
             options = self.memory.into_iter().fold(options, |options, bytes| options.memory(bytes));
             options = self.prefetch.into_iter().fold(options, |options, bytes| options.prefetch(bytes));
             let loader = Loader::new(self.order.open(&self.datasets, context, &cache)?, options)?;
-            terminal.stream(crate::commands::cat::streamed_lines(&loader, limit, most_bytes)?)?;
+            terminal.stream(streamed(&loader, limit, output)?)?;
             loader.stats()
         } else {
             let Range { start, end } = self.range.unwrap_or(0..u64::MAX);
             let dataset = Dataset::open_cached(&self.datasets[0], context, &cache)?;
             let scan = dataset.scan().range(start..end.min(start.saturating_add(limit)));
             let scan = self.columns.into_iter().fold(scan, |scan, names| scan.columns(names));
-            terminal.stream(crate::commands::cat::lines(&scan, most_bytes)?)?;
+            terminal.stream(scanned(scan, output)?)?;
             dataset.stats()
         };
         if self.stats {

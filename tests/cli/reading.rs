@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 
-use crate::support::{Output, Sandbox, documents, to_lines};
+use crate::support::{Output, Sandbox, documents, fixture, to_lines, without_column_sizes};
 
 fn dataset() -> Sandbox {
     let sandbox = Sandbox::new();
@@ -65,4 +65,29 @@ fn a_terminal_gets_no_control_characters_and_little_base64() {
         assert!(shown.contains(r"\u009b2J\u202eé\u007f") && shown.contains("(3000 bytes)"), "{shown}");
         assert!(shown.len() < 300, "{shown}");
     }
+}
+
+#[test]
+fn an_arrow_stream_converts_back_to_the_same_id_and_a_broken_one_does_not_convert() {
+    let sandbox = Sandbox::new();
+    let printed =
+        |arguments: &str| sandbox.command(&format!("cat {arguments} --format arrow")).output().unwrap();
+    let back = |stream: &[u8]| sandbox.pipe("convert - -o back --overwrite --strict --json", stream);
+    std::os::unix::fs::symlink(fixture("format-1/types"), sandbox.path("types")).unwrap();
+    let (copy, original) = (back(&printed("types").stdout).json(), sandbox.json("info types"));
+    assert_eq!(
+        [&copy["id"], &copy["columns"]],
+        [&original["id"], &without_column_sizes(original.clone())["columns"]]
+    );
+    assert_eq!(back(&printed("types --shuffle").stdout).json()["samples"], original["samples"]);
+    assert_eq!(sandbox.samples("back"), sandbox.samples("types --shuffle"));
+
+    sandbox.write("in.jsonl", to_lines(&documents(0..1500)));
+    sandbox.run("convert in.jsonl -o ds --block-size 4KiB --shard-size 50KB").ok();
+    for shard in sandbox.shards("ds") {
+        sandbox.flip_byte(&shard, 100);
+    }
+    let broken = printed("ds");
+    assert_eq!(broken.status.code(), Some(1));
+    sandbox.pipe("convert - -o half", &broken.stdout).exits(1, &["cut short"]);
 }
