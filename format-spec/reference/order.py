@@ -36,6 +36,24 @@ def divide_up(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def bounds_of(weights: Sequence[float], positions: int) -> list[int]:
+    sums = [0, *accumulate(int(weight / max(weights) * 2**32) for weight in weights)]
+    return [(before * positions + sums[-1] // 2) // sums[-1] for before in sums]
+
+
+def interleave(bounds: Sequence[int], p: int) -> tuple[int, int]:
+    """The dataset that fills position `p`, and how many earlier positions it fills."""
+    first, end = 0, len(bounds) - 1
+    while end - first > 1:
+        middle = (first + end) // 2
+        left, both = bounds[middle] - bounds[first], bounds[end] - bounds[first]
+        if (p + 1) * left // both > p * left // both:
+            end, p = middle, p * left // both
+        else:
+            first, p = middle, p - p * left // both
+    return first, p
+
+
 class Source(NamedTuple):
     """A dataset, by two numbers of its manifest."""
 
@@ -57,9 +75,7 @@ class Order:
 
     @property
     def bounds(self) -> list[int]:
-        largest = max(source.weight for source in self.sources)
-        sums = [0, *accumulate(int(source.weight / largest * 2**32) for source in self.sources)]
-        return [(before * self.positions + sums[-1] // 2) // sums[-1] for before in sums]
+        return bounds_of([source.weight for source in self.sources], self.positions)
 
     @property
     def quotas(self) -> list[int]:
@@ -107,15 +123,7 @@ class Order:
 
     def trace(self, epoch: int, position: int) -> tuple[int, int, int]:
         """The dataset that fills a position, its pass, and the index in that pass."""
-        p, bounds = position % self.positions, self.bounds
-        first, end = 0, len(self.sources)
-        while end - first > 1:
-            middle = (first + end) // 2
-            left, both = bounds[middle] - bounds[first], bounds[end] - bounds[first]
-            if (p + 1) * left // both > p * left // both:
-                end, p = middle, p * left // both
-            else:
-                first, p = middle, p - p * left // both
+        first, p = interleave(self.bounds, position % self.positions)
         pass_number, index = divmod(epoch * self.quotas[first] + p, self.sources[first].samples)
         return first, pass_number % 2**64, index
 

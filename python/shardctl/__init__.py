@@ -14,6 +14,7 @@ from ._dataset import Dataset, Scan
 from ._errors import ConflictError, DataError, Error, StorageError, UsageError, WorkerError
 from ._loader import Loader
 from ._order import Mix
+from ._packed import Packed
 from ._writer import Writer
 
 __version__: str = _native.VERSION
@@ -24,6 +25,7 @@ __all__ = [
     "Error",
     "Loader",
     "Mix",
+    "Packed",
     "Scan",
     "StorageError",
     "UsageError",

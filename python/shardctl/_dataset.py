@@ -24,7 +24,63 @@ def _cache_options(cache_dir: Location | None, cache_size: Size | None) -> dict[
     }
 
 
-class Dataset:
+class Numbered:
+    """What `Dataset` and `Packed` share: samples that are read by their numbers."""
+
+    _id: str
+    _samples: int
+    _types: dict[str, str]
+
+    @property
+    def id(self) -> str:
+        """The same for the same samples in the same order, however they are stored."""
+        return self._id
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the chosen columns."""
+        return list(self._types)
+
+    @property
+    def types(self) -> dict[str, str]:
+        """The type of each chosen column, as `shardctl info` prints it."""
+        return dict(self._types)
+
+    def __len__(self) -> int:
+        return self._samples
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> Sample: ...
+    @overload
+    def __getitem__(self, index: slice | Iterable[SupportsIndex]) -> list[Sample]: ...
+    def __getitem__(self, index: Any) -> Sample | list[Sample]:
+        if isinstance(index, slice):
+            return self.__getitems__(range(self._samples)[index])
+        # An array of no dimensions is one number, and a tensor of one element is not.
+        if hasattr(index, "__iter__") and getattr(index, "ndim", None) != 0:
+            return self.__getitems__(index)
+        return next(self._open().take([self._number(index)]))
+
+    def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Sample]:
+        """PyTorch reads a batch with this, and so its blocks are fetched side by side."""
+        if type(self).__getitem__ is not Numbered.__getitem__:
+            return [self[index] for index in indices]
+        numbers = indices.tolist() if hasattr(indices, "tolist") else indices
+        return list(self._open().take([self._number(index) for index in numbers]))
+
+    def _number(self, index: SupportsIndex) -> int:
+        if type(index) is not int and (isinstance(index, bool) or "bool" in str(getattr(index, "dtype", ""))):
+            raise TypeError("samples are chosen by number: for a mask, give numpy.flatnonzero(mask)")
+        number = operator.index(index)
+        if not -self._samples <= number < self._samples:
+            raise IndexError(f"there is no sample {number}: the dataset has {self._samples}")
+        return number % self._samples
+
+    def _open(self) -> _native.Dataset | _native.Packed:
+        raise NotImplementedError
+
+
+class Dataset(Numbered):
     """One version of a dataset: a folder or a URL, which may end in `@N`, `@HASH` or `@NAME`.
 
     It is a sequence of dicts, and so a map-style PyTorch dataset and a Grain source. It can be pickled and
@@ -57,24 +113,9 @@ class Dataset:
         self._id, self._version = opened.id, opened.version
 
     @property
-    def id(self) -> str:
-        """The same for the same samples in the same order, however they are stored."""
-        return self._id
-
-    @property
     def version(self) -> int:
         """The number of this version, from 1."""
         return self._version
-
-    @property
-    def columns(self) -> list[str]:
-        """The names of the chosen columns."""
-        return list(self._types)
-
-    @property
-    def types(self) -> dict[str, str]:
-        """The type of each chosen column, as `shardctl info` prints it."""
-        return dict(self._types)
 
     def stats(self) -> dict[str, float]:
         """What reading has cost this process: `requests`, `bytes`, `cache_hits`, `retries` and `hedges`."""
@@ -138,30 +179,8 @@ class Dataset:
 
         return iterable_dataset(self)
 
-    def __len__(self) -> int:
-        return self._samples
-
     def __iter__(self) -> Iterator[Sample]:
         return iter(self.scan())
-
-    @overload
-    def __getitem__(self, index: SupportsIndex) -> Sample: ...
-    @overload
-    def __getitem__(self, index: slice | Iterable[SupportsIndex]) -> list[Sample]: ...
-    def __getitem__(self, index: Any) -> Sample | list[Sample]:
-        if isinstance(index, slice):
-            return self.__getitems__(range(self._samples)[index])
-        # An array of no dimensions is one number, and a tensor of one element is not.
-        if hasattr(index, "__iter__") and getattr(index, "ndim", None) != 0:
-            return self.__getitems__(index)
-        return self._open().sample(self._number(index))
-
-    def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Sample]:
-        """PyTorch reads a batch with this, and so its blocks are fetched side by side."""
-        if type(self).__getitem__ is not Dataset.__getitem__:
-            return [self[index] for index in indices]
-        numbers = indices.tolist() if hasattr(indices, "tolist") else indices
-        return list(self._open().take([self._number(index) for index in numbers]))
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.scan().__arrow_c_stream__()
@@ -172,14 +191,6 @@ class Dataset:
     def __repr__(self) -> str:
         # Grain compares this when it restores a checkpoint, so it names the data and not its place.
         return f"shardctl.Dataset(id={self._id[:16]!r}, samples={self._samples}, columns={self.columns})"
-
-    def _number(self, index: SupportsIndex) -> int:
-        if type(index) is not int and (isinstance(index, bool) or "bool" in str(getattr(index, "dtype", ""))):
-            raise TypeError("samples are chosen by number: for a mask, give numpy.flatnonzero(mask)")
-        number = operator.index(index)
-        if not -self._samples <= number < self._samples:
-            raise IndexError(f"there is no sample {number}: the dataset has {self._samples}")
-        return number % self._samples
 
     def _open(self) -> _native.Dataset:
         opened = self._opened.get()

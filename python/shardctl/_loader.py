@@ -1,10 +1,12 @@
 """Batches for a training loop."""
 
 import hashlib
+import json
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import count
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal
 
 from . import _arguments, _lightning, _native, _skipping
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from ._workers import Task, Workers
 
 _LEFT_EARLY = "left early"
+_END = object()
 # Enough for one batch of stand-ins, and too little to decode much beyond it.
 _STAND_IN_MEMORY = 16 << 20
 
@@ -36,6 +39,10 @@ class Loader:
     _received: int
     # A token for the pass that is under way, `_LEFT_EARLY` after a `break`, and None between passes.
     _pass: object
+    # The token of the pass that was under way at the latest `skip`, until the loader is moved again.
+    _skipping_pass: object = None
+    # What the plans before this one have counted.
+    _earlier_counts: Mapping[str, int] = MappingProxyType({})
     _skipped = 0
     _has_loaded_state = False
     _warned: frozenset[str] = frozenset()
@@ -64,6 +71,7 @@ class Loader:
         memory: Size | None = None,
         retry_for: Duration | None = None,
         follow: bool = False,
+        reweigh: bool = False,
     ) -> None:
         if batch_format not in ("columns", "samples"):
             raise UsageError(f"the batch format is 'columns' or 'samples', not {batch_format!r}")
@@ -73,7 +81,7 @@ class Loader:
         self._order = Order(
             source, batch_size, shuffle=shuffle, seed=seed, columns=columns, rank=rank, world_size=world_size,
             check_ranks=check_ranks, tail=tail, lanes=lanes, cache_dir=cache_dir, cache_size=cache_size,
-            prefetch=prefetch, memory=memory, retry_for=retry_for, follow=follow,
+            prefetch=prefetch, memory=memory, retry_for=retry_for, follow=follow, reweigh=reweigh,
         )  # fmt: skip
         self._plan: PerProcess[_native.Plan] = PerProcess()
         # Set once an epoch's last batch is out, since the stream has then prefetched the start of the next.
@@ -88,6 +96,11 @@ class Loader:
         """The epoch of the pass that is under way or was left early, or else of the next."""
         return self._epoch
 
+    @property
+    def step(self) -> int:
+        """How many global batches of this epoch lie before the next, which `locate` knows by this number."""
+        return int(self.state_dict()["position"]) // self._order.global_batch_size
+
     def set_epoch(self, epoch: int) -> None:
         """Makes `epoch` the next pass. A state that was loaded in that epoch keeps its place."""
         epoch = _arguments.count("epoch", epoch)
@@ -98,18 +111,44 @@ class Loader:
         """The place after the last batch that the loop has received. It is JSON, and the same on every rank."""
         return state_of(self._planned(), self._epoch, self._received)
 
-    def load_state_dict(self, state: Mapping[str, Any], follow: bool | None = None) -> None:
+    def load_state_dict(
+        self, state: Mapping[str, Any], follow: bool | None = None, *, reweigh: bool | None = None
+    ) -> None:
         """Makes the next pass go on from `state`, on any number of ranks and with any batch size.
 
         With `follow`, it goes on with the versions that were opened here, and not with those that `state` names.
+        With `reweigh`, it goes on with this loader's weights and datasets, each from where it had got to.
         """
-        self._move(self._order.followed(state, follow))
+        self._move(self._order.adapted(state, follow, reweigh))
         self._has_loaded_state = True
 
+    def skip(self, batches: int) -> None:
+        """Leaves out the next `batches` batches without reading them. Every rank must do so at the same step.
+
+        A pass that is under way goes on after them, or ends if they reach into the next epoch.
+        """
+        batches = _arguments.count("batches", batches)
+        self._update_ranks()
+        this_pass = self._skipping_pass if self._pass is None else self._pass
+        self._move(json.loads(self._planned().checkpoint_beyond(self._epoch, min(self._received + batches, 2**64 - 1))))
+        self._skipping_pass = this_pass
+
+    def locate(self, epoch: int, step: int, *, texts: bool = False) -> list[tuple[str, int]]:
+        """The samples of a global batch, rank after rank, each as its dataset's id and its number there.
+
+        With `texts`, a packed sequence is replaced by the texts in it. No sample is read.
+        """
+        self._update_ranks()
+        return self._planned().locate(_arguments.count("epoch", epoch), _arguments.count("step", step), bool(texts))
+
     def stats(self) -> dict[str, float]:
-        """So far: `requests`, `bytes`, `cache_hits`, `retries`, `hedges`, `skipped`, and `wait_seconds` for data."""
+        """So far: `requests`, `bytes`, `cache_hits`, `retries`, `hedges`, `skipped`, and `wait_seconds` for data.
+
+        `samples/0` and `tokens/0` are what this rank has had of the first dataset of a mix, and so on.
+        """
         stats = self._planned().stats()
-        return stats | {"wait_seconds": stats["wait_seconds"] + self._earlier_wait, "skipped": self._skipped}
+        stats |= {"wait_seconds": stats["wait_seconds"] + self._earlier_wait, "skipped": self._skipped}
+        return stats | self._counts(self._planned())
 
     def close(self) -> None:
         """Stops the prefetching and the workers. A later pass goes on from the same place."""
@@ -133,20 +172,25 @@ class Loader:
     def __iter__(self) -> Iterator[Any]:
         self._prepare_pass()
         self._pass = this_pass = object()
+        self._skipping_pass = None
         try:
             # Only this frame holds the stream, so it stops when an abandoned pass is dropped.
             batches, stream = self._batches()
-            for batch in batches:
+            epoch, is_last = self._epoch, False
+            while not is_last and (batch := next(batches, _END)) is not _END:
                 # Trainers stop at the last batch and never ask for the end, so the stream is put by before it.
                 if is_last := self._batches_left() == 1:
                     next(batches, None)
                     self._stream.set(stream)
                 self._received += 1
                 yield batch
-                if self._pass is not this_pass:
+                if self._skipping_pass is this_pass:
+                    if self._epoch != epoch:
+                        return
+                    self._pass, self._skipping_pass, is_last = this_pass, None, False
+                    batches, stream = self._batches()
+                elif self._pass is not this_pass:
                     raise UsageError("the loader has begun another pass, or was moved, while this one was under way")
-                if is_last:
-                    break
         except GeneratorExit:
             if self._pass is this_pass:
                 self._pass = _LEFT_EARLY
@@ -275,11 +319,18 @@ class Loader:
         plan = self._order.plan(state, endless=True)
         if earlier := self._plan.get():
             self._earlier_wait += earlier.stats()["wait_seconds"]
+            self._earlier_counts = self._counts(earlier)
         self._plan.set(plan)
         self._stream.set(None)
         self._epoch, self._received = plan.first_epoch(), 0
         self._start = state_of(plan, self._epoch, 0)
-        self._pass = None
+        self._pass = self._skipping_pass = None
+
+    def _counts(self, plan: _native.Plan) -> dict[str, int]:
+        counts = Counter(self._earlier_counts)
+        for position, (samples, tokens) in enumerate(plan.delivered()):
+            counts.update({f"samples/{position}": samples, f"tokens/{position}": tokens})
+        return dict(counts)
 
     def _stop_workers(self) -> None:
         if workers := self._workers.get():

@@ -38,7 +38,9 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use super::read::{dataset::Dataset, rows::Rows, scan::Scan, stream::Plan, stream::Stream};
+    use super::read::{
+        dataset::Dataset, packed::Packed, rows::Rows, scan::Scan, stream::Plan, stream::Stream,
+    };
     #[pymodule_export]
     use super::{parse_bytes, parse_seconds, run, write::Writer, write::columns::ComputedColumns};
 

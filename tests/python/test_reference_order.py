@@ -10,6 +10,7 @@ SPEC = Path(__file__).resolve().parents[2] / "format-spec"
 sys.path.insert(0, str(SPEC / "reference"))
 
 from order import Order, Source  # noqa: E402
+from stages import StagedOrder  # noqa: E402
 
 
 @pytest.mark.parametrize("vector", json.loads((SPEC / "vectors/order.json").read_text()))
@@ -26,6 +27,18 @@ def test_the_vectors(vector):
         for name, some in ("first", steps[:1]), ("last", steps[-1:]):
             draws = [list(draw) for positions in some for draw in order.batch(epoch, positions, rank, world_size)]
             assert draws == vector[tail][name]
+
+
+@pytest.mark.parametrize("vector", json.loads((SPEC / "vectors/order-2.json").read_text()))
+def test_the_vectors_of_order_2(vector):
+    sources = [Source(**source) for source in vector["sources"]]
+    order = StagedOrder(sources, vector["shuffle"], vector["seed"], vector["lanes"])
+    for mix in vector["mixes"]:
+        order.change(mix["epoch"], mix["position"], mix["datasets"], dict(mix["schedule"]))
+    assert [stage._asdict() for stage in order.stages] == vector["stages"]
+    for place in vector["places"]:
+        assert order.length(place["epoch"]) == place["length"]
+        assert [list(order.draw(place["epoch"], place["position"] + at)) for at in range(8)] == place["draws"]
 
 
 def convert(cli, name, source, count, text_bytes, weight=1.0):

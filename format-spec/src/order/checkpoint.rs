@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::ORDER_VERSION;
+use super::{History, Member, ORDER_VERSION, Place};
 use crate::error::{Error, Result};
 use crate::hash::Hash;
 
@@ -24,6 +24,9 @@ pub struct Checkpoint {
     /// Set while descendants of `sources` are read in their place.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub following: Option<Following>,
+    /// Set in order 2.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub history: Option<History>,
 }
 
 /// Datasets that finish an epoch in the order of their ancestors.
@@ -46,7 +49,33 @@ pub struct CheckpointSource {
     pub quota: u64,
 }
 
+impl CheckpointSource {
+    /// The dataset, without its quota.
+    pub fn member(&self) -> Member {
+        Member { id: self.id, samples: self.samples }
+    }
+}
+
 impl Checkpoint {
+    /// Its epoch and position.
+    pub fn place(&self) -> Place {
+        Place { epoch: self.epoch, position: self.position }
+    }
+
+    /// Its stages. Order 1 has a single one.
+    pub fn history(&self) -> History {
+        self.history.clone().unwrap_or_else(|| History::of(&self.sources))
+    }
+
+    /// The same place in a run of `members` with this `history`, in the lowest order that can say so.
+    #[must_use]
+    pub fn with(&self, members: &[Member], history: History) -> Self {
+        let sources = history.sources(members);
+        let history = Some(history).filter(|history| *history != History::of(&sources));
+        let order = if history.is_some() { ORDER_VERSION } else { 1 };
+        Self { order, sources, history, following: None, ..*self }
+    }
+
     /// Reads what [`Self::to_json`] wrote.
     pub fn from_json(json: &str) -> Result<Self> {
         #[derive(Deserialize)]
@@ -55,9 +84,14 @@ impl Checkpoint {
         }
         let unreadable = |error| Error::Unsupported(format!("this is not a checkpoint: {error}"));
         match serde_json::from_str::<Versioned>(json).map_err(unreadable)?.order {
-            ORDER_VERSION => serde_json::from_str(json).map_err(unreadable),
+            1 => Ok(Self { history: None, ..serde_json::from_str(json).map_err(unreadable)? }),
+            ORDER_VERSION => Some(serde_json::from_str::<Self>(json).map_err(unreadable)?)
+                .filter(|read| read.history.as_ref().is_some_and(|past| past.reweighed < past.stages.len()))
+                .ok_or_else(|| {
+                    Error::Unsupported("this is not a checkpoint: it lacks its stages".to_owned())
+                }),
             other => Err(Error::TooNew(format!(
-                "the checkpoint has order {other}, and this build knows order {ORDER_VERSION}"
+                "the checkpoint has order {other}, and this build knows up to order {ORDER_VERSION}"
             ))),
         }
     }

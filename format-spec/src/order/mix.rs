@@ -8,7 +8,16 @@ pub fn quotas(weights: &[f64], positions: u64) -> Result<Vec<u64>> {
     if !weights.iter().all(|weight| weight.is_finite() && *weight > 0.0) {
         return Err(Error::Unsupported("the weights of a mix must be numbers above 0".to_owned()));
     }
+    quotas_with_zeros(weights, positions)
+}
+
+/// The same, where some of the weights may be 0.
+pub(super) fn quotas_with_zeros(weights: &[f64], positions: u64) -> Result<Vec<u64>> {
     let largest = weights.iter().copied().fold(0.0, f64::max);
+    if !weights.iter().all(|weight| weight.is_finite() && *weight >= 0.0) || largest == 0.0 {
+        let why = "the weights of a schedule must be 0 or more, and each step needs one above 0";
+        return Err(Error::Unsupported(why.to_owned()));
+    }
     #[expect(clippy::cast_possible_truncation, reason = "it is at most 2^32")]
     let whole = |weight: &f64| (weight / largest * 4_294_967_296.0) as u64;
     let (total, mut so_far) = (weights.iter().map(whole).sum(), 0);
@@ -38,4 +47,15 @@ pub(super) fn source_at(bounds: &[u64], mut position: u64) -> (usize, u64) {
         }
     }
     (first, position)
+}
+
+/// How many of the positions before `position` each source fills, as [`source_at`] spreads them.
+pub(super) fn filled_before(bounds: &[u64], position: u64) -> Vec<u64> {
+    let sources = bounds.len() - 1;
+    if sources <= 1 || position == 0 {
+        return vec![position; sources];
+    }
+    let middle = sources / 2;
+    let left = scale(position, bounds[middle] - bounds[0], 0, bounds[sources] - bounds[0]);
+    [filled_before(&bounds[..=middle], left), filled_before(&bounds[middle..], position - left)].concat()
 }

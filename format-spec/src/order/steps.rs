@@ -97,6 +97,11 @@ impl Steps {
             .filter(|step| !step.part.is_empty())
     }
 
+    /// How many global batches there are.
+    pub fn global_batches(&self) -> u64 {
+        (self.positions.end - self.positions.start).div_ceil(self.global)
+    }
+
     /// How many batches the rank has.
     pub fn batches(&self) -> u64 {
         let full = (self.positions.end - self.positions.start) / self.global;

@@ -8,7 +8,7 @@ from torch.utils.data import BatchSampler, DistributedSampler, default_collate
 from torch.utils.data._utils.pin_memory import pin_memory as pinned
 
 from .. import _accelerate, _lightning
-from .._dataset import Dataset, Sample
+from .._dataset import Numbered, Sample
 from .._errors import UsageError
 from .._loader import Loader
 from .._order import Source, State
@@ -114,6 +114,11 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         """The epoch of the pass that is under way or was left early, or else of the next."""
         return self._loader.epoch
 
+    @property
+    def step(self) -> int:
+        """As `shardctl.Loader.step`."""
+        return self._loader.step
+
     def set_epoch(self, epoch: int) -> None:
         """Makes `epoch` the next pass. A state that was loaded in that epoch keeps its place."""
         self._loader.set_epoch(epoch)
@@ -122,12 +127,19 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         """The place after the last batch that the loop has received. It is JSON, and the same on every rank."""
         return self._loader.state_dict()
 
-    def load_state_dict(self, state: Mapping[str, Any], follow: bool | None = None) -> None:
-        """Makes the next pass go on from `state`, on any number of ranks and with any batch size.
+    def load_state_dict(
+        self, state: Mapping[str, Any], follow: bool | None = None, *, reweigh: bool | None = None
+    ) -> None:
+        """Makes the next pass go on from `state`, as `shardctl.Loader.load_state_dict` does."""
+        self._loader.load_state_dict(state, follow, reweigh=reweigh)
 
-        With `follow`, it goes on with the versions that were opened here, and not with those that `state` names.
-        """
-        self._loader.load_state_dict(state, follow)
+    def skip(self, batches: int) -> None:
+        """Leaves out the next `batches` batches, as `shardctl.Loader.skip` does."""
+        self._loader.skip(batches)
+
+    def locate(self, epoch: int, step: int, *, texts: bool = False) -> list[tuple[str, int]]:
+        """The samples of a global batch, as `shardctl.Loader.locate` gives them."""
+        return self._loader.locate(epoch, step, texts=texts)
 
     def stats(self) -> dict[str, float]:
         """The counters of `shardctl.Loader.stats`."""
@@ -187,7 +199,7 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
     def _samples_before_padding(self) -> int:
         """In the last global batch. It is 0 without padding, and in a shuffle, where padding is not at the end."""
         order, start = self._loader._order, self._loader._start
-        padding = order.padding(start if start["epoch"] == self.epoch else start | {"position": 0})
+        padding = order.padding(start if start["epoch"] == self.epoch else start | {"epoch": self.epoch, "position": 0})
         return 0 if start["shuffle"] else -padding % order.global_batch_size
 
 
@@ -201,7 +213,7 @@ def _loader_options(options: dict[str, Any], drop_last: bool) -> dict[str, Any]:
 
 
 def _refuse_own_getitem(source: Source) -> None:
-    if isinstance(source, Dataset) and type(source).__getitem__ is not Dataset.__getitem__:
+    if isinstance(source, Numbered) and type(source).__getitem__ is not Numbered.__getitem__:
         raise UsageError(f"streaming does not call {type(source).__name__}.__getitem__: move its work to transform")
 
 

@@ -1,5 +1,6 @@
 """Samples for PyTorch's own `DataLoader`."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import chain, islice
@@ -53,7 +54,7 @@ class StreamingDataset(IterableDataset[Any]):
 
     That gives the batches of `shardctl.Loader`, with any number of workers. `transform` is given each sample.
     The other options are those of `shardctl.Loader`: `columns`, `rank`, `world_size`, `check_ranks`, `tail`,
-    `lanes`, `cache_dir`, `cache_size`, `prefetch`, `memory`, `retry_for` and `follow`.
+    `lanes`, `cache_dir`, `cache_size`, `prefetch`, `memory`, `retry_for`, `follow` and `reweigh`.
 
     Each worker decodes all of its rank's blocks, so `shardctl.torch.DataLoader` is faster.
     """
@@ -166,10 +167,12 @@ class StreamingDataset(IterableDataset[Any]):
         state = state_of(plan, epoch, whole * workers)
         return state | {"skip": skip, "layout": self._layout_with(workers)} if skip or workers > 1 else state
 
-    def load_state_dict(self, state: Mapping[str, Any], follow: bool | None = None) -> None:
-        """Makes the next pass go on from `state`. `follow` is as in `shardctl.Loader`."""
+    def load_state_dict(
+        self, state: Mapping[str, Any], follow: bool | None = None, *, reweigh: bool | None = None
+    ) -> None:
+        """Makes the next pass go on from `state`. `follow` and `reweigh` are as in `shardctl.Loader`."""
         self._order.ranks.update()
-        state = self._order.followed(state, follow)
+        state = self._order.adapted(state, follow, reweigh)
         plan = self._order.plan(state)
         epoch, (worker, workers) = plan.first_epoch(), _worker()
         self._start, self._skip, self._layout = state_of(plan, epoch, 0), state.get("skip", 0), state.get("layout")
@@ -180,6 +183,17 @@ class StreamingDataset(IterableDataset[Any]):
             self._shared[_EPOCH] = epoch
         self._shared[_READ_BY_WORKERS] = self._shared[_EPOCH_WAS_READ] = False
         self._has_loaded_state = self._was_moved = True
+
+    def skip(self, batches: int) -> None:
+        """Makes the next pass start `batches` batches later. A pass that is under way is not affected."""
+        if self._layout is not None:
+            raise UsageError("each worker has its own place in the loaded state: load one from state_dict(batches=N)")
+        place = self._next_plan().checkpoint_beyond(self.epoch, _arguments.count("batches", batches))
+        self.load_state_dict(json.loads(place))
+
+    def locate(self, epoch: int, step: int, *, texts: bool = False) -> list[tuple[str, int]]:
+        """The samples of a global batch, as `shardctl.Loader.locate` gives them."""
+        return self._next_plan().locate(_arguments.count("epoch", epoch), _arguments.count("step", step), bool(texts))
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker has no process group to ask.
@@ -192,6 +206,10 @@ class StreamingDataset(IterableDataset[Any]):
         if missing := _WARNED + 1 - len(self._shared):
             self._shared = torch.cat([self._shared, self._shared.new_zeros(missing)])
         self._shared.share_memory_()  # type: ignore[no-untyped-call]
+
+    def _next_plan(self) -> _native.Plan:
+        self._order.ranks.update()
+        return self._order.plan(self._start, epoch=self.epoch)
 
     def _move(self, epoch: int) -> None:
         self._order.compare_ranks(self._start)

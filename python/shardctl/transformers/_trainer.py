@@ -10,6 +10,7 @@ from .. import _accelerate
 from .._dataset import Dataset
 from .._errors import UsageError
 from .._order import Mix, Source
+from .._packed import Packed
 from ..torch import DataLoader, StreamingDataset
 from ._resume import Checkpoint, PlaceCallback, TrainingLoader
 
@@ -20,7 +21,7 @@ else:
 
 
 class TrainerMixin(_Base):  # type: ignore[misc]
-    """Makes a subclass of `transformers.Trainer` stream a `shardctl.Dataset` or `Mix`. It must be the first base:
+    """Makes a subclass of `transformers.Trainer` stream a `shardctl.Dataset`, `Packed` or `Mix`. It must be the first base:
 
     >>> class SFTTrainer(shardctl.transformers.TrainerMixin, trl.SFTTrainer): ...
 
@@ -81,7 +82,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
 
     def _source_of(self, dataset: Any) -> tuple[Source, dict[str, Any]] | None:
         """The source and the loader's options, if `dataset` is one of shardctl's."""
-        if isinstance(dataset, Dataset | Mix):
+        if isinstance(dataset, Dataset | Packed | Mix):
             return dataset, dict(self._loader_options)
         found = getattr(dataset, "_shardctl_source", None)
         return found and (found[0], self._loader_options | found[1])
@@ -151,4 +152,4 @@ class TrainerMixin(_Base):  # type: ignore[misc]
 
 
 class Trainer(TrainerMixin, transformers.Trainer):
-    """A `transformers.Trainer` whose datasets may be a `shardctl.Dataset` or `Mix`. See `TrainerMixin`."""
+    """A `transformers.Trainer` whose datasets may be a `shardctl.Dataset`, `Packed` or `Mix`. See `TrainerMixin`."""

@@ -34,8 +34,8 @@ class View(datasets.IterableDataset):  # type: ignore[misc]
         """A view whose transform also does what `prepare(dataset, *args, **kwargs)` does to a dataset."""
         if any(getattr(arg, name, False) for arg in (*args, *kwargs.values()) for name in ("packing", "eval_packing")):
             raise UsageError(
-                "TRL's packing joins samples, so a run could not resume in shardctl's order: pack the dataset with"
-                " `shardctl convert --tokenize --pack`, or leave out TrainerMixin and give TRL dataset.to_hf()"
+                "TRL's packing joins samples, so a run could not resume in shardctl's order: tokenize the dataset and"
+                " use shardctl.Packed, or leave out TrainerMixin and give TRL dataset.to_hf()"
             )
         source, options = self._shardctl_source
         slot = _Slot(next(iter(self)))

@@ -87,11 +87,7 @@ impl Dataset {
 
     /// The name and the type of each chosen column.
     fn types(&self) -> Vec<(String, String)> {
-        self.columns.iter().map(|column| (column.name.clone(), column.to_string())).collect()
-    }
-
-    fn sample<'py>(&self, py: Python<'py>, number: u64) -> PyResult<Bound<'py, PyDict>> {
-        self.take(py, vec![number])?.sample(py, 0)
+        self.columns.types()
     }
 
     fn take(&self, py: Python<'_>, numbers: Vec<u64>) -> PyResult<Rows> {

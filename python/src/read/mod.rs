@@ -3,6 +3,7 @@
 pub(crate) mod dataset;
 mod json;
 mod numbers;
+pub(crate) mod packed;
 pub(crate) mod rows;
 pub(crate) mod scan;
 pub(crate) mod stream;

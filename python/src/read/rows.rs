@@ -30,6 +30,11 @@ impl Columns {
     pub fn iter(&self) -> impl Iterator<Item = &Column> {
         self.schema.columns.iter()
     }
+
+    /// The name and the type of each.
+    pub fn types(&self) -> Vec<(String, String)> {
+        self.iter().map(|column| (column.name.clone(), column.to_string())).collect()
+    }
 }
 
 /// A batch, and an iterator over its samples. Each is made when it is asked for.
@@ -53,7 +58,7 @@ impl Rows {
         Ok(Self { columns: columns.clone(), values, rows: batch.num_rows(), taken: AtomicUsize::new(0) })
     }
 
-    pub(super) fn sample<'py>(&self, py: Python<'py>, row: usize) -> PyResult<Bound<'py, PyDict>> {
+    fn sample<'py>(&self, py: Python<'py>, row: usize) -> PyResult<Bound<'py, PyDict>> {
         let sample = PyDict::new(py);
         for (key, values) in self.columns.keys.iter().zip(&self.values) {
             sample.set_item(key, values.get(py, row)?)?;

@@ -8,6 +8,7 @@ use pyo3::types::PyDict;
 use shardctl::stream::{Checkpoint, Loader, Mix, Next, StreamOptions};
 
 use super::dataset::Dataset;
+use super::packed::Packed;
 use super::rows::{Columns, Rows};
 use crate::error::{Raise, usage};
 use crate::process::{Owned, lock};
@@ -31,6 +32,7 @@ struct Options {
     memory: Option<u64>,
     checkpoint: Option<String>,
     follow: bool,
+    reweigh: bool,
     /// It starts at the beginning of this epoch, unless the checkpoint lies in it.
     epoch: Option<u64>,
 }
@@ -45,6 +47,7 @@ impl Options {
             .tail(self.tail.parse().map_err(usage)?)
             .endless(self.endless)
             .follow(self.follow)
+            .reweigh(self.reweigh)
             .epoch(self.epoch.unwrap_or_default());
         let options = self.lanes.into_iter().fold(options, StreamOptions::lanes);
         let options = self.columns.into_iter().fold(options, StreamOptions::columns);
@@ -57,6 +60,21 @@ impl Options {
     }
 }
 
+#[derive(FromPyObject)]
+enum Source {
+    Stored(Py<Dataset>),
+    Packed(Py<Packed>),
+}
+
+impl Source {
+    fn inner(&self) -> PyResult<shardctl::stream::Source> {
+        Ok(match self {
+            Self::Stored(dataset) => dataset.get().inner()?.clone().into(),
+            Self::Packed(packed) => packed.get().inner()?.clone().into(),
+        })
+    }
+}
+
 /// Which batches one rank, or one worker of it, gets.
 #[pyclass(frozen, module = "shardctl._native")]
 pub(crate) struct Plan(Owned<Loader>);
@@ -64,9 +82,15 @@ pub(crate) struct Plan(Owned<Loader>);
 #[pymethods]
 impl Plan {
     #[new]
-    fn new(py: Python<'_>, sources: Vec<(Py<Dataset>, f64)>, options: Options) -> PyResult<Self> {
-        let sources = sources.iter().map(|(dataset, weight)| Ok((dataset.get().inner()?.clone(), *weight)));
-        let (mix, options) = (Mix::new(sources.collect::<PyResult<Vec<_>>>()?), options.checked()?);
+    fn new(
+        py: Python<'_>,
+        sources: Vec<(Source, f64)>,
+        schedule: Vec<(u64, Vec<f64>)>,
+        options: Options,
+    ) -> PyResult<Self> {
+        let sources = sources.iter().map(|(source, weight)| Ok((source.inner()?, *weight)));
+        let (mix, options) = (Mix::of(sources.collect::<PyResult<Vec<_>>>()?), options.checked()?);
+        let mix = schedule.into_iter().fold(mix, |mix, (samples, weights)| mix.schedule(samples, weights));
         Ok(Self(Owned::new(interruptibly(py, move || Loader::new(mix, options))?)))
     }
 
@@ -84,6 +108,19 @@ impl Plan {
 
     fn checkpoint(&self, epoch: u64, batches: u64) -> PyResult<String> {
         Ok(self.0.get()?.checkpoint(epoch, batches).to_json())
+    }
+
+    fn checkpoint_beyond(&self, epoch: u64, batches: u64) -> PyResult<String> {
+        Ok(self.0.get()?.checkpoint_beyond(epoch, batches).to_json())
+    }
+
+    fn locate(&self, py: Python<'_>, epoch: u64, step: u64, texts: bool) -> PyResult<Vec<(String, u64)>> {
+        let loader = self.0.get()?.clone();
+        interruptibly(py, move || loader.locate(epoch, step, texts))
+    }
+
+    fn delivered(&self) -> PyResult<Vec<(u64, u64)>> {
+        Ok(self.0.get()?.delivered())
     }
 
     fn sample_numbers(&self, epoch: u64, batch: u64) -> PyResult<Vec<(usize, u64)>> {

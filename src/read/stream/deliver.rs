@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use arrow_array::RecordBatch;
+use shardctl_format::Samples;
 
 use super::Loader;
-use super::planner::{Planner, RoundSize};
-use super::queue::{BatchQueue, Bundle, Item};
+use super::packed::{Packed, TOKENS, list_lengths};
+use super::planner::{GROUP_RAW_BYTES, Planner, RoundSize};
+use super::queue::{BatchQueue, Bundle, Item, Origin};
 use super::round::{Pick, Read, Round};
 use crate::base::error::{Error, Result};
 use crate::base::memory_cache::Owner;
@@ -15,7 +17,7 @@ use crate::base::panics::catch_bugs;
 use crate::base::parallel::{Pending, look_ahead, spawn_thread};
 use crate::read::decode::{DecodedPieces, Fetched, copy_rows, gather};
 use crate::read::fetch::fetch;
-use crate::read::plan::Group;
+use crate::read::plan::{Group, in_groups};
 use crate::read::{Piece, scattered_reads};
 
 /// In stored order a block is used at once, so a long round gains nothing.
@@ -98,6 +100,9 @@ struct Decoder {
 struct DueRows {
     records: RecordBatch,
     rows: std::vec::IntoIter<u32>,
+    source: u32,
+    /// The tokens in each row of `records`. It is empty if they have no column of tokens.
+    tokens: Vec<u32>,
     /// While a bundle is put together, the place of `records` among the parts of that bundle.
     part: Option<usize>,
 }
@@ -105,16 +110,52 @@ struct DueRows {
 impl Decoder {
     /// Starts `read`, whose blocks are `group`, and takes its rows out of `picks`. Gives them decoded, each with its pick.
     fn start(&self, read: Read, group: Group, picks: &mut [Pick]) -> Pending<Vec<(usize, DueRows)>> {
-        let rows = Vec::from_iter(read.wanted.iter().map(|(_, pick)| std::mem::take(&mut picks[*pick].rows)));
         let (dataset, decoder) = (&self.loader.datasets()[read.source], self.clone());
+        if let (Some(packed), Some(first)) = (self.loader.packed(read.source).cloned(), read.first_sequence) {
+            let pick = read.wanted[0].1;
+            let rows = std::mem::take(&mut picks[pick].rows);
+            let sequences = rows.into_iter().map(move |row| first + u64::from(row));
+            let work = async move { Ok(vec![(pick, decoder.pack(&packed, sequences, read, group).await?)]) };
+            return dataset.context().pool.spawn(work);
+        }
+        let rows = Vec::from_iter(read.wanted.iter().map(|(_, pick)| std::mem::take(&mut picks[*pick].rows)));
         let fetched = fetch(dataset, group);
         dataset.context().pool.spawn(async move {
             let mut fetched = fetched.await?;
             let decode = |(&(piece, pick), rows): (&(usize, usize), _)| {
-                Ok((pick, due_rows(decoder.decode(read.source, &mut fetched, &read.pieces[piece])?, rows)?))
+                let records = decoder.decode(read.source, &mut fetched, &read.pieces[piece])?;
+                Ok((pick, due_rows(read.source, records, rows)?))
             };
             read.wanted.iter().zip(rows).map(decode).collect()
         })
+    }
+
+    /// Puts `sequences` together from the texts in the wanted pieces of `read`, whose blocks are `group`.
+    async fn pack(
+        &self,
+        packed: &Packed,
+        sequences: impl ExactSizeIterator<Item = u64>,
+        read: Read,
+        group: Group,
+    ) -> Result<DueRows> {
+        let pieces = read.wanted.iter().map(|(piece, _)| Ok(read.pieces[*piece].clone()));
+        let parts = in_groups(pieces, u64::MAX, GROUP_RAW_BYTES).collect::<Result<Vec<_>>>()?;
+        // The usual unit is one part. It is fetched as the group that prefetching and other readers know.
+        let mut only_group = Some(group).filter(|_| parts.len() == 1);
+        let mut filling = packed.filling(sequences).await?;
+        for pieces in parts {
+            let group = only_group.take().unwrap_or_else(|| Group::all_of(&pieces));
+            let mut fetched = fetch(packed.source(), group).await?;
+            for piece in &pieces {
+                let texts = self.decode(read.source, &mut fetched, piece)?;
+                filling.add(&texts, piece.samples(), |text| piece.row_of(text) as usize)?;
+            }
+        }
+        let (records, tokens) = filling.finish()?;
+        let plain = self.loader.columns().schema.plain();
+        let records = Samples::from_batch(&records)?.0.to_batch(&plain, &plain.to_arrow())?;
+        let rows = Vec::from_iter((0..).take(records.num_rows()));
+        Ok(DueRows::new(read.source, records, rows, tokens))
     }
 
     fn decode(&self, source: usize, fetched: &mut Fetched, piece: &Piece) -> Result<RecordBatch> {
@@ -124,7 +165,8 @@ impl Decoder {
         {
             return Ok(Arc::unwrap_or_clone(records));
         }
-        let (records, bytes) = self.loader.columns().decode(&fetched.open(piece)?)?;
+        let columns = self.loader.packed(source).map_or(self.loader.columns(), Packed::source_columns);
+        let (records, bytes) = columns.decode(&fetched.open(piece)?)?;
         if self.rounds_done == 0 && records.num_rows() > 1 {
             self.blocks.insert(key, records.clone(), bytes);
         }
@@ -132,12 +174,20 @@ impl Decoder {
     }
 }
 
-fn due_rows(mut records: RecordBatch, mut rows: Vec<u32>) -> Result<DueRows> {
+impl DueRows {
+    fn new(source: usize, records: RecordBatch, rows: Vec<u32>, tokens: Vec<u32>) -> Self {
+        let source = u32::try_from(source).unwrap_or(u32::MAX);
+        Self { records, rows: rows.into_iter(), source, tokens, part: None }
+    }
+}
+
+fn due_rows(source: usize, mut records: RecordBatch, mut rows: Vec<u32>) -> Result<DueRows> {
     if rows.len() < records.num_rows() {
         records = copy_rows(&records, &rows)?;
         rows = (0..).take(rows.len()).collect();
     }
-    Ok(DueRows { records, rows: rows.into_iter(), part: None })
+    let tokens = records.column_by_name(TOKENS).and_then(list_lengths).unwrap_or_default();
+    Ok(DueRows::new(source, records, rows, tokens))
 }
 
 fn deliver_round(decoder: &Decoder, queue: &BatchQueue, round: Round) -> Result<()> {
@@ -157,27 +207,30 @@ fn deliver_round(decoder: &Decoder, queue: &BatchQueue, round: Round) -> Result<
             queue.wait(read?)?.into_iter().for_each(|(pick, rows)| due[pick] = Some(rows));
             reads_done += 1;
         }
-        let mut records = assemble(&bundle.picks, &mut due)?;
+        let (mut records, origins) = assemble(&bundle.picks, &mut due)?;
         if loader.columns().is_plain {
             records = loader.columns().restore(records)?;
         }
         let batch_size = usize::try_from(loader.options().batch_size).unwrap_or(usize::MAX);
-        queue.push(Item::Bundle(Bundle { records, batch_size, taken: 0, first: bundle.first }))?;
+        queue.push(Item::Bundle(Bundle { records, batch_size, taken: 0, first: bundle.first, origins }))?;
     }
     Ok(())
 }
 
 /// The next row of each of `picks`. A pick that has no more is let go.
-fn assemble(picks: &[u32], due: &mut [Option<DueRows>]) -> Result<RecordBatch> {
+fn assemble(picks: &[u32], due: &mut [Option<DueRows>]) -> Result<(RecordBatch, Vec<Origin>)> {
     const PLANNED: &str = "a bundle waits for its picks, which have a row for each use";
     let (mut used, mut rows) = (Vec::new(), Vec::with_capacity(picks.len()));
+    let mut origins = Vec::with_capacity(picks.len());
     for &number in picks {
         let pick = due[number as usize].as_mut().expect(PLANNED);
         let part = *pick.part.get_or_insert_with(|| {
             used.push(number as usize);
             used.len() - 1
         });
-        rows.push((part, pick.rows.next().expect(PLANNED) as usize));
+        let row = pick.rows.next().expect(PLANNED) as usize;
+        rows.push((part, row));
+        origins.push(Origin { source: pick.source, tokens: pick.tokens.get(row).copied().unwrap_or(0) });
     }
     let parts: Vec<_> = used.iter().map(|pick| &due[*pick].as_ref().expect(PLANNED).records).collect();
     let records = gather(&parts, &rows)?;
@@ -187,5 +240,5 @@ fn assemble(picks: &[u32], due: &mut [Option<DueRows>]) -> Result<RecordBatch> {
             pick.rows.len() == 0
         });
     }
-    Ok(records)
+    Ok((records, origins))
 }

@@ -1,18 +1,20 @@
 //! Which batches one rank gets.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use arrow_schema::SchemaRef;
-use shardctl_format::Schema;
 use shardctl_format::order::{self, Step, Steps};
+use shardctl_format::{Kind, Schema};
 
 use super::orders::Orders;
+use super::queue::Origin;
 use super::sharing::Sharing;
-use super::{Checkpoint, Mix, Stream, StreamOptions};
+use super::{Checkpoint, Mix, Packed, Source, Stream, StreamOptions, resume};
 use crate::base::error::{At, Error, Result};
+use crate::base::process::lock;
 use crate::dataset::meanings::Meanings;
 use crate::dataset::{Dataset, Stats};
 use crate::read::decode::Columns;
@@ -25,6 +27,8 @@ use crate::read::{Wanted, choose_columns};
 pub struct Loader(Arc<Inner>);
 
 struct Inner {
+    sources: Vec<Source>,
+    /// What is stored of each source.
     datasets: Vec<Dataset>,
     options: StreamOptions,
     columns: Columns,
@@ -34,6 +38,8 @@ struct Inner {
     first_steps: Steps,
     later_steps: Steps,
     waited_nanoseconds: AtomicU64,
+    /// The samples and the tokens that streams have given of each source.
+    delivered: Mutex<Vec<(u64, u64)>>,
 }
 
 /// How the memory limit is shared out.
@@ -52,37 +58,36 @@ pub(super) struct Budget {
 impl Loader {
     /// Checks `options` against a dataset or a [`Mix`].
     pub fn new(source: impl Into<Mix>, options: StreamOptions) -> Result<Self> {
-        let (mut datasets, weights): (Vec<Dataset>, Vec<f64>) = source.into().0.into_iter().unzip();
-        let StreamOptions { batch_size, rank, world_size, worker, workers, tail, .. } = options;
-        if datasets.is_empty() {
+        let Mix { mut sources, schedule } = source.into();
+        let StreamOptions { worker, workers, .. } = options;
+        if sources.is_empty() {
             return Err(Error::usage("a mix needs at least one dataset"));
         } else if worker >= workers {
             return Err(Error::usage(format!(
                 "there is no worker {worker} among {workers}: they count from 0"
             )));
         }
+        let mut ancestors = Vec::from_iter(sources.iter().map(Source::as_ancestor));
         if let Some(checkpoint) = &options.resume {
-            datasets = checkpoint.versions_of(&datasets, options.follow)?;
+            (sources, ancestors) =
+                resume::versions(&checkpoint.settled(), &sources, &options)?.into_iter().unzip();
         }
-        let orders = Orders::new(&datasets, &weights, &options)?;
+        let orders = Orders::new(&sources, ancestors, &schedule, &options)?;
         let (start, end) = (orders.start().position, orders.positions(orders.start().epoch));
         if start > end {
             return Err(Error::usage(format!("the checkpoint lies beyond the {end} samples of an epoch")));
         }
-        let steps =
-            |positions| Steps::new(positions, batch_size, rank, world_size, tail).map_err(Error::usage);
-        let start = steps(start..end)?.position(options.start_step).min(end);
-        let schema = joined_schema(&datasets, options.columns.as_deref())?;
+        let start = options.steps(start..end)?.position(options.start_step).min(end);
+        let schema = joined_schema(&sources, options.columns.as_deref())?;
         Ok(Self(Arc::new(Inner {
-            wanted: datasets
-                .iter()
-                .map(|dataset| Arc::new(Wanted::columns(dataset.outline(), &schema)))
-                .collect(),
+            datasets: sources.iter().map(|source| source.dataset.clone()).collect(),
+            wanted: sources.iter().map(|source| source.wanted(&schema)).collect(),
             columns: Columns::new(schema),
-            first_steps: steps(start..end)?,
-            later_steps: steps(0..orders.own_positions())?,
+            first_steps: options.steps(start..end)?,
+            later_steps: options.steps(0..orders.own_positions())?,
             waited_nanoseconds: AtomicU64::new(0),
-            datasets,
+            delivered: Mutex::new(vec![(0, 0); sources.len()]),
+            sources,
             options,
             orders,
         })))
@@ -126,6 +131,57 @@ impl Loader {
     /// in `epoch`, with nothing left; `checkpoint(epoch + 1, 0)` is the start of the next.
     pub fn checkpoint(&self, epoch: u64, batches: u64) -> Checkpoint {
         self.0.orders.checkpoint(epoch, self.steps(epoch).position(batches))
+    }
+
+    /// For the Python package: as [`Self::checkpoint`], but batches beyond the end count in the next epochs.
+    #[doc(hidden)]
+    pub fn checkpoint_beyond(&self, epoch: u64, batches: u64) -> Checkpoint {
+        let (beyond, later) =
+            (batches.saturating_sub(self.steps(epoch).global_batches()), self.0.later_steps.global_batches());
+        if beyond == 0 || later == 0 {
+            return self.checkpoint(epoch, batches);
+        }
+        self.checkpoint(epoch.saturating_add(beyond.div_ceil(later)), (beyond - 1) % later + 1)
+    }
+
+    /// For the Python package: global batch `step` of `epoch`, rank after rank, as dataset ids and sample numbers.
+    ///
+    /// With `texts`, a packed sample is replaced by the samples that it was packed from.
+    #[doc(hidden)]
+    pub fn locate(&self, epoch: u64, step: u64, texts: bool) -> Result<Vec<(String, u64)>> {
+        let global = self.0.options.batch_size * self.0.options.world_size;
+        let as_one_rank = StreamOptions::new(global).tail(self.0.options.tail);
+        // After a resume with another batch size, batches do not start at multiples of this one.
+        let steps =
+            as_one_rank.steps(self.steps(epoch).position(0) % global..self.0.orders.positions(epoch))?;
+        let step = steps.get(step).ok_or_else(|| {
+            Error::usage(format!("there is no step {step}: epoch {epoch} has {}, from 0", steps.batches()))
+        })?;
+        let mut located = Vec::new();
+        for draw in self.order().checked_batch(epoch, &step)? {
+            let source = &self.0.sources[draw.source];
+            match source.packed.as_ref().filter(|_| texts) {
+                Some(packed) => located.extend(
+                    packed.texts(draw.sample)?.into_iter().map(|(text, _)| (source.dataset.id(), text)),
+                ),
+                None => located.push((source.id().to_string(), draw.sample)),
+            }
+        }
+        Ok(located)
+    }
+
+    /// For the Python package: the samples and the tokens that its streams have given of each dataset.
+    #[doc(hidden)]
+    pub fn delivered(&self) -> Vec<(u64, u64)> {
+        lock(&self.0.delivered).clone()
+    }
+
+    pub(super) fn add_delivered(&self, rows: &[Origin]) {
+        let mut delivered = lock(&self.0.delivered);
+        for row in rows {
+            let (samples, tokens) = &mut delivered[row.source as usize];
+            (*samples, *tokens) = (*samples + 1, *tokens + u64::from(row.tokens));
+        }
     }
 
     /// For the Python package: each sample of a batch, as its dataset's place in the mix and its
@@ -175,6 +231,10 @@ impl Loader {
         self.0.wanted[source].clone()
     }
 
+    pub(super) fn packed(&self, source: usize) -> Option<&Packed> {
+        self.0.sources[source].packed.as_ref()
+    }
+
     pub(super) fn is_shuffled(&self) -> bool {
         self.origin().shuffle
     }
@@ -184,18 +244,24 @@ impl Loader {
             (&self.0.datasets[source], self.options());
         let (blocks, lanes) =
             (dataset.block_count(), Some(self.origin().lanes).filter(|_| self.is_shuffled()));
-        Sharing { samples: dataset.len(), blocks, lanes, batch_size: *batch_size, world_size: *world_size }
+        Sharing {
+            samples: self.0.sources[source].len(),
+            blocks,
+            lanes,
+            batch_size: *batch_size,
+            world_size: *world_size,
+        }
     }
 
     /// Warns if this rank will read much more than its share of the dataset that gives the most samples,
     /// or if the datasets of a mix disagree on what a label means.
     pub(super) fn advise(&self) {
         let (mut meanings, chosen) = (Meanings::default(), self.options().columns.as_ref());
-        for dataset in &self.0.datasets {
-            let mut read = dataset.columns().clone();
+        for source in &self.0.sources {
+            let mut read = source.columns().clone();
             read.columns.retain(|column| chosen.is_none_or(|names| names.contains(&column.name)));
             if let Err(conflict) = meanings.add(&read) {
-                dataset.advise_once(conflict.cause());
+                source.dataset.advise_once(conflict.cause());
             }
         }
         let sources = self.origin().sources.iter().enumerate();
@@ -231,19 +297,31 @@ impl fmt::Debug for Loader {
 }
 
 /// Columns that are not chosen need not go together.
-fn joined_schema(datasets: &[Dataset], names: Option<&[String]>) -> Result<Schema> {
+fn joined_schema(sources: &[Source], names: Option<&[String]>) -> Result<Schema> {
     let mut joined: Option<Schema> = None;
-    let known = |name: &String| datasets.iter().any(|dataset| dataset.columns().column(name).is_some());
+    let known = |name: &String| sources.iter().any(|source| source.columns().column(name).is_some());
     // With a name that is unknown, all columns stay, so that the error can list them.
     let only = names.filter(|names| names.iter().all(known));
-    for dataset in datasets {
-        let mut schema = dataset.columns().clone();
+    for source in sources {
+        let mut schema = source.columns().clone();
         schema.columns.retain(|column| only.is_none_or(|names| names.contains(&column.name)));
         joined = Some(match joined {
-            Some(earlier) => earlier.join(&schema).map_err(Error::usage).at(dataset.store().locate(""))?,
+            Some(earlier) => earlier.join(&schema).map_err(Error::usage).at(source.location())?,
             None => schema,
         });
     }
     let joined = joined.unwrap_or_default();
+    for source in sources.iter().filter(|source| source.packed.is_some()) {
+        for own in &source.columns().columns {
+            if let Kind::FixedSizeList(length) = own.kind
+                && joined.column(&own.name).is_some_and(|column| column.kind != own.kind)
+            {
+                let cause = format!("it is packed to {length} tokens, and another dataset of the mix is not");
+                return Err(Error::usage(cause)
+                    .at(source.location())
+                    .with_help("pack them all to one length"));
+            }
+        }
+    }
     names.map_or_else(|| Ok(joined.clone()), |names| choose_columns(&joined, names))
 }

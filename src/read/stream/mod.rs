@@ -32,11 +32,14 @@ mod deliver;
 mod loader;
 mod options;
 mod orders;
+mod packed;
 mod planner;
 mod prefetch;
 mod queue;
+mod resume;
 mod round;
 mod sharing;
+mod source;
 
 use std::fmt;
 use std::sync::Arc;
@@ -46,10 +49,14 @@ use arrow_array::RecordBatch;
 pub use checkpoint::Checkpoint;
 pub use loader::Loader;
 pub use options::{Mix, StreamOptions};
+#[doc(hidden)]
+pub use packed::{Packed, PackedTotals};
 pub(crate) use prefetch::warm;
 use queue::{BatchQueue, Bundle, Item};
 #[doc(inline)]
 pub use shardctl_format::Tail;
+#[doc(hidden)]
+pub use source::Source;
 
 use crate::base::error::Result;
 
@@ -89,7 +96,8 @@ impl Stream {
     /// Waits up to `timeout` for what comes next. After an error, each call gives that error again.
     pub fn poll(&mut self, timeout: Duration) -> Result<Next> {
         loop {
-            if let Some(batch) = self.bundle.as_mut().and_then(Bundle::next_batch) {
+            if let Some((batch, origins)) = self.bundle.as_mut().and_then(Bundle::next_batch) {
+                self.loader.add_delivered(origins);
                 return self.restored(batch).map(Next::Batch);
             }
             self.bundle = None;

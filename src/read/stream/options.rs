@@ -1,6 +1,9 @@
-use shardctl_format::order::{DEFAULT_LANES, Tail};
+use std::ops::Range;
 
-use super::Checkpoint;
+use shardctl_format::order::{DEFAULT_LANES, Schedule, Steps, Tail};
+
+use super::{Checkpoint, Source};
+use crate::base::error::{Error, Result};
 use crate::dataset::Dataset;
 
 /// Datasets to read as one, each with a weight: its share of the samples.
@@ -8,18 +11,37 @@ use crate::dataset::Dataset;
 /// An epoch has as many samples as the datasets together. One that runs out starts again in a new
 /// order, and one that is not used up goes on in the next epoch. A column that a dataset lacks is null.
 #[derive(Clone, Debug)]
-pub struct Mix(pub(super) Vec<(Dataset, f64)>);
+pub struct Mix {
+    pub(super) sources: Vec<Source>,
+    pub(super) schedule: Schedule,
+}
 
 impl Mix {
     /// The weights need not add up to 1. The order of the datasets is part of the sample order.
     pub fn new(datasets: impl IntoIterator<Item = (Dataset, f64)>) -> Self {
-        Self(datasets.into_iter().collect())
+        Self::of(datasets.into_iter().map(|(dataset, weight)| (dataset.into(), weight)))
+    }
+
+    /// For the Python package: the same, where datasets may be packed.
+    #[doc(hidden)]
+    pub fn of(sources: impl IntoIterator<Item = (Source, f64)>) -> Self {
+        let (sources, weights) = sources.into_iter().unzip();
+        Self { sources, schedule: [(0, weights)].into() }
+    }
+
+    /// Changes to these `weights`, one for each dataset, once all ranks together have had `samples` samples.
+    ///
+    /// Each dataset goes on where it stopped. In a mix with a schedule, a weight may be 0.
+    #[must_use]
+    pub fn schedule(mut self, samples: u64, weights: impl IntoIterator<Item = f64>) -> Self {
+        self.schedule.insert(samples, weights.into_iter().collect());
+        self
     }
 }
 
 impl From<Dataset> for Mix {
     fn from(dataset: Dataset) -> Self {
-        Self(vec![(dataset, 1.0)])
+        Self::new([(dataset, 1.0)])
     }
 }
 
@@ -41,6 +63,7 @@ pub struct StreamOptions {
     pub(super) endless: bool,
     pub(super) resume: Option<Checkpoint>,
     pub(super) follow: bool,
+    pub(super) reweigh: bool,
     pub(super) start_step: u64,
     /// In batches of one epoch.
     pub(super) limit: u64,
@@ -66,6 +89,7 @@ impl StreamOptions {
             endless: false,
             resume: None,
             follow: false,
+            reweigh: false,
             start_step: 0,
             limit: u64::MAX,
             rank: 0,
@@ -119,9 +143,21 @@ impl StreamOptions {
         Self { follow, ..self }
     }
 
+    /// Whether a checkpoint goes on with this stream's weights and datasets, if they are not its own.
+    ///
+    /// Each dataset that the checkpoint knows goes on where it stopped, and a new one starts at its beginning.
+    pub fn reweigh(self, reweigh: bool) -> Self {
+        Self { reweigh, ..self }
+    }
+
     /// Leaves out this many global batches at the start, without reading them.
     pub fn start_step(self, start_step: u64) -> Self {
         Self { start_step, ..self }
+    }
+
+    /// The rank's batches over `positions` of an epoch.
+    pub(super) fn steps(&self, positions: Range<u64>) -> Result<Steps> {
+        Steps::new(positions, self.batch_size, self.rank, self.world_size, self.tail).map_err(Error::usage)
     }
 
     /// Reads no more batches than hold this many samples.

@@ -2,155 +2,174 @@
 
 use std::sync::Arc;
 
-use shardctl_format::Bitmap;
 use shardctl_format::manifest::Ancestor;
-use shardctl_format::order::{self, CheckpointSource, Draw, Following, ORDER_VERSION, Order, Source, Step};
+use shardctl_format::order::{self, Draw, Following, History, Member, Order, Place, Schedule, Step};
 
-use super::{Checkpoint, StreamOptions};
+use super::{Checkpoint, Source, StreamOptions};
 use crate::base::error::{Error, Result};
-use crate::dataset::Dataset;
 
 #[derive(Clone)]
 pub(super) struct Orders {
-    own: Order,
-    /// The checkpoint of the start of the stream, as far as the datasets' own order goes.
-    start: order::Checkpoint,
-    inherited: Option<Inherited>,
+    own: Mixed,
+    /// The order of the epoch that a stream starts in, if it was begun on ancestors of the datasets.
+    inherited: Option<Mixed>,
 }
 
-/// The order of the epoch that a stream starts in, if it was begun on ancestors of the datasets.
+/// The order of some datasets.
 #[derive(Clone)]
-struct Inherited {
+struct Mixed {
     order: Order,
-    sources: Vec<CheckpointSource>,
-    ancestors: Arc<[Ancestor]>,
+    /// Where the stream starts.
+    start: Arc<order::Checkpoint>,
+    datasets: Arc<[Ancestor]>,
+    /// For each dataset that the order knows, its position in `datasets`. One that was dropped has none.
+    positions: Arc<[Option<usize>]>,
 }
 
 impl Orders {
-    /// `datasets` are the versions that are read.
-    pub fn new(datasets: &[Dataset], weights: &[f64], options: &StreamOptions) -> Result<Self> {
-        let own =
-            Vec::from_iter(datasets.iter().map(|dataset| Ancestor::of(dataset.outline(), Bitmap::default())));
-        let (sources, &StreamOptions { shuffle, seed, lanes, epoch, .. }) =
-            (sources_of(&own, weights)?, options);
-        let mut start = order::Checkpoint {
-            order: ORDER_VERSION,
-            sources,
-            shuffle,
-            seed,
-            lanes,
-            epoch,
-            position: 0,
-            following: None,
+    /// `sources` are the versions that are read, and `ancestors` those whose order a checkpoint continues.
+    pub fn new(
+        sources: &[Source],
+        ancestors: Vec<Ancestor>,
+        schedule: &Schedule,
+        options: &StreamOptions,
+    ) -> Result<Self> {
+        let own = Vec::from_iter(sources.iter().map(Source::as_ancestor));
+        let continued = |history: &History, place, datasets: &[Ancestor]| {
+            history.continued(place, &members(datasets), schedule).map_err(Error::usage)
         };
-        let mut inherited = None;
-        if let Some(saved) = options.resume.as_ref().map(Checkpoint::settled) {
-            start = order::Checkpoint { sources: start.sources, following: None, ..saved.clone() };
-            if start.sources != saved.sources {
-                let ancestors =
-                    datasets.iter().zip(&saved.sources).map(|(dataset, source)| ancestor(dataset, source));
-                let ancestors = ancestors.collect::<Result<Arc<[_]>>>()?;
-                if sources_of(&ancestors, weights)? != saved.sources {
-                    return Err(Error::usage("the checkpoint is from a mix with other weights"));
-                }
-                let order = order_of(&ancestors, &saved)?;
-                // An epoch that has not begun has nothing to finish.
-                let has_begun = start.position > 0 || saved.following.is_some();
-                inherited = has_begun.then_some(Inherited { order, sources: saved.sources, ancestors });
-            }
+        let fresh = || continued(&History::default(), Place::default(), &own);
+        let Some(saved) = options.resume.as_ref().map(Checkpoint::settled) else {
+            let StreamOptions { shuffle, seed, lanes, epoch, .. } = *options;
+            let (sources, following, history) = (Vec::new(), None, None);
+            let start = order::Checkpoint {
+                order: 1,
+                sources,
+                shuffle,
+                seed,
+                lanes,
+                epoch,
+                position: 0,
+                following,
+                history,
+            };
+            return Ok(Self { own: Mixed::new(&start, own.clone(), fresh()?)?, inherited: None });
+        };
+        let mut history = saved.history();
+        let (place, reweighed_at) =
+            (history.next_at(saved.place()).map_err(Error::usage)?, history.reweighed_at());
+        let is_same_mix = continued(&history, reweighed_at, &ancestors)? == history;
+        if !is_same_mix && !options.reweigh {
+            return Err(Error::usage("the checkpoint is from a mix with other weights, or another schedule")
+                .with_help("`reweigh=True` goes on with this one"));
         }
-        Ok(Self { own: order_of(&own, &start)?, start, inherited })
+        // The datasets of earlier mixes may be gone, so a stream that goes back before this mix takes it along.
+        if !is_same_mix || place < reweighed_at {
+            history = continued(&history, place, &ancestors)?;
+        }
+        let is_own = members(&ancestors) == members(&own);
+        let then = Mixed::new(&saved, ancestors, history.clone())?;
+        if is_own {
+            return Ok(Self { own: then, inherited: None });
+        }
+        // An epoch that has not begun has nothing to finish.
+        let begun = Some(saved.epoch).filter(|_| saved.position > 0);
+        let followed = saved.following.as_ref().map(|following| following.epoch).or(begun);
+        let end = followed.filter(|epoch| *epoch <= saved.epoch).map_or(place, Place::after);
+        let history = if then.start.history.is_some() { continued(&history, end, &own)? } else { fresh()? };
+        let inherited = Some(then).filter(|_| followed == Some(saved.epoch));
+        Ok(Self { own: Mixed::new(&saved, own, history)?, inherited })
     }
 
     /// Where the stream starts, unless steps are left out.
     pub fn start(&self) -> &order::Checkpoint {
-        &self.start
+        &self.own.start
     }
 
-    fn inherited(&self, epoch: u64) -> Option<&Inherited> {
-        self.inherited.as_ref().filter(|_| epoch == self.start.epoch)
+    fn inherited(&self, epoch: u64) -> Option<&Mixed> {
+        self.inherited.as_ref().filter(|_| epoch == self.start().epoch)
     }
 
-    fn order_mut(&mut self, epoch: u64) -> &mut Order {
-        self.inherited
-            .as_mut()
-            .filter(|_| epoch == self.start.epoch)
-            .map_or(&mut self.own, |inherited| &mut inherited.order)
+    fn of_mut(&mut self, epoch: u64) -> &mut Mixed {
+        self.inherited.as_mut().filter(|inherited| epoch == inherited.start.epoch).unwrap_or(&mut self.own)
     }
 
     /// How many positions `epoch` has.
     pub fn positions(&self, epoch: u64) -> u64 {
-        self.inherited(epoch).map_or(&self.own, |inherited| &inherited.order).positions()
+        self.inherited(epoch).unwrap_or(&self.own).order.positions_of(epoch)
     }
 
     /// The same for the epochs after the first.
     pub fn own_positions(&self) -> u64 {
-        self.own.positions()
+        self.start().sources.iter().map(|source| source.quota).sum()
     }
 
     pub fn checkpoint(&self, epoch: u64, position: u64) -> Checkpoint {
-        let mut place =
-            order::Checkpoint { epoch, position: position.min(self.positions(epoch)), ..self.start.clone() };
-        if let Some(inherited) = self.inherited(epoch) {
-            place.following = Some(Following {
-                epoch,
-                sources: std::mem::replace(&mut place.sources, inherited.sources.clone()),
-            });
-        }
-        Checkpoint(place)
+        let (inherited, position) = (self.inherited(epoch), position.min(self.positions(epoch)));
+        let following = inherited.map(|_| Following { epoch, sources: self.start().sources.clone() });
+        let start = order::Checkpoint::clone(&inherited.unwrap_or(&self.own).start);
+        Checkpoint(order::Checkpoint { epoch, position, following, ..start })
     }
 
-    /// As [`Order::batch`], in the numbers of the datasets that are read.
+    /// As [`Order::batch`], in the numbers of the datasets that are read. It lies at or after the start.
     pub fn batch(&mut self, epoch: u64, step: &Step, draws: &mut Vec<Draw>) {
-        let before = draws.len();
-        self.order_mut(epoch).batch(epoch, step, draws);
-        if let Some(Inherited { ancestors, .. }) = self.inherited(epoch) {
-            draws[before..]
-                .iter_mut()
-                .for_each(|draw| *draw = draw.clone().in_descendant(&ancestors[draw.source], epoch));
+        self.try_batch(epoch, step, draws).expect("from its start on, a stream has every dataset");
+    }
+
+    /// The same for any batch of the run.
+    pub fn checked_batch(&mut self, epoch: u64, step: &Step) -> Result<Vec<Draw>> {
+        let mut draws = Vec::new();
+        self.try_batch(epoch, step, &mut draws).map(|()| draws).ok_or_else(|| {
+            Error::usage("that batch has samples of a dataset that is no longer in the mix")
+                .with_help("ask a loader with the mix and a checkpoint of that time")
+        })
+    }
+
+    fn try_batch(&mut self, epoch: u64, step: &Step, draws: &mut Vec<Draw>) -> Option<()> {
+        let (before, is_inherited) = (draws.len(), self.inherited(epoch).is_some());
+        let mixed = self.of_mut(epoch);
+        mixed.order.batch(epoch, step, draws);
+        for draw in &mut draws[before..] {
+            draw.source = mixed.positions[draw.source]?;
+            if is_inherited {
+                *draw = draw.clone().in_descendant(&mixed.datasets[draw.source], epoch);
+            }
         }
+        Some(())
     }
 
     /// As [`Order::window_end`].
     pub fn window_end(&mut self, epoch: u64, position: u64) -> Option<u64> {
-        self.order_mut(epoch).window_end(epoch, position)
+        self.of_mut(epoch).order.window_end(epoch, position)
     }
 }
 
-fn sources_of(datasets: &[Ancestor], weights: &[f64]) -> Result<Vec<CheckpointSource>> {
-    let positions = datasets.iter().map(|dataset| dataset.samples).fold(0, u64::saturating_add);
-    let quotas = order::quotas(weights, positions).map_err(Error::usage)?;
-    let source = |(dataset, quota): (&Ancestor, u64)| CheckpointSource {
-        id: dataset.id,
-        samples: dataset.samples,
-        quota,
-    };
-    Ok(datasets.iter().zip(quotas).map(source).collect())
+impl Mixed {
+    /// The order of `history`, with the shuffle and from the place of `start`.
+    fn new(start: &order::Checkpoint, datasets: Vec<Ancestor>, history: History) -> Result<Self> {
+        let mut positions = vec![None; history.datasets.len()];
+        for (position, number) in history.numbers(&members(&datasets)).into_iter().enumerate() {
+            positions[number] = Some(position);
+        }
+        let bytes = Vec::from_iter(positions.iter().map(|at| at.map_or(0, |at| datasets[at].logical_bytes)));
+        let start = start.with(&members(&datasets), history);
+        let seed = start.shuffle.then_some(start.seed);
+        let order = match &start.history {
+            Some(history) => Order::staged(history, &bytes, seed, start.lanes),
+            None => {
+                let source = |(source, logical_bytes): (&order::CheckpointSource, u64)| order::Source {
+                    samples: source.samples,
+                    logical_bytes,
+                    quota: source.quota,
+                };
+                Order::new(&Vec::from_iter(start.sources.iter().zip(bytes).map(source)), seed, start.lanes)
+            }
+        };
+        let order = order.map_err(Error::usage)?;
+        Ok(Self { order, start: Arc::new(start), datasets: datasets.into(), positions: positions.into() })
+    }
 }
 
-fn order_of(datasets: &[Ancestor], place: &order::Checkpoint) -> Result<Order> {
-    let source = |(dataset, source): (&Ancestor, &CheckpointSource)| Source {
-        samples: dataset.samples,
-        logical_bytes: dataset.logical_bytes,
-        quota: source.quota,
-    };
-    let sources: Vec<Source> = datasets.iter().zip(&place.sources).map(source).collect();
-    Order::new(&sources, place.shuffle.then_some(place.seed), place.lanes).map_err(Error::usage)
-}
-
-/// The dataset that a checkpoint names, as `dataset` descends from it.
-fn ancestor(dataset: &Dataset, source: &CheckpointSource) -> Result<Ancestor> {
-    if dataset.manifest().id() == source.id {
-        return Ok(Ancestor::of(dataset.outline(), Bitmap::default()));
-    }
-    let refused = |why: &str| {
-        let cause = format!("the checkpoint is from the dataset {}, and {why}", source.id.short());
-        Error::usage(cause).at(dataset.store().locate(""))
-    };
-    match Ancestor::find(&dataset.ancestors()?, source.id) {
-        Some(ancestor) if ancestor.survivors() > 0 || ancestor.samples == 0 => Ok(ancestor),
-        Some(_) => Err(refused("none of its samples is left")),
-        None => Err(refused("this version was not made from it")
-            .with_help("a checkpoint can follow only removals, updates, added columns and appends")),
-    }
+fn members(datasets: &[Ancestor]) -> Vec<Member> {
+    datasets.iter().map(|dataset| Member { id: dataset.id, samples: dataset.samples }).collect()
 }

@@ -18,7 +18,7 @@ use crate::read::scattered_reads;
 /// Batches are put together in bundles of about this size, which stays in a core's cache.
 const BUNDLE_BYTES: u64 = 512 << 10;
 /// Blocks are fetched and decoded together up to this many raw bytes, which covers most units.
-const GROUP_RAW_BYTES: u64 = 4 << 20;
+pub(super) const GROUP_RAW_BYTES: u64 = 4 << 20;
 /// The order is walked this far at a time, and the indexes that are needed are then fetched together.
 const STRIDE_SAMPLES: usize = 4096;
 const STRIDE_UNITS: usize = 64;
@@ -120,16 +120,27 @@ impl<'a> Planner<'a> {
 
     /// Adds the unit of each of `draws` to `units`. Every reader of a unit gets the same groups.
     fn locate(&self, draws: Vec<Draw>, units: &mut Vec<Unit>) -> Result<()> {
-        let start = |draw: Draw| {
-            let dataset = &self.loader.datasets()[draw.source];
-            let pieces = locate(dataset, self.loader.wanted(draw.source), draw.unit);
-            Ok((0, (draw.source, dataset.context().pool.spawn_if_slow(pieces))))
+        let start = |Draw { source, unit, .. }| {
+            let (dataset, is_whole) =
+                (&self.loader.datasets()[source], self.loader.sharing(source).has_whole_units());
+            let pool = &dataset.context().pool;
+            let unit = match self.loader.packed(source).cloned() {
+                Some(packed) => pool.spawn(async move {
+                    let pieces = packed.pieces(unit.clone()).await?;
+                    Ok(Unit::packed(source, unit.start, packed.sample_bytes(), pieces, is_whole))
+                }),
+                None => {
+                    let pieces = locate(dataset, self.loader.wanted(source), unit);
+                    pool.spawn_if_slow(async move {
+                        let groups = in_groups(pieces.await?.into_iter().map(Ok), u64::MAX, GROUP_RAW_BYTES);
+                        Ok(Unit::new(source, groups.collect::<Result<_>>()?, is_whole))
+                    })
+                }
+            };
+            Ok((0, unit))
         };
-        for located in look_ahead(scattered_reads(u64::MAX), draws.into_iter().map(start)) {
-            let (source, pieces) = located?;
-            let pieces = self.queue.wait(pieces)?.into_iter().map(Ok);
-            let groups = in_groups(pieces, u64::MAX, GROUP_RAW_BYTES).collect::<Result<_>>()?;
-            units.push(Unit::new(source, groups, self.loader.sharing(source).has_whole_units()));
+        for unit in look_ahead(scattered_reads(u64::MAX), draws.into_iter().map(start)) {
+            units.push(self.queue.wait(unit?)?);
         }
         Ok(())
     }

@@ -26,13 +26,24 @@ pub(super) struct Bundle {
     pub batch_size: usize,
     pub taken: usize,
     pub first: BatchId,
+    /// One for each row.
+    pub origins: Vec<Origin>,
+}
+
+/// What a row adds to the statistics of its dataset.
+#[derive(Clone, Copy)]
+pub(super) struct Origin {
+    /// The position of that dataset in the mix.
+    pub source: u32,
+    pub tokens: u32,
 }
 
 impl Bundle {
-    pub fn next_batch(&mut self) -> Option<RecordBatch> {
+    pub fn next_batch(&mut self) -> Option<(RecordBatch, &[Origin])> {
         let rows = self.batch_size.min(self.records.num_rows() - self.taken);
         self.taken += rows;
-        (rows > 0).then(|| self.records.slice(self.taken - rows, rows))
+        let first = self.taken - rows;
+        (rows > 0).then(|| (self.records.slice(first, rows), &self.origins[first..self.taken]))
     }
 }
 
@@ -75,7 +86,9 @@ impl BatchQueue {
     /// Adds `item`, and waits until there is room for another. Fails if nobody wants more.
     pub fn push(&self, item: Item) -> Result<()> {
         let bytes = match &item {
-            Item::Bundle(bundle) => bundle.records.get_array_memory_size() as u64,
+            Item::Bundle(bundle) => {
+                (bundle.records.get_array_memory_size() + size_of_val(&bundle.origins[..])) as u64
+            }
             // A tiny dataset should not be read thousands of epochs ahead.
             Item::EndOfEpoch => self.capacity.div_ceil(2),
         };

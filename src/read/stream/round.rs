@@ -5,6 +5,7 @@
 //! rounds, so the cost grows with window size over memory, and not with the samples in a block.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use super::queue::BatchId;
 use crate::read::plan::Group;
@@ -17,7 +18,7 @@ const LOPSIDED_BLOCK_BYTES: u64 = 1 << 20;
 pub(super) struct Round {
     /// In the order in which they are first needed.
     pub reads: Vec<Read>,
-    /// One for each piece that the round uses.
+    /// One for each piece that the round uses, and one for each unit of a packed dataset.
     pub picks: Vec<Pick>,
     pub bundles: Vec<PlannedBundle>,
 }
@@ -34,6 +35,8 @@ pub(super) struct Read {
     needs_the_rest: bool,
     /// The first batch that needs it.
     pub due: BatchId,
+    /// In a packed dataset, the first sequence of the unit. All its pieces then fill one pick, whose rows count from here.
+    pub first_sequence: Option<u64>,
 }
 
 impl Read {
@@ -64,7 +67,24 @@ pub(super) struct PlannedBundle {
 }
 
 /// The pieces of one unit of the order, and where the round has put them so far.
-pub(super) struct Unit {
+pub(super) enum Unit {
+    Stored(StoredUnit),
+    Packed(PackedUnit),
+}
+
+pub(super) struct PackedUnit {
+    source: usize,
+    needs_the_rest: bool,
+    first_sequence: u64,
+    sample_bytes: u64,
+    /// They move into the read, once there is one.
+    pieces: Vec<Piece>,
+    /// The pieces that no sample has wanted yet: the position of each, and the sequences that have its texts.
+    unwanted: Vec<(usize, Range<u64>)>,
+    pick: Option<usize>,
+}
+
+pub(super) struct StoredUnit {
     source: usize,
     needs_the_rest: bool,
     groups: Vec<UnitGroup>,
@@ -96,7 +116,28 @@ impl Unit {
             }
         }
         let groups = groups.into_iter().map(|pieces| UnitGroup { pieces, read: None }).collect();
-        Self { source, needs_the_rest, groups, pieces }
+        Self::Stored(StoredUnit { source, needs_the_rest, groups, pieces })
+    }
+
+    /// The sequences of a packed dataset from `first_sequence` on. Each piece comes with those that have its texts.
+    pub fn packed(
+        source: usize,
+        first_sequence: u64,
+        sample_bytes: u64,
+        pieces: Vec<(Piece, Range<u64>)>,
+        needs_the_rest: bool,
+    ) -> Self {
+        let (pieces, sequences): (_, Vec<_>) = pieces.into_iter().unzip();
+        let unwanted = sequences.into_iter().enumerate().collect();
+        Self::Packed(PackedUnit {
+            source,
+            needs_the_rest,
+            first_sequence,
+            sample_bytes,
+            pieces,
+            unwanted,
+            pick: None,
+        })
     }
 }
 
@@ -128,7 +169,10 @@ impl RoundBuilder {
         let mut bundle =
             unfinished.unwrap_or(PlannedBundle { first: batch, picks: Vec::new(), reads: 0, bytes: 0 });
         for &(unit, sample) in samples {
-            let (pick, bytes) = self.add_sample(batch, &mut units[unit], sample);
+            let (pick, bytes) = match &mut units[unit] {
+                Unit::Stored(unit) => self.add_sample(batch, unit, sample),
+                Unit::Packed(unit) => self.add_sequence(batch, unit, sample),
+            };
             bundle.picks.push(u32::try_from(pick).unwrap_or(u32::MAX));
             bundle.reads = bundle.reads.max(self.round.picks[pick].read + 1);
             bundle.bytes += bytes.max(self.lightest_row);
@@ -137,7 +181,7 @@ impl RoundBuilder {
     }
 
     /// Gives the sample's pick, and about its size.
-    fn add_sample(&mut self, batch: BatchId, unit: &mut Unit, sample: u64) -> (usize, u64) {
+    fn add_sample(&mut self, batch: BatchId, unit: &mut StoredUnit, sample: u64) -> (usize, u64) {
         let at = unit.pieces.partition_point(|piece| piece.end <= sample);
         let number = unit.pieces[at].pick.unwrap_or_else(|| self.pick_for(batch, unit, at));
         let UnitPiece { group, position, .. } = unit.pieces[at];
@@ -153,8 +197,27 @@ impl RoundBuilder {
         (number, size)
     }
 
+    /// As [`Self::add_sample`], in a packed dataset.
+    fn add_sequence(&mut self, due: BatchId, unit: &mut PackedUnit, sequence: u64) -> (usize, u64) {
+        let Round { reads, picks, .. } = &mut self.round;
+        let pick = *unit.pick.get_or_insert(picks.len());
+        if pick == picks.len() {
+            let (pieces, first_sequence) = (std::mem::take(&mut unit.pieces), Some(unit.first_sequence));
+            let PackedUnit { source, needs_the_rest, .. } = *unit;
+            picks.push(Pick { rows: Vec::new(), read: reads.len(), bytes: 0 });
+            reads.push(Read { source, pieces, wanted: Vec::new(), needs_the_rest, due, first_sequence });
+            self.bytes += self.pick_overhead;
+        }
+        let needed = unit.unwanted.extract_if(.., |(_, sequences)| sequences.contains(&sequence));
+        reads[picks[pick].read].wanted.extend(needed.map(|(piece, _)| (piece, pick)));
+        picks[pick].rows.push(u32::try_from(sequence - unit.first_sequence).unwrap_or(u32::MAX));
+        self.bytes += unit.sample_bytes;
+        self.samples += 1;
+        (pick, unit.sample_bytes)
+    }
+
     /// The pick for a piece of `unit` that is used for the first time. It is made if need be.
-    fn pick_for(&mut self, due: BatchId, unit: &mut Unit, piece: usize) -> usize {
+    fn pick_for(&mut self, due: BatchId, unit: &mut StoredUnit, piece: usize) -> usize {
         let (piece, Round { reads, picks, .. }) = (&mut unit.pieces[piece], &mut self.round);
         let group = &mut unit.groups[piece.group];
         let address = group.piece(piece.position, reads).rows.start;
@@ -163,7 +226,8 @@ impl RoundBuilder {
             let read = *group.read.get_or_insert(reads.len());
             if read == reads.len() {
                 let (pieces, needs_the_rest) = (std::mem::take(&mut group.pieces), unit.needs_the_rest);
-                reads.push(Read { source: unit.source, pieces, wanted: Vec::new(), needs_the_rest, due });
+                let (source, wanted) = (unit.source, Vec::new());
+                reads.push(Read { source, pieces, wanted, needs_the_rest, due, first_sequence: None });
             }
             reads[read].wanted.push((piece.position, pick));
             picks.push(Pick { rows: Vec::new(), read, bytes: 0 });

@@ -6,7 +6,7 @@ mod curated;
 mod datasets;
 mod findings;
 mod inputs;
-mod mutate;
+pub mod mutate;
 
 use fastrand::Rng;
 

@@ -5,6 +5,7 @@ mod loader;
 mod lookup;
 mod order;
 mod prefetch;
+mod stages;
 
 use serde_json::Value;
 use shardctl::arrow_array::RecordBatch;
