@@ -20,7 +20,7 @@ pub use options::OpenOptions;
 pub(crate) use own_files::refuse_own_files;
 pub(crate) use shard::{ShardIndex, ShardRef};
 use shardctl_format::manifest::{History, Shard, Snapshot, Version};
-use shardctl_format::{Content, Manifest, Schema};
+use shardctl_format::{Bitmap, Content, Manifest, Schema};
 pub use stats::Stats;
 
 use crate::base::error::Result;
@@ -92,6 +92,18 @@ impl Dataset {
     /// As [`Self::at`], for a snapshot that exists only in memory.
     pub(crate) fn view(&self, snapshot: Snapshot) -> Result<Self> {
         Ok(self.at(Manifest::new(snapshot, History::alone(self.version()))?))
+    }
+
+    /// A view of only the samples with these numbers, numbered anew. They are not hashed, so its id means nothing.
+    pub(crate) fn only(&self, samples: &Bitmap) -> Result<Self> {
+        if samples.len() == self.len() {
+            return Ok(self.clone());
+        }
+        let mut snapshot = self.snapshot()?.clone();
+        snapshot.select(snapshot.selection.as_ref().map_or(samples.clone(), |rows| rows.at_ranks(samples)));
+        snapshot.contents_mut().for_each(|content| *content = Content::unknown(samples.len()));
+        snapshot.ancestors.clear();
+        self.view(snapshot)
     }
 
     pub(crate) fn with_cache(self, cache: Option<Arc<DiskCache>>) -> Self {

@@ -1,19 +1,17 @@
 //! Which samples a command means: those that meet a condition, have one of some keys, or fall to a share.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use shardctl_format::{Bitmap, SampleHash, Samples, Schema};
+use shardctl_format::{Bitmap, SampleHash, Schema};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::Curation;
 use super::join::{Matches, Staged, Values};
 use super::subset::{Subset, partition};
 use crate::base::error::Result;
-use crate::base::process::lock;
 use crate::dataset::Dataset;
 use crate::expr::filter::Filter;
-use crate::expr::select::{SeenPaths, columns_of_paths, select};
 use crate::input::Inputs;
 use crate::read::OpenPiece;
 use crate::storage::Context;
@@ -85,28 +83,16 @@ pub(super) fn matching(
     samples: Range<u64>,
     inverts: bool,
 ) -> Result<Subset> {
-    let (columns, seen) = (
-        columns_of_paths(source.columns(), &filter.paths)?.plain(),
-        Arc::new(Mutex::new(SeenPaths::default())),
-    );
-    let (schema, arrow, paths, watched) =
-        (columns.clone(), columns.to_arrow(), filter.paths.clone(), seen.clone());
+    let condition = filter.bind(source.columns())?;
+    let own = condition.clone();
     let judge = move |piece: &OpenPiece, _: &[SampleHash]| {
-        let values = Samples::from_batch(&piece.to_batch(&schema, &arrow)?)?.0;
-        if !filter.paths.iter().all(|path| lock(&watched).has(path)) {
-            select(&values, &filter.paths, &mut lock(&watched))?;
-        }
-        Ok(filter
-            .apply(&values)?
-            .iter()
-            .map(|holds| ((holds == Some(true)) != inverts).then_some(0))
-            .collect())
+        Ok(own.apply(piece)?.iter().map(|holds| ((holds == Some(true)) != inverts).then_some(0)).collect())
     };
     // A key inside JSON may occur only in the samples of another task.
     let is_whole = samples == (0..source.len());
-    let subset = partition(source, samples, &columns, 1, judge)?.remove(0);
+    let subset = partition(source, samples, &condition.columns, 1, judge)?.remove(0);
     if is_whole {
-        lock(&seen).check(&paths)?;
+        condition.check_paths()?;
     }
     Ok(subset)
 }

@@ -31,17 +31,11 @@ impl Subset {
         if samples.len() == source.len() {
             return Ok(Self { samples, contents: source.outline().contents().copied().collect() });
         }
-        let unknown = Self {
-            contents: vec![Content::unknown(samples.len()); source.outline().parts.len() + 1],
-            samples,
-        };
-        let mut chosen = unknown.narrow(source.snapshot()?.clone());
-        chosen.ancestors.clear();
-        let view = source.view(chosen)?;
+        let view = source.only(&samples)?;
         let mut all = partition(&view, 0..view.len(), &Schema::default(), 1, |_, hashes| {
             Ok(vec![Some(0); hashes.len()])
         })?;
-        Ok(Self { contents: all.remove(0).contents, ..unknown })
+        Ok(Self { contents: all.remove(0).contents, samples })
     }
 
     pub fn len(&self) -> u64 {

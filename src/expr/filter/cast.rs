@@ -11,6 +11,7 @@ use arrow_select::zip::zip;
 
 use super::kinds::{Kind, Operand};
 use crate::base::error::Result;
+use crate::base::large;
 
 /// Up to here a float holds every integer, so one of JSON may have become a float.
 const LARGEST_EXACT: f64 = (1u64 << 53) as f64;
@@ -56,6 +57,9 @@ impl Cast {
             }
             (from, DataType::Boolean) if from.is_decimal() => {
                 self.by_arrow(&value.cast(&DataType::Float64)?, to)
+            }
+            (DataType::Binary, _) => {
+                self.by_arrow(&value.with(Arc::new(large::inline(value.array.as_binary())?)), to)
             }
             _ => self.by_arrow(value, to),
         }

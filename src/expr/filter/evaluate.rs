@@ -14,6 +14,7 @@ use super::cast::cast;
 use super::kinds::{Kind, Operand, comparable, numbers, scale};
 use super::{Arithmetic, Comparison, Function, Matching, Node, Operation};
 use crate::base::error::{Error, Result};
+use crate::base::large;
 use crate::expr::select::at_dotted_path;
 
 pub(super) struct Evaluator<'a> {
@@ -186,6 +187,12 @@ fn length(value: &Operand) -> Result<ArrayRef> {
         None => Ok(Arc::new(NullArray::new(value.array.len()))),
         Some(Kind::Text) => Ok(Arc::new(
             value.array.as_string::<i32>().iter().map(|text| text.map(characters)).collect::<Int64Array>(),
+        )),
+        Some(_) if let Some(cells) = value.array.as_binary_opt::<i32>() => Ok(Arc::new(
+            cells
+                .iter()
+                .map(|cell| cell.map(|cell| large::length(cell).cast_signed()))
+                .collect::<Int64Array>(),
         )),
         Some(kind) => arrow_string::length::length(&value.array).map_err(|_| no_length(kind)),
     }

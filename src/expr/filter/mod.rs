@@ -4,6 +4,7 @@ mod cast;
 mod evaluate;
 mod kinds;
 mod parse;
+mod stored;
 
 use arrow_array::{ArrayRef, BooleanArray};
 use arrow_schema::DataType;
@@ -12,6 +13,7 @@ use shardctl_format::Samples;
 use crate::base::error::Result;
 
 /// A condition that has been parsed.
+#[derive(Clone)]
 pub(crate) struct Filter {
     condition: Node,
     /// The values that it reads, with dots between the steps.
