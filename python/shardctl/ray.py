@@ -25,7 +25,7 @@ Progress = Callable[[str, int, int], None]
 """Is told the stage, how many of its tasks have ended, and how many it has."""
 Summary = dict[str, Any]
 
-_PATH_FLAGS = {"against", "keys", "rejects", "report", "schema", "scratch", "tokenizer"}
+_PATH_FLAGS = {"against", "chat_template", "keys", "rejects", "report", "schema", "scratch", "tokenizer"}
 _STORE_FLAGS = {"endpoint", "profile", "retry_for"}
 
 

@@ -11,7 +11,7 @@ use super::values;
 use crate::base::error::Result;
 use crate::base::task::Task;
 use crate::base::text::{counted, size};
-use crate::commands::convert::prepare::{Preparation, PrepareOptions, Tally};
+use crate::commands::convert::prepare::{Preparation, PrepareOptions, SpecialTokens, Tally, TokenizeOptions};
 use crate::commands::convert::{Bookmark, Conversion};
 use crate::commands::info::Info;
 use crate::storage::Context;
@@ -47,23 +47,43 @@ pub(super) struct Convert {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Preparation")]
+#[command(next_help_heading = "Preparation", group = clap::ArgGroup::new("ends").multiple(true))]
 struct PrepareFlags {
     /// Keep only the samples for which this SQL condition holds
     #[arg(long = "where", value_name = "EXPR", allow_hyphen_values = true)]
     filter: Option<String>,
-    /// Turn this column of text into the column `tokens`
+    /// Turn this column of text, or of messages, into the column `tokens`
     #[arg(long, value_name = "COLUMN", requires = "tokenizer")]
     tokenize: Option<String>,
     /// The tokenizer.json of a Hugging Face model
     #[arg(long, value_name = "FILE", requires = "tokenize")]
     tokenizer: Option<PathBuf>,
+    /// Tokenize conversations with the template in this tokenizer_config.json or Jinja file, and add the column `mask`
+    #[arg(long, value_name = "FILE", requires = "tokenize", group = "ends")]
+    chat_template: Option<PathBuf>,
     /// Put this token after each text; no other special token is added
-    #[arg(long, value_name = "TOKEN", requires = "tokenize")]
+    #[arg(long, value_name = "TOKEN", requires = "tokenize", group = "ends")]
     eos: Option<String>,
+    /// What the text of a special token becomes inside a sample [default: parse, with a warning]
+    #[arg(long, value_name = "HOW", requires = "tokenize")]
+    special_tokens: Option<SpecialTokens>,
     /// Join the texts into samples of exactly N tokens
-    #[arg(long, value_name = "N", requires = "eos", value_parser = clap::value_parser!(i32).range(1..=1 << 24))]
+    #[arg(long, value_name = "N", requires = "ends", value_parser = clap::value_parser!(i32).range(1..=1 << 24))]
     pack: Option<i32>,
+}
+
+impl PrepareFlags {
+    fn options(self) -> PrepareOptions {
+        let Self { filter, tokenize, tokenizer, chat_template, eos, special_tokens, pack } = self;
+        let tokenize = tokenize.zip(tokenizer).map(|(path, tokenizer)| TokenizeOptions {
+            path,
+            tokenizer,
+            chat_template,
+            eos,
+            special_tokens,
+        });
+        PrepareOptions { filter, tokenize, pack }
+    }
 }
 
 #[derive(Serialize)]
@@ -91,11 +111,7 @@ impl Convert {
             // Tasks may share a file system.
             rejects.as_mut_os_string().push(format!(".{}", task.index));
         }
-        let PrepareFlags { filter, tokenize, tokenizer, eos, pack } = self.prepare;
-        let preparation = Preparation::new(
-            PrepareOptions { filter, tokenize: tokenizer.zip(tokenize), eos, pack },
-            options.columns.take(),
-        )?;
+        let preparation = Preparation::new(self.prepare.options(), options.columns.take())?;
         let conversion = Conversion {
             inputs: self.inputs,
             options,
@@ -140,6 +156,13 @@ fn summarise(
         (
             tally.documents,
             format!("tokenized {} into {}", counted(tally.documents, "text"), counted(tally.tokens, "token")),
+        ),
+        (
+            tally.special_tokens,
+            format!(
+                "found     the text of {} in the samples",
+                counted(tally.special_tokens, "special token")
+            ),
         ),
         (tally.without_text, format!("no text   in {}", counted(tally.without_text, "sample"))),
         (

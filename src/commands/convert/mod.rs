@@ -180,6 +180,7 @@ impl Conversion {
             batches.into_iter().try_for_each(&mut write).at(reading.input_name())?;
         }
         required.check()?;
+        self.options.warn_of_each(context, self.preparation.warning(&state.tally))?;
         let (position, schema) = reading.finish(schema(run))?;
         Ok((Bookmark { position, state }, self.preparation.ordered(schema)))
     }

@@ -1,9 +1,10 @@
 //! What `convert` can do to samples on their way: filter, tokenize and pack.
 
+mod chat;
 mod required;
+mod tokenizer;
 mod tokens;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
@@ -13,21 +14,21 @@ use serde::{Deserialize, Serialize};
 use shardctl_format::{Samples, Schema};
 
 pub(crate) use required::RequiredPaths;
-use tokens::{TOKENS, Tokenizer};
+pub(crate) use tokenizer::SpecialTokens;
+pub(crate) use tokens::TokenizeOptions;
+use tokens::{Tokenizing, Tokens, blame};
 
 use crate::base::batch::Batch;
 use crate::base::error::{Error, Result};
+use crate::base::text::counted;
 use crate::expr::filter::Filter;
-use crate::expr::select::at_path;
 use crate::write::{Prepared, Settings, SharedLayout};
 
 /// The flags, as they were given.
 #[derive(Clone, Default)]
 pub(crate) struct PrepareOptions {
     pub filter: Option<String>,
-    /// The tokenizer's file, and the path of the text.
-    pub tokenize: Option<(PathBuf, String)>,
-    pub eos: Option<String>,
+    pub tokenize: Option<TokenizeOptions>,
     pub pack: Option<i32>,
 }
 
@@ -43,6 +44,9 @@ pub(crate) struct Tally {
     pub without_text: u64,
     /// The tokens after the last whole sequence, which are not stored.
     pub leftover_tokens: u64,
+    /// How often the samples held the text of a special token.
+    #[serde(default)]
+    pub special_tokens: u64,
 }
 
 /// What passes from batch to batch: the tally, and the tokens that wait for the rest of their sequence.
@@ -50,6 +54,8 @@ pub(crate) struct Tally {
 pub(crate) struct Carried {
     pub tally: Tally,
     unpacked: Vec<u32>,
+    #[serde(default)]
+    unpacked_mask: Vec<u8>,
 }
 
 /// A batch after the work that needs no order.
@@ -60,13 +66,13 @@ pub(crate) struct Worked {
 
 enum Output {
     Samples(Prepared),
-    Tokens(Vec<u32>),
+    Tokens(Tokens),
 }
 
 pub(crate) struct Preparation {
     options: PrepareOptions,
     filter: Option<Filter>,
-    tokenizer: Option<(Tokenizer, String)>,
+    tokenizing: Option<Tokenizing>,
     /// The columns to write, if `--columns` names them.
     columns: Option<Vec<String>>,
 }
@@ -75,20 +81,15 @@ impl Preparation {
     /// Checks the expression and the tokenizer.
     pub fn new(options: PrepareOptions, columns: Option<Vec<String>>) -> Result<Arc<Self>> {
         let filter = options.filter.as_deref().map(Filter::parse).transpose()?;
-        let load = |(file, path): &(PathBuf, String)| {
-            Ok::<_, Error>((Tokenizer::load(file, options.eos.as_deref())?, path.clone()))
-        };
-        let tokenizer = options.tokenize.as_ref().map(load).transpose()?;
-        let mut preparation = Self { options, filter, tokenizer, columns };
+        let tokenizing = options.tokenize.clone().map(Tokenizing::load).transpose()?;
+        let mut preparation = Self { options, filter, tokenizing, columns };
         if preparation.options.pack.is_some() {
-            let others = preparation
-                .columns
-                .iter()
-                .flatten()
-                .any(|name| name != TOKENS && !preparation.is_tokenized(name));
-            if others {
-                return Err(Error::usage("--pack joins samples, so it keeps no column but `tokens`")
-                    .with_help("leave out --columns"));
+            if preparation.columns_kept().any(|name| !preparation.is_tokenized(name)) {
+                let outputs = preparation.outputs().join("` and `");
+                return Err(Error::usage(format!(
+                    "--pack joins samples, so it keeps no column but `{outputs}`"
+                ))
+                .with_help("leave out --columns"));
             }
             preparation.columns = None;
         }
@@ -96,7 +97,12 @@ impl Preparation {
     }
 
     fn is_tokenized(&self, column: &str) -> bool {
-        self.tokenizer.as_ref().is_some_and(|(_, path)| path == column)
+        self.options.tokenize.as_ref().is_some_and(|tokenize| tokenize.path == column)
+    }
+
+    /// The names of the columns that tokenizing makes.
+    fn outputs(&self) -> &[&'static str] {
+        self.tokenizing.as_ref().map_or(&[], Tokenizing::outputs)
     }
 
     pub fn condition(&self) -> Option<String> {
@@ -106,7 +112,7 @@ impl Preparation {
     /// The values that it reads, each of which some sample must have.
     pub fn paths(&self) -> Vec<String> {
         let filtered = self.filter.iter().flat_map(|filter| filter.paths.iter().cloned());
-        filtered.chain(self.tokenizer.iter().map(|(_, path)| path.clone())).collect()
+        filtered.chain(self.options.tokenize.iter().map(|tokenize| tokenize.path.clone())).collect()
     }
 
     /// The columns to read, where the input can leave the others out before they are looked at.
@@ -116,8 +122,10 @@ impl Preparation {
 
     /// All values that are looked at or written, unless that is every column.
     pub fn paths_to_read(&self) -> Option<Vec<String>> {
+        let is_chat = self.tokenizing.as_ref().is_some_and(|tokenizing| tokenizing.template.is_some());
+        let tools = is_chat.then(|| chat::TOOLS.to_owned());
         (self.columns.is_some() || self.options.pack.is_some())
-            .then(|| self.columns_kept().cloned().chain(self.paths()).collect())
+            .then(|| self.columns_kept().cloned().chain(self.paths()).chain(tools).collect())
     }
 
     /// Whether the values of this column of the input are written.
@@ -127,18 +135,30 @@ impl Preparation {
 
     /// The columns to write that come from the input.
     pub fn columns_kept(&self) -> impl Iterator<Item = &String> {
-        self.columns.iter().flatten().filter(|name| self.tokenizer.is_none() || *name != TOKENS)
+        self.columns.iter().flatten().filter(|name| !self.outputs().contains(&name.as_str()))
     }
 
     /// Everything here that decides which samples come out.
     pub fn settings(&self) -> Settings {
-        // Every field is named, so that a new one cannot be forgotten. The tokenizer counts by its hash.
-        let PrepareOptions { filter, tokenize, eos, pack } = self.options.clone();
+        // Every field is named, so that a new one cannot be forgotten. Files count by their hashes.
+        let PrepareOptions { filter, tokenize, pack } = self.options.clone();
+        let (path, eos, special_tokens) = match tokenize {
+            Some(TokenizeOptions { path, eos, special_tokens, tokenizer: _, chat_template: _ }) => {
+                (Some(path), eos, special_tokens)
+            }
+            None => (None, None, None),
+        };
+        let tokenizing = self.tokenizing.as_ref();
         let settings = [
             ("--where", filter),
             ("--columns", self.columns.as_ref().map(|names| serde_json::json!(names).to_string())),
-            ("--tokenizer", self.tokenizer.as_ref().map(|(tokenizer, _)| tokenizer.hash.short())),
-            ("--tokenize", tokenize.map(|(_, path)| path)),
+            ("--tokenizer", tokenizing.map(|tokenizing| tokenizing.tokenizer.hash.short())),
+            (
+                "--chat-template",
+                tokenizing.and_then(|tokenizing| Some(tokenizing.template.as_ref()?.hash.short())),
+            ),
+            ("--tokenize", path),
+            ("--special-tokens", (special_tokens == Some(SpecialTokens::Text)).then(|| "text".to_owned())),
             ("--eos", eos),
             ("--pack", pack.map(|length| length.to_string())),
         ];
@@ -148,10 +168,22 @@ impl Preparation {
             .collect()
     }
 
+    /// What to say about `tally` at the end, unless the user has chosen what special tokens become.
+    pub fn warning(&self, tally: &Tally) -> Option<String> {
+        let is_unasked = self.options.tokenize.as_ref()?.special_tokens.is_none();
+        (is_unasked && tally.special_tokens > 0).then(|| {
+            format!(
+                "the samples hold the text of a special token {}, and it became that token; \
+                 --special-tokens text encodes it as text, and --special-tokens parse accepts this",
+                counted(tally.special_tokens, "time")
+            )
+        })
+    }
+
     /// Filters and tokenizes one batch.
     pub fn work(&self, batch: &Batch, layout: &SharedLayout) -> Result<Worked> {
         let mut tally = Tally::default();
-        if self.filter.is_none() && self.tokenizer.is_none() {
+        if self.filter.is_none() && self.tokenizing.is_none() {
             return Ok(Worked { tally, output: Output::Samples(Prepared::new(batch, layout)?) });
         }
         let (samples, mut schema) = Samples::from_batch(&batch.records)?;
@@ -167,7 +199,7 @@ impl Preparation {
                 (Some(row), Some(mask)) => {
                     let before_filter =
                         mask.iter().enumerate().filter(|(_, kept)| *kept == Some(true)).nth(row);
-                    Error::bad_row(before_filter.map_or(row, |(row, _)| row), error.cause())
+                    blame(before_filter.map_or(row, |(row, _)| row), error)
                 }
                 _ => error,
             }
@@ -193,19 +225,20 @@ impl Preparation {
         let fields = kept.schema_ref().fields().iter().map(|field| field.as_ref().clone());
         let mut columns: Vec<(Field, ArrayRef)> = fields.zip(kept.columns().iter().cloned()).collect();
         columns.retain(|(field, _)| self.keeps(field.name()));
-        if let Some((tokenizer, path)) = &self.tokenizer {
-            let documents =
-                tokenizer.encode(at_path(&Samples::from_batch(kept)?.0, path)?.as_ref(), kept.num_rows())?;
-            (tally.documents, tally.tokens) = (documents.count() as u64, documents.ids.len() as u64);
+        if let Some(tokenizing) = &self.tokenizing {
+            let documents = tokenizing.encode(&Samples::from_batch(kept)?.0)?;
+            (tally.documents, tally.tokens) = (documents.count() as u64, documents.tokens.ids.len() as u64);
             tally.without_text = kept.num_rows() as u64 - tally.documents;
+            tally.special_tokens = documents.special_tokens;
             if self.options.pack.is_some() {
-                return Ok(Output::Tokens(documents.ids));
+                return Ok(Output::Tokens(documents.tokens));
             }
-            if columns.iter().any(|(field, _)| field.name() == TOKENS) {
-                return Err(Error::usage("the input has a column `tokens` already")
+            let mut names = columns.iter().map(|(field, _)| field.name().as_str());
+            if let Some(name) = names.find(|name| self.outputs().contains(name)) {
+                return Err(Error::usage(format!("the input has a column `{name}` already"))
                     .with_help("--columns can leave it out"));
             }
-            columns.push(tokenizer.lists(documents)?);
+            columns.extend(tokenizing.lists(documents)?);
         }
         Ok(Output::Samples(
             Prepared::new(&Batch::from_columns(columns, kept.num_rows())?, layout)?.typed_as(schema, all),
@@ -219,25 +252,35 @@ impl Preparation {
         sum.documents += added.documents;
         sum.tokens += added.tokens;
         sum.without_text += added.without_text;
-        match (worked.output, &self.tokenizer, self.options.pack) {
-            (Output::Tokens(ids), Some((tokenizer, _)), Some(length)) => {
-                state.unpacked.extend(ids);
-                let sequences = state.unpacked.len() / length.cast_unsigned() as usize;
-                let rest = state.unpacked.split_off(sequences * length.cast_unsigned() as usize);
-                sum.leftover_tokens = rest.len() as u64;
-                let column = tokenizer.sequences(std::mem::replace(&mut state.unpacked, rest), length)?;
-                Prepared::new(&Batch::from_columns(vec![column], sequences)?, layout)
+        sum.special_tokens += added.special_tokens;
+        match (worked.output, &self.tokenizing, self.options.pack) {
+            (Output::Tokens(added), Some(tokenizing), Some(length)) => {
+                let sequences = (state.unpacked.len() + added.ids.len()) / length.cast_unsigned() as usize;
+                let packed = sequences * length.cast_unsigned() as usize;
+                let tokens = Tokens {
+                    ids: take_first(packed, &mut state.unpacked, added.ids),
+                    mask: take_first(packed, &mut state.unpacked_mask, added.mask),
+                };
+                sum.leftover_tokens = state.unpacked.len() as u64;
+                Prepared::new(&Batch::from_columns(tokenizing.sequences(tokens, length)?, sequences)?, layout)
             }
             (Output::Samples(samples), ..) => Ok(samples),
             (Output::Tokens(_), ..) => unreachable!("only packing gives bare tokens"),
         }
     }
 
-    /// `schema` in the order of `--columns`, where `tokens` comes last unless it is named.
+    /// `schema` in the order of `--columns`, where `tokens` and `mask` come last unless they are named.
     pub fn ordered(&self, mut schema: Schema) -> Schema {
-        let last = |name: &str| self.tokenizer.is_some() && name == TOKENS;
+        let last = |name: &str| self.outputs().iter().position(|output| *output == name);
         let place = |name: &str| self.columns.iter().flatten().position(|wanted| wanted == name);
         schema.columns.sort_by_key(|column| (place(&column.name).unwrap_or(usize::MAX), last(&column.name)));
         schema
     }
+}
+
+/// Takes up to `count` items off the front of `waiting`, after `added` has joined its back.
+fn take_first<T>(count: usize, waiting: &mut Vec<T>, added: Vec<T>) -> Vec<T> {
+    waiting.extend(added);
+    let rest = waiting.split_off(count.min(waiting.len()));
+    std::mem::replace(waiting, rest)
 }

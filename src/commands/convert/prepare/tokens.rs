@@ -1,131 +1,172 @@
-//! `--tokenize` and `--pack`: from text to token ids, and to sequences of one length.
+//! `--tokenize` and `--pack`: from a column of texts or chats to columns of token ids.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, FixedSizeListArray, ListArray, UInt32Array};
+use arrow_array::{Array, ArrayRef, FixedSizeListArray, ListArray, UInt8Array, UInt32Array};
 use arrow_buffer::{NullBuffer, OffsetBuffer};
-use arrow_schema::{DataType, Field};
-use shardctl_format::{Hash, TOKENIZER_KEY};
+use arrow_schema::{ArrowError, Field, FieldRef};
+use shardctl_format::{Samples, TOKENIZER_KEY};
 
-use crate::base::error::{At, Error, Result};
-use crate::base::panics::catch_bad_data;
-use crate::dataset::meanings::EOS_KEY;
-use crate::expr::select::Values;
+use super::chat::{ChatTemplate, JsonColumn, TOOLS};
+use super::tokenizer::{SpecialTokens, Tokenizer};
+use crate::base::error::{Error, Result};
+use crate::dataset::meanings::{CHAT_TEMPLATE_KEY, EOS_KEY};
+use crate::expr::select::{Values, at_path};
 
 /// The name of the column of token ids.
-pub(super) const TOKENS: &str = "tokens";
+const TOKENS: &str = "tokens";
+/// The name of the column that is 1 for each token of the assistant's.
+const MASK: &str = "mask";
 
-pub(super) struct Tokenizer {
-    inner: tokenizers::Tokenizer,
-    pub hash: Hash,
-    /// The narrowest type that holds every id.
-    id_type: DataType,
-    eos: Option<u32>,
+/// `--tokenize` and the flags that go with it.
+#[derive(Clone)]
+pub(crate) struct TokenizeOptions {
+    /// The path of the text or the messages in a sample.
+    pub path: String,
+    pub tokenizer: PathBuf,
+    pub chat_template: Option<PathBuf>,
+    pub eos: Option<String>,
+    pub special_tokens: Option<SpecialTokens>,
 }
 
-/// The ids of some texts, end to end.
-pub(super) struct Documents {
+pub(super) struct Tokenizing {
+    pub options: TokenizeOptions,
+    pub tokenizer: Tokenizer,
+    pub template: Option<ChatTemplate>,
+}
+
+/// The tokens of some texts, end to end.
+#[derive(Default)]
+pub(super) struct Tokens {
     pub ids: Vec<u32>,
-    lengths: Vec<usize>,
-    nulls: Option<NullBuffer>,
+    /// As long as `ids` for chats, and otherwise empty.
+    pub mask: Vec<u8>,
 }
 
-impl Tokenizer {
-    pub fn load(path: &Path, eos: Option<&str>) -> Result<Self> {
-        let broken = |cause: &dyn std::fmt::Display| {
-            let error = Error::usage(format!("this is not a tokenizer file: {cause}")).at(path.display());
-            error.with_help("--tokenizer takes the tokenizer.json of a Hugging Face model")
+/// What the texts of one batch gave.
+pub(super) struct Documents {
+    pub tokens: Tokens,
+    /// How many tokens each row has, unless it is null.
+    lengths: Vec<Option<usize>>,
+    /// How often they hold the text of a special token.
+    pub special_tokens: u64,
+}
+
+impl Tokenizing {
+    pub fn load(options: TokenizeOptions) -> Result<Self> {
+        let TokenizeOptions { tokenizer: file, chat_template, eos, special_tokens, .. } = &options;
+        let tokenizer = Tokenizer::load(
+            file,
+            eos.as_deref(),
+            special_tokens.unwrap_or_default(),
+            chat_template.is_some(),
+        )?;
+        let template = chat_template.as_ref().map(|path| ChatTemplate::load(path, file)).transpose()?;
+        Ok(Self { options, tokenizer, template })
+    }
+
+    /// The names of the columns that it makes.
+    pub fn outputs(&self) -> &[&'static str] {
+        if self.template.is_some() { &[TOKENS, MASK] } else { &[TOKENS] }
+    }
+
+    /// The tokens of each of `samples`. A null has none, not even `--eos`.
+    pub fn encode(&self, samples: &Samples) -> Result<Documents> {
+        let mut documents =
+            Documents { tokens: Tokens::default(), lengths: vec![None; samples.len()], special_tokens: 0 };
+        let Some(values) = at_path(samples, &self.options.path)? else { return Ok(documents) };
+        let chats = match &self.template {
+            Some(template) => {
+                let tools = at_path(samples, TOOLS)?.as_ref().map(JsonColumn::new).transpose()?;
+                Some((template, JsonColumn::new(&values)?, tools))
+            }
+            None => None,
         };
-        if !path.is_file() {
-            return Err(broken(&"there is no such file"));
+        let (mut encoder, tokens) = (self.tokenizer.encoder(), &mut documents.tokens);
+        for (row, length) in documents.lengths.iter_mut().enumerate() {
+            let start = tokens.ids.len();
+            let mut encode = || match &chats {
+                Some((template, messages, tools)) => {
+                    template.encode((messages, tools.as_ref()), row, &mut encoder, tokens)
+                }
+                None => {
+                    let Some(text) = text_in(&values, row)? else { return Ok(None) };
+                    encoder.encode(&text, &mut tokens.ids)?;
+                    Ok(Some(self.tokenizer.find_special(&text).count() as u64))
+                }
+            };
+            let Some(special_tokens) = encode().map_err(|error| blame(row, error))? else { continue };
+            tokens.ids.extend(self.tokenizer.eos);
+            if chats.is_some() {
+                tokens.mask.resize(tokens.ids.len(), 0);
+            }
+            *length = Some(tokens.ids.len() - start);
+            documents.special_tokens += special_tokens;
         }
-        let bytes = std::fs::read(path).at(path.display())?;
-        let loaded = catch_bad_data(|| {
-            tokenizers::Tokenizer::from_bytes(&bytes).map_err(|error| Error::data(&error).with_source(error))
-        });
-        let mut inner = loaded.map_err(|error| broken(&error.cause()).with_source(error))?;
-        // A file may ask for both, and they would cut documents short or add tokens.
-        inner.with_truncation(None).map_err(|error| broken(&error))?;
-        inner.with_padding(None);
-        let id_type = match inner.get_vocab(true).into_values().max().unwrap_or_default() {
-            0..=0xff => DataType::UInt8,
-            0x100..=0xffff => DataType::UInt16,
-            _ => DataType::UInt32,
+        Ok(documents)
+    }
+
+    /// The columns with one list for each document.
+    pub fn lists(&self, Documents { tokens, lengths, .. }: Documents) -> Result<Vec<(Field, ArrayRef)>> {
+        let offsets = OffsetBuffer::from_lengths(lengths.iter().map(|length| length.unwrap_or_default()));
+        let nulls =
+            lengths.contains(&None).then(|| NullBuffer::from_iter(lengths.iter().map(Option::is_some)));
+        self.columns(tokens, |item, values| ListArray::try_new(item, offsets.clone(), values, nulls.clone()))
+    }
+
+    /// The columns of sequences of `length` tokens, which `tokens` fill exactly.
+    pub fn sequences(&self, tokens: Tokens, length: i32) -> Result<Vec<(Field, ArrayRef)>> {
+        self.columns(tokens, |item, values| FixedSizeListArray::try_new(item, length, values, None))
+    }
+
+    fn columns<Lists: Array + 'static>(
+        &self,
+        tokens: Tokens,
+        group: impl Fn(FieldRef, ArrayRef) -> Result<Lists, ArrowError>,
+    ) -> Result<Vec<(Field, ArrayRef)>> {
+        let column = |name: &str, values: ArrayRef, metadata: HashMap<String, String>| {
+            let lists = group(Field::new_list_field(values.data_type().clone(), true).into(), values)?;
+            let field = Field::new(name, lists.data_type().clone(), true).with_metadata(metadata);
+            Ok((field, Arc::new(lists) as ArrayRef))
         };
-        let id_of = |token: &str| {
-            inner.token_to_id(token).ok_or_else(|| {
-                let mut special: Vec<String> =
-                    inner.get_added_tokens_decoder().into_values().map(|token| token.content).collect();
-                special.sort();
-                let error = Error::usage(format!("--eos `{token}` is not one token of this tokenizer"))
-                    .at(path.display());
-                error.with_help(format!("its special tokens: {}", crate::base::text::listed(special)))
-            })
-        };
-        Ok(Self { eos: eos.map(id_of).transpose()?, inner, hash: Hash::of(&bytes), id_type })
-    }
-
-    /// The ids of each of `texts`, of which there are `rows`. A null has none, not even `--eos`.
-    pub fn encode(&self, texts: Option<&Values>, rows: usize) -> Result<Documents> {
-        let (mut ids, mut lengths, mut valid) = (Vec::new(), vec![0; rows], vec![false; rows]);
-        for row in 0..rows {
-            let Some(text) = texts.map(|texts| text_in(texts, row)).transpose()?.flatten() else { continue };
-            let encoded = catch_bad_data(|| Ok(self.inner.encode_fast(&*text, false)))?.map_err(|error| {
-                Error::bad_row(row, format!("the tokenizer fails: {error}")).with_source(error)
-            })?;
-            ids.extend(encoded.get_ids().iter().chain(&self.eos));
-            (lengths[row], valid[row]) = (encoded.len() + usize::from(self.eos.is_some()), true);
-        }
-        Ok(Documents {
-            ids,
-            lengths,
-            nulls: Some(NullBuffer::from(valid)).filter(|nulls| nulls.null_count() > 0),
-        })
-    }
-
-    /// The column with one list for each document.
-    pub fn lists(&self, documents: Documents) -> Result<(Field, ArrayRef)> {
-        let offsets = OffsetBuffer::from_lengths(documents.lengths);
-        let lists = ListArray::try_new(self.item(), offsets, self.narrowed(documents.ids)?, documents.nulls)?;
-        Ok(self.column(Arc::new(lists)))
-    }
-
-    /// The column of sequences of `length` tokens, which `ids` fill exactly.
-    pub fn sequences(&self, ids: Vec<u32>, length: i32) -> Result<(Field, ArrayRef)> {
-        let sequences = FixedSizeListArray::try_new(self.item(), length, self.narrowed(ids)?, None)?;
-        Ok(self.column(Arc::new(sequences)))
-    }
-
-    fn item(&self) -> Arc<Field> {
-        Arc::new(Field::new_list_field(self.id_type.clone(), true))
-    }
-
-    fn narrowed(&self, ids: Vec<u32>) -> Result<ArrayRef> {
+        let metadata = [
+            (TOKENIZER_KEY, Some(self.tokenizer.hash.to_string())),
+            (EOS_KEY, self.tokenizer.eos.map(|id| id.to_string())),
+            (CHAT_TEMPLATE_KEY, self.template.as_ref().map(|template| template.hash.to_string())),
+        ];
+        let metadata = metadata.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
         let exactly = arrow_cast::CastOptions { safe: false, ..Default::default() };
-        Ok(arrow_cast::cast_with_options(&UInt32Array::from(ids), &self.id_type, &exactly)?)
-    }
-
-    fn column(&self, array: ArrayRef) -> (Field, ArrayRef) {
-        let eos = self.eos.map(|id| (EOS_KEY, id.to_string()));
-        let metadata = [(TOKENIZER_KEY, self.hash.to_string())].into_iter().chain(eos);
-        let metadata: HashMap<_, _> =
-            HashMap::from_iter(metadata.map(|(key, value)| (key.to_owned(), value)));
-        (Field::new(TOKENS, array.data_type().clone(), true).with_metadata(metadata), array)
+        let ids =
+            arrow_cast::cast_with_options(&UInt32Array::from(tokens.ids), &self.tokenizer.id_type, &exactly)?;
+        let mask = self
+            .template
+            .as_ref()
+            .map(|_| column(MASK, Arc::new(UInt8Array::from(tokens.mask)), HashMap::new()));
+        [column(TOKENS, ids, metadata.collect())].into_iter().chain(mask).collect()
     }
 }
 
 impl Documents {
     /// How many texts were not null.
     pub fn count(&self) -> usize {
-        self.lengths.len() - self.nulls.as_ref().map_or(0, NullBuffer::null_count)
+        self.lengths.iter().flatten().count()
     }
 }
 
-fn text_in(texts: &Values, row: usize) -> Result<Option<std::borrow::Cow<'_, str>>> {
-    let not_text = || Error::bad_row(row, "the value to tokenize is not text");
+/// `error` as the fault of `row`, which makes that a bad record.
+pub(super) fn blame(row: usize, error: Error) -> Error {
+    let blamed = Error::bad_row(row, error.cause());
+    error.help().into_iter().fold(blamed, Error::with_help).with_source(error)
+}
+
+fn text_in(texts: &Values, row: usize) -> Result<Option<Cow<'_, str>>> {
+    let not_text = || {
+        Error::data("the value to tokenize is not text").with_help("a list of messages needs --chat-template")
+    };
     if texts.array.is_null(row) || texts.column.is_null() {
         return Ok(None);
     }
