@@ -26,6 +26,7 @@ from tracks import HASHES, Track, count_rows, read_tracks, track_of
 HASH_COLUMNS: list[Column] = [
     plain({"name": "hash", "type": "fixed_size_binary[16]"}),
     plain({"name": "size", "type": "uint64"}),
+    plain({"name": "tokens", "type": "uint32"}),
 ]
 
 
@@ -125,9 +126,14 @@ class Dataset:
         """Checks a part's stored hashes and its totals against the samples, and gives its digest."""
         digest = logical_bytes = 0
         for sample, hashes in self.with_hashes():
-            encoding = encode_sample(only_part(sample, part, self.parts))
+            own = only_part(sample, part, self.parts)
+            encoding = encode_sample(own)
             expected = {"hash": blake3(encoding).digest()[:16], "size": len(encoding)}
-            require(hashes.get(part, expected) == expected, self.folder, "a sample has another stored hash")
+            stored = dict(hashes.get(part, expected))
+            count, tokens = stored.pop("tokens", None), own.get("tokens")
+            require(stored == expected, self.folder, "a sample has another stored hash")
+            if count is not None and isinstance(tokens, list):
+                require(count == len(tokens), self.folder, "a sample has another stored number of tokens")
             digest = extend_digest(digest, blake3(encoding).digest())
             logical_bytes += len(encoding)
         listed = self.manifest["parts"][part - 1] if part else self.manifest

@@ -159,7 +159,7 @@ mod tests {
         let mut content = Content::default();
         for number in numbers {
             let hash = Hash::of(&number.to_le_bytes());
-            content.push(&SampleHash { hash, size: number.into(), columns: 1 });
+            content.push(&SampleHash { hash, size: number.into(), columns: 1, tokens: None });
         }
         content
     }

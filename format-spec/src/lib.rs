@@ -52,6 +52,6 @@ pub use {
     hash::Hash,
     manifest::Manifest,
     samples::Samples,
-    schema::{Column, Integers, Kind, Schema, TOKENIZER_KEY},
+    schema::{Column, Integers, Kind, Schema, TOKENIZER_KEY, TOKENS},
     values::{JsonWriter, expanded_size},
 };

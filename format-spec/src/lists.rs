@@ -44,3 +44,12 @@ pub fn items(array: &dyn Array) -> ArrayRef {
         _ => array.as_list::<i32>().values().clone(),
     }
 }
+
+/// The number of items in each row that is not null, if `array` is a list in a plain type.
+pub fn lengths(array: &dyn Array) -> Option<Vec<Option<u32>>> {
+    matches!(array.data_type(), DataType::List(_) | DataType::FixedSizeList(..)).then(|| {
+        let items = item_range(array);
+        let length = |row| u32::try_from(items(row).len()).ok().filter(|_| array.is_valid(row));
+        (0..array.len()).map(length).collect()
+    })
+}

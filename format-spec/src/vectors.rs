@@ -122,7 +122,9 @@ fn block_ends() {
     let vector = |(block_size, count, size, columns): (u64, u64, u64, u32)| {
         let mut cutter = Cutter::new(block_size, false);
         let ends = |number: &u64| {
-            cutter.ends_block((&SampleHash { hash: Hash::of(&number.to_le_bytes()), size, columns }).into())
+            cutter.ends_block(
+                (&SampleHash { hash: Hash::of(&number.to_le_bytes()), size, columns, tokens: None }).into(),
+            )
         };
         let ends: Vec<u64> = (0..count).filter(ends).map(|last| last + 1).collect();
         json!({ "block_size": block_size, "samples": count, "size": size, "columns": columns, "ends": ends })

@@ -56,14 +56,18 @@ impl Dataset {
         OpenOptions::new().open(location)
     }
 
-    /// As [`Self::open_in`], with a disk cache if the store is one where that pays.
+    /// As [`Self::open_in`], with a disk cache.
     pub(crate) fn open_cached(location: &OsStr, context: &Context, cache: &CacheOptions) -> Result<Self> {
         let dataset = Self::open_in(location, context)?;
-        if !dataset.store().tuning().caching_pays || cache.size == Some(0) {
+        if cache.size == Some(0) {
             return Ok(dataset);
         }
-        let cache = DiskCache::new(cache, context)
-            .inspect_err(|error| context.observer.warn(&format!("{error}, so there is no cache")));
+        let cache = DiskCache::new(cache, context);
+        if let Err(error) = &cache
+            && dataset.store().tuning().caching_pays
+        {
+            context.observer.warn(&format!("{error}, so there is no cache"));
+        }
         Ok(dataset.with_cache(cache.ok().map(Arc::new)))
     }
 
@@ -177,7 +181,13 @@ impl Dataset {
         self.is_named
     }
 
+    /// The disk cache for its files, if the store is one where that pays.
     pub(crate) fn cache(&self) -> Option<&Arc<DiskCache>> {
+        self.cache.as_ref().filter(|_| self.store().tuning().caching_pays)
+    }
+
+    /// The disk cache for what takes long to compute from it, whatever the store.
+    pub(crate) fn cache_for_results(&self) -> Option<&Arc<DiskCache>> {
         self.cache.as_ref()
     }
 

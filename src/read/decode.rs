@@ -175,6 +175,12 @@ impl OpenPiece<'_> {
         hashes.map_err(|error| self.placed(error))
     }
 
+    /// The numbers of tokens that are stored beside the hashes of the wanted samples in `part`.
+    pub fn token_counts(&self, part: usize) -> Result<Vec<Option<u32>>> {
+        let rows = self.pick(self.rows(|role| role.part == part && role.holds == Holds::Hashes))?;
+        rows.to_token_counts().map_err(|error| self.placed(error))
+    }
+
     /// `error`, with the file and the samples that it concerns.
     pub fn placed(&self, error: impl Into<Error>) -> Error {
         match self.piece.blocks() {

@@ -8,7 +8,7 @@ use arrow_schema::DataType;
 use serde::{Deserialize, Serialize};
 use shardctl_format::manifest::{Extent, Snapshot, Span};
 use shardctl_format::track::{Holds, Layout, Track};
-use shardctl_format::{Bitmap, Kind, Schema, shard};
+use shardctl_format::{Bitmap, Kind, Schema, TOKENS, shard};
 
 use super::chunks::{Cell, KnownChunks};
 use super::packer::{Packed, Packer};
@@ -145,7 +145,9 @@ impl<'a> Patch<'a> {
                 offsets(new.rows.within(held.clone()), held.start),
                 new.rows.rank(held.start)..new.rows.rank(held.end),
             );
-            let dropped = if is_hashes { Vec::new() } else { dropped.to_vec() };
+            // Beside the hashes lie the numbers of tokens, which go when their column does.
+            let dropped =
+                Vec::from_iter(dropped.iter().filter(|name| !is_hashes || *name == TOKENS).cloned());
             Ok(Step::edit(block, move |old| {
                 let kept = old.project(|name| dropped.iter().all(|other| other != name));
                 let Some(spill) = spill.filter(|_| !rows.is_empty()) else { return Ok(kept) };

@@ -10,7 +10,8 @@ use crate::chunks::LARGE_BYTES;
 use crate::error::{Error, Result};
 use crate::handle::Handle;
 use crate::hash::Hash;
-use crate::schema::{Column, Schema};
+use crate::lists::lengths;
+use crate::schema::{Column, Schema, TOKENS};
 
 /// What the cutter and the dataset id need to know of a sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +22,8 @@ pub struct SampleHash {
     pub size: u64,
     /// How many of the sample's columns are not null.
     pub columns: u32,
+    /// How many items its column `tokens` has, if that is a list.
+    pub tokens: Option<u32>,
 }
 
 /// Gives a hasher the bytes of the value that a handle in the named column stands for.
@@ -57,6 +60,8 @@ pub(crate) fn hash_samples<E: From<Error>>(
         }
     }
     fields.sort_by_key(|(name, ..)| *name);
+    let token_counts =
+        columns.iter().position(|column| column.name == TOKENS).and_then(|at| lengths(&arrays[at]));
     let mut out = Encoding::default();
     let mut hashes = Vec::with_capacity(rows);
     for row in 0..rows {
@@ -100,7 +105,8 @@ pub(crate) fn hash_samples<E: From<Error>>(
         out.end();
         let hash = hasher
             .map_or_else(|| Hash::of(&out.bytes), |mut hasher| hasher.update(&out.bytes).finalize().into());
-        hashes.push(SampleHash { hash, size: hashed + out.bytes.len() as u64, columns });
+        let tokens = token_counts.as_ref().and_then(|counts| counts[row]);
+        hashes.push(SampleHash { hash, size: hashed + out.bytes.len() as u64, columns, tokens });
     }
     Ok(hashes)
 }

@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, Result};
 use crate::limits::{MAX_COLUMNS, MAX_FIXED_BYTES, MAX_TYPE_DEPTH};
 
+/// The name of the column of token ids.
+pub const TOKENS: &str = "tokens";
 /// The key, in the metadata of a column of token ids, of the hash of the tokenizer's file.
 pub const TOKENIZER_KEY: &str = "shardctl:tokenizer";
 

@@ -32,6 +32,14 @@ pub(super) fn check(dataset: &Dataset, problems: &mut Vec<Problem>) -> Result<()
             if with_hashes.contains(&part) && !hashes.iter().map(SampleHash::stored).eq(piece.hashes(part)?) {
                 return Err(Error::data("the samples do not have the hashes that are stored for them"));
             }
+            let differs = |(sample, stored): (&SampleHash, Option<u32>)| {
+                sample.tokens.zip(stored).is_some_and(|(tokens, stored)| tokens != stored)
+            };
+            if hashes.iter().zip(piece.token_counts(part)?).any(differs) {
+                return Err(Error::data(
+                    "the samples do not have the numbers of tokens that are stored for them",
+                ));
+            }
             hashes.iter().for_each(|sample| content.push(sample));
         }
         Ok(contents)

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use arrow_array::RecordBatch;
-use shardctl_format::Samples;
+use shardctl_format::{Samples, TOKENS, lists};
 
 use super::Loader;
-use super::packed::{Packed, TOKENS, list_lengths};
+use super::packed::Packed;
 use super::planner::{GROUP_RAW_BYTES, Planner, RoundSize};
 use super::queue::{BatchQueue, Bundle, Item, Origin};
 use super::round::{Pick, Read, Round};
@@ -186,7 +186,8 @@ fn due_rows(source: usize, mut records: RecordBatch, mut rows: Vec<u32>) -> Resu
         records = copy_rows(&records, &rows)?;
         rows = (0..).take(rows.len()).collect();
     }
-    let tokens = records.column_by_name(TOKENS).and_then(list_lengths).unwrap_or_default();
+    let lengths = records.column_by_name(TOKENS).and_then(|tokens| lists::lengths(tokens));
+    let tokens = lengths.into_iter().flatten().map(Option::unwrap_or_default).collect();
     Ok(DueRows::new(source, records, rows, tokens))
 }
 

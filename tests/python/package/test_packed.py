@@ -3,7 +3,6 @@
 import json
 import pickle
 import random
-import shutil
 import subprocess
 import sys
 
@@ -12,12 +11,13 @@ import pyarrow as pa
 import pytest
 import shardctl
 import torch
-from package_support import ROOT, damage, delete
+from package_support import ROOT
 from shardctl import DataError, Loader, Mix, Packed, UsageError
 
 sys.path.insert(0, str(ROOT / "format-spec/reference"))
 
 import packing  # noqa: E402
+import reader  # noqa: E402
 
 
 def write_texts(location, texts, kind=None, masks=None, **options):
@@ -145,6 +145,58 @@ print(json.dumps([row for batch in loader for row in batch["tokens"].tolist()]))
 def resumed_elsewhere(location, state):
     command = [sys.executable, "-c", RESUME, location, json.dumps(state)]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
+@pytest.mark.parametrize(("layout", "cache"), [("tracks", "another"), ("rows", "cache")])
+def test_a_resume_in_a_new_process_reads_nothing_that_came_before(tmp_path, monkeypatch, layout, cache):
+    """It has the stored counts, or else those that the first process has left in the cache."""
+    texts = [text or [1] for text in random_texts(6, 200, 900)]
+    data = write_texts(tmp_path / "texts", texts, layout=layout, compression="none")
+    loader = Loader(Packed(data, 64), 8, tail="exact")
+    loader.skip(len(loader) // 2)
+    state, expected = loader.state_dict(), rows(loader)
+    early = [np.array(text, np.uint16).tobytes() for text in texts[:80] if len(text) > 8]
+    for shard in (tmp_path / "texts/shards").iterdir():
+        content = shard.read_bytes()
+        for text in early:
+            content = content.replace(text, bytes(len(text)))
+        shard.write_bytes(content)
+    with pytest.raises(DataError):
+        list(Loader(Packed(data, 64), 8))
+    monkeypatch.setenv("SHARDCTL_CACHE_DIR", str(tmp_path / cache))
+    assert resumed_elsewhere(tmp_path / "texts", state) == expected
+
+
+def test_damaged_counts_in_the_cache_are_found_again(tmp_path, texts):
+    loader = Loader(Packed(texts, 64), 8, tail="exact")
+    state, expected = loader.state_dict(), rows(loader)
+    entries = [path for path in (tmp_path / "cache").rglob("*") if len(path.name) == 64]
+    for entry in entries:
+        entry.write_bytes(b"\x07" + entry.read_bytes()[1:])
+    assert len(entries) == 2 and resumed_elsewhere(tmp_path / "texts", state) == expected
+
+
+def test_stored_counts_stay_true_through_edits(tmp_path, cli):
+    def check(length):
+        data = shardctl.Dataset(tmp_path / "texts")
+        tokens = [token for sample in data for token in sample["tokens"] or ()]
+        assert (
+            sequences(Packed(data, length))
+            == np.reshape(tokens[: len(tokens) // length * length], (-1, length)).tolist()
+        )
+        cli.run("verify", "texts", "--deep")
+        reader.Dataset(tmp_path / "texts").verify()
+
+    write_texts(tmp_path / "texts", random_texts(7, 30, 900), pa.int64())
+    (tmp_path / "new.jsonl").write_text('{"n": 3, "tokens": [5, 6]}\n{"n": 20, "tokens": []}\n')
+    cli.run("update", "texts", "new.jsonl", "--on", "n")
+    cli.run("remove", "texts", "--where", "n = 7", "--erase")
+    cli.run("convert", "new.jsonl", "-o", "texts", "--append", "--layout", "rows")
+    check(10)
+    cli.run("remove", "texts", "--columns", "tokens")
+    (tmp_path / "new.jsonl").write_text(json.dumps({"n": 5, "tokens": list(range(900))}) + "\n")
+    cli.run("add-columns", "texts", "new.jsonl", "--on", "n")
+    check(11)
 
 
 def test_a_checkpoint_stays_on_its_version_and_refuses_other_options(tmp_path, texts):

@@ -3,13 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{Array, ArrayRef};
 use arrow_buffer::{ArrowNativeType, Buffer, ToByteSlice};
-use arrow_schema::DataType;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
-use shardctl_format::Hash;
-use shardctl_format::lists::item_range;
+use shardctl_format::track::{Holds, Track};
+use shardctl_format::{Hash, Schema, TOKENS, lists};
 
 use crate::base::error::Result;
 use crate::dataset::Dataset;
@@ -17,20 +15,11 @@ use crate::read::decode::Columns;
 use crate::read::fetch::fetch;
 use crate::read::locate::locate;
 use crate::read::plan::{Group, in_groups};
-use crate::read::{Piece, Wanted, choose_columns};
+use crate::read::{NeedsBlocks, OpenPiece, Piece, Wanted, choose_columns};
 
 /// Each range of texts has this many requests under way, of about this size.
 const REQUESTS: usize = 4;
 const REQUEST_BYTES: u64 = 512 << 10;
-
-/// The number of items in each row, if `array` is a plain list. A null has none.
-pub(in crate::read::stream) fn list_lengths(array: &ArrayRef) -> Option<Vec<u32>> {
-    matches!(array.data_type(), DataType::List(_) | DataType::FixedSizeList(..)).then(|| {
-        let items = item_range(array);
-        let length = |row| if array.is_valid(row) { items(row).len() } else { 0 };
-        (0..array.len()).map(|row| u32::try_from(length(row)).unwrap_or(u32::MAX)).collect()
-    })
-}
 
 /// Finds the lengths of the lists in one column.
 #[derive(Clone)]
@@ -56,25 +45,61 @@ impl Lengths {
         cached(&self.source, &name, texts.clone().count(), self.count(texts)).await
     }
 
-    /// Reads the texts themselves.
+    /// Takes the counts that are stored beside the sample hashes, and reads the texts that have none.
     async fn count(&self, texts: Range<u64>) -> Result<Vec<u32>> {
-        let source = self.source.for_scanning();
-        let wanted = Arc::new(Wanted::columns(source.outline(), &self.column.schema));
-        let pieces = locate(&source, wanted, texts).await?.into_iter().map(Ok);
-        let groups = in_groups(pieces, REQUEST_BYTES, u64::MAX).collect::<Result<Vec<_>>>()?;
-        let start = |pieces: Vec<Piece>| {
-            let (fetched, column) = (fetch(&source, Group::all_of(&pieces)), self.column.clone());
-            source.context().pool.spawn(async move {
-                let (mut fetched, mut lengths) = (fetched.await?, Vec::new());
-                for piece in &pieces {
-                    let lists = fetched.open(piece)?.to_batch(&column.schema, &column.arrow)?;
-                    lengths.extend(list_lengths(lists.column(0)).into_iter().flatten());
-                }
-                Ok(lengths)
-            })
-        };
-        futures::stream::iter(groups).map(start).buffered(REQUESTS).try_concat().await
+        let (source, column) = (self.source.for_scanning(), self.column.clone());
+        let (outline, mut lengths) = (source.outline(), vec![None; texts.clone().count()]);
+        let (tracks, part) = (outline.all_tracks(), outline.layout().part_of(TOKENS));
+        let has_counts = |track: &Track| track.role.part == part && track.role.holds == Holds::Hashes;
+        if column.schema.columns[0].name == TOKENS && tracks.iter().any(has_counts) {
+            let wanted = Wanted::columns(outline, &Schema::default()).with_hashes([part]);
+            let mut pieces = locate(&source, Arc::new(wanted), texts.clone()).await?;
+            pieces.retain(|piece| piece.blocks().iter().any(|block| has_counts(&tracks[block.track])));
+            read(&source, pieces, texts.start, &mut lengths, move |piece| piece.token_counts(part)).await?;
+        }
+        if lengths.contains(&None) {
+            let wanted = Wanted::columns(outline, &column.schema);
+            let mut pieces = locate(&source, Arc::new(wanted), texts.clone()).await?;
+            pieces.retain(|piece| lengths[within(piece, texts.start)].contains(&None));
+            let count = move |piece: OpenPiece| {
+                Ok(lists::lengths(piece.to_batch(&column.schema, &column.arrow)?.column(0))
+                    .unwrap_or_default())
+            };
+            read(&source, pieces, texts.start, &mut lengths, count).await?;
+        }
+        Ok(lengths.into_iter().map(Option::unwrap_or_default).collect())
     }
+}
+
+/// Where the samples of `piece` are in a list that starts with the sample `first`.
+fn within(piece: &Piece, first: u64) -> Range<usize> {
+    let offset = |sample: u64| usize::try_from(sample - first).unwrap_or(usize::MAX);
+    offset(piece.samples().start)..offset(piece.samples().end)
+}
+
+/// Puts what `count` gives for each of `pieces` into `lengths`, which starts with the sample `first`.
+async fn read(
+    source: &Dataset,
+    pieces: Vec<Piece>,
+    first: u64,
+    lengths: &mut [Option<u32>],
+    count: impl Fn(OpenPiece) -> Result<Vec<Option<u32>>> + Clone + Send + 'static,
+) -> Result<()> {
+    let groups =
+        in_groups(pieces.into_iter().map(Ok), REQUEST_BYTES, u64::MAX).collect::<Result<Vec<_>>>()?;
+    let start = |pieces: Vec<Piece>| {
+        let (fetched, count) = (fetch(source, Group::all_of(&pieces)), count.clone());
+        source.context().pool.spawn(async move {
+            let mut fetched = fetched.await?;
+            let counted = |piece: &Piece| Ok((within(piece, first), count(fetched.open(piece)?)?));
+            pieces.iter().map(counted).collect::<Result<Vec<_>>>()
+        })
+    };
+    let mut reads = futures::stream::iter(groups).map(start).buffered(REQUESTS);
+    while let Some(counted) = reads.try_next().await? {
+        counted.into_iter().for_each(|(places, counts)| lengths[places].copy_from_slice(&counts));
+    }
+    Ok(())
 }
 
 /// The `count` numbers that `compute` gives, from the disk cache if it has them under `name`.
@@ -86,7 +111,7 @@ pub(super) async fn cached<T: ArrowNativeType>(
     count: usize,
     compute: impl Future<Output = Result<Vec<T>>>,
 ) -> Result<Vec<T>> {
-    let Some(cache) = source.cache() else { return compute.await };
+    let Some(cache) = source.cache_for_results() else { return compute.await };
     let (key, size) = (Hash::of(name.as_bytes()), count * size_of::<T>());
     // No manifest has a hash of these bytes, so the entry ends with its own.
     let checksum = |numbers: &[u8]| Hash::from(blake3::keyed_hash(&key.0, numbers)).0;

@@ -19,7 +19,6 @@ use fill::Filling;
 use futures_lite::future::block_on;
 use layout::Layout;
 pub use layout::PackedTotals;
-pub(super) use lengths::list_lengths;
 use shardctl_format::order::{Fit, Packing};
 use shardctl_format::{Column, Kind, Schema};
 
@@ -29,8 +28,6 @@ use crate::read::decode::Columns;
 use crate::read::locate::locate;
 use crate::read::{Lookup, Piece, Wanted, choose_columns};
 
-/// The usual name of the column of token ids.
-pub(super) const TOKENS: &str = "tokens";
 const MASK: &str = "mask";
 const POSITIONS: &str = "position_ids";
 const LONGEST_SEQUENCE: u32 = 1 << 24;
