@@ -15,8 +15,8 @@ use crate::base::task::Task;
 use crate::base::text::{counted, size};
 use crate::commands::curate::Target;
 use crate::commands::dedup::{
-    Against, Done, Example, Output, Relation, Request, Rules, Similarity, Stage, Summary, dedup,
-    dedup_as_name, run_stage,
+    Against, CutExample, Done, Example, Output, Passages, Relation, Request, Rules, Similarity, Stage,
+    Summary, dedup, dedup_as_name, run_stage,
 };
 use crate::commands::info::Info;
 use crate::dataset::refuse_own_files;
@@ -45,6 +45,9 @@ pub(super) struct Dedup {
     /// Also remove samples that are nearly the same
     #[arg(long)]
     near: bool,
+    /// Also cut later copies of passages of at least this length (500 is usual) out of the one text column in --on
+    #[arg(long, conflicts_with = "only_against", value_parser = passage_length, value_name = "BYTES")]
+    passages: Option<usize>,
     /// The similarity from which samples are nearly the same
     #[arg(long, requires = "near", value_parser = threshold, value_name = "T", default_value = "0.75")]
     threshold: Similarity,
@@ -61,10 +64,13 @@ pub(super) struct Dedup {
     /// Do not look for the samples of --against inside longer ones
     #[arg(long, requires_all = ["against", "near"])]
     no_containment: bool,
+    /// Also remove what shares a run of this many words (13 is usual) with a sample of --against
+    #[arg(long, requires = "against", value_parser = clap::value_parser!(u16).range(1..), value_name = "WORDS")]
+    ngram: Option<u16>,
     /// Find the duplicates, and write no dataset
     #[arg(long)]
     dry_run: bool,
-    /// List every removal with its survivor in this file, as JSON Lines
+    /// List every removal with its survivor, and every cut, in this file, as JSON Lines
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
     /// Exit with 1, and write no dataset, if more than this share of the samples are duplicates
@@ -93,6 +99,12 @@ pub(super) struct Dedup {
 fn threshold(text: &str) -> Result<Similarity, String> {
     let value = values::fraction(text).ok().filter(|value| *value > 0.0);
     value.map(Similarity::from_fraction).ok_or_else(|| "a threshold is above 0 and at most 1".into())
+}
+
+fn passage_length(text: &str) -> Result<usize, String> {
+    let bytes = Some(values::size(text)?).filter(|bytes| Passages::LENGTHS.contains(bytes));
+    let bytes = bytes.and_then(|bytes| usize::try_from(bytes).ok());
+    bytes.ok_or_else(|| "a passage has from 32 bytes to 1GiB, and 500 is usual".into())
 }
 
 #[derive(Serialize)]
@@ -140,7 +152,7 @@ impl Dedup {
         let (summary, dataset) =
             match stage.map(|stage| run_stage(&request, stage, task, context)).transpose()? {
                 None => dedup(&request, context)?,
-                Some(Done::Resolved(summary)) => (summary, None),
+                Some(Done::Resolved(summary)) => (*summary, None),
                 Some(Done::Signed { samples, skipped }) => {
                     let line = format!("signed {}", counted(samples, "sample"));
                     return end_task(json!({ "samples": samples, "skipped": skipped }), line, terminal);
@@ -167,8 +179,23 @@ impl Dedup {
         Ok(gate(&request, &summary, terminal))
     }
 
+    fn passages(&self) -> Result<Option<Passages>> {
+        let Some(shortest) = self.passages else { return Ok(None) };
+        if self.name.is_some() {
+            let error = Error::usage("--passages changes texts, and --name can only choose among samples");
+            return Err(error.with_help("-o writes a new dataset"));
+        }
+        match &self.on[..] {
+            [column] => Ok(Some(Passages { column: column.clone(), shortest })),
+            _ => Err(Error::usage("--passages needs one column of text to cut")
+                .with_help("name it, as in --on text")),
+        }
+    }
+
     fn request(self, context: &Context) -> Result<Request> {
-        if !self.against_on.is_empty() && self.against_on.len() != self.on.len() {
+        let passages = self.passages()?;
+        // A run of words may come from any column.
+        if self.ngram.is_none() && !self.against_on.is_empty() && self.against_on.len() != self.on.len() {
             return Err(Error::usage("--against-on needs as many columns as --on"));
         }
         let (mode, layout) = (self.versions.mode(), self.layout.layout(&self.versions)?);
@@ -188,6 +215,8 @@ impl Dedup {
                 threshold: self.near.then_some(self.threshold),
                 containment: !self.no_containment,
                 only_against: self.only_against,
+                ngram: self.ngram.map(usize::from),
+                passages,
             },
             output: self.output.map(|location| Output { location, mode, layout }),
             dry_run: self.dry_run,
@@ -240,12 +269,24 @@ fn describe(summary: &Summary, rules: &Rules) -> Vec<String> {
             HumanCount(usable),
             String::from_iter(unusable)
         ));
-        if rules.threshold.is_none() {
-            lines.push("          only whole values were compared; --near also looks inside them".to_owned());
+        if !rules.compares_text() {
+            lines.push(
+                "          only whole values were compared; --near and --ngram also look inside them"
+                    .to_owned(),
+            );
         }
     }
     if summary.leaked > 0 {
         lines.push(format!("leaked    {} of the removed occur in --against", HumanCount(summary.leaked)));
+    }
+    if let Some(passages) = &summary.passages {
+        lines.push(format!(
+            "cut       {} ({}), which shortened {} and emptied {}",
+            counted(passages.cuts, "passage"),
+            size(passages.bytes),
+            counted(passages.shortened, "text"),
+            HumanCount(passages.emptied),
+        ));
     }
     if summary.skipped > 0 {
         lines.push(format!("skipped   {}", counted(summary.skipped, "bad record")));
@@ -265,8 +306,17 @@ fn describe(summary: &Summary, rules: &Rules) -> Vec<String> {
     let clusters = clusters
         .map(|cluster| format!("  sample {} and {}", cluster.kept, counted(cluster.removed, "duplicate")));
     section("largest clusters", clusters.collect());
-    section("examples", summary.examples.iter().flat_map(describe_example).collect());
+    let cuts = summary.passages.iter().flat_map(|passages| &passages.examples).flat_map(describe_cut);
+    section("examples", summary.examples.iter().flat_map(describe_example).chain(cuts).collect());
     lines
+}
+
+fn describe_cut(CutExample { cut, excerpt }: &CutExample) -> impl Iterator<Item = String> {
+    let line = format!(
+        "  sample {} loses bytes {}..{}, first seen in sample {}",
+        cut.cut, cut.start, cut.end, cut.first
+    );
+    [line].into_iter().chain(excerpt.iter().map(|text| format!("    - {text}")))
 }
 
 fn describe_example(Example { removal, excerpts }: &Example) -> Vec<String> {
@@ -279,6 +329,8 @@ fn describe_example(Example { removal, excerpts }: &Example) -> Vec<String> {
         Relation::Identical => format!("repeats {other}"),
         Relation::Similar => format!("is like {other} ({similarity:.2})"),
         Relation::Contains => format!("contains {other} ({similarity:.2})"),
+        Relation::Overlaps => format!("shares \"{:.200}\" with {other}", removal.words),
+        Relation::Emptied => "has nothing but passages of earlier samples".to_owned(),
     };
     let excerpts = ["-", "+"]
         .iter()

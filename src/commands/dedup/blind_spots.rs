@@ -16,9 +16,11 @@ pub(super) fn of_references(rules: &Rules, inputs: &Profile, references: &Profil
     }
     let mut warnings = Vec::new();
     if 2 * references.usable() < samples {
-        let short = format!(
-            ", and {too_short} are too short to look for inside longer texts (--no-containment compares only whole values)"
-        );
+        let reason = match rules.ngram {
+            Some(words) => format!("--ngram asks for {}", counted(words as u64, "word")),
+            None => "--no-containment compares only whole values".to_owned(),
+        };
+        let short = format!(", and {too_short} are too short to look for inside longer texts ({reason})");
         let short = if too_short > 0 { &short } else { "" };
         warnings
             .push(format!("of the {} in --against, {blank} are blank{short}", counted(samples, "sample")));
@@ -35,15 +37,14 @@ pub(super) fn of_references(rules: &Rules, inputs: &Profile, references: &Profil
     };
     let mut unshared = [only_in(inputs, references), only_in(references, inputs)].concat();
     unshared.sort();
-    if rules.on.is_empty() && !unshared.is_empty() {
+    if rules.on.is_empty() && rules.ngram.is_none() && !unshared.is_empty() {
         let names = listed(unshared);
         warnings.push(format!("whole samples are compared, and only one side of --against has {names}: name the columns to compare with --on and --against-on"));
     }
     for (name, ours) in inputs.filled() {
         let Some(theirs) = references.columns.get(name).filter(|theirs| theirs.kinds != 0) else { continue };
-        // With --near, everything but bytes counts as the text that it is written as.
         let can_match = ours.kinds & theirs.kinds != 0
-            || rules.threshold.is_some() && (ours.kinds | theirs.kinds) & BYTES == 0;
+            || rules.compares_text() && (ours.kinds | theirs.kinds) & BYTES == 0;
         if !can_match {
             let path = path_of(rules, name);
             let (ours, theirs) = (named(ours.kinds), named(theirs.kinds));
@@ -100,7 +101,7 @@ pub(super) fn of_unique_columns(rules: &Rules, inputs: &Profile, references: &Pr
         content = apart.extract_if(.., is_text).collect();
     }
     // Labels alone would match everything.
-    if rules.threshold.is_some() || apart.is_empty() || !content.iter().any(|(_, facts)| facts.is_distinct) {
+    if rules.compares_text() || apart.is_empty() || !content.iter().any(|(_, facts)| facts.is_distinct) {
         return None;
     }
     // The same image may have another label or caption, and its metadata often holds its name.

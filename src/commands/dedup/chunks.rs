@@ -13,18 +13,38 @@ const LANES: usize = 16;
 
 type Block = [u8; BLOCK_LEN];
 
-/// Where chunks end: past `shortest` bytes, at one place in `spacing`, by the `window` bytes before.
+/// Where chunks end: past `shortest` bytes, where the hash of the `window` bytes before is at most `limit`.
 pub(super) struct Chunker {
     shortest: usize,
-    spacing: u64,
+    limit: u64,
     window: u32,
 }
 
 impl Chunker {
     /// About 20 bytes. With longer chunks, a few scattered edits hide a likeness.
-    pub const TEXT: Self = Self { shortest: 10, spacing: 11, window: 5 };
+    pub const TEXT: Self = Self { shortest: 10, limit: u64::MAX / 11, window: 5 };
     /// About 256 bytes.
-    pub const BINARY: Self = Self { shortest: 128, spacing: 128, window: 8 };
+    pub const BINARY: Self = Self { shortest: 128, limit: u64::MAX / 128, window: 8 };
+
+    /// Those of text, or longer ones for long passages: about 25 chunks to a passage of `bytes`.
+    pub fn for_passages(bytes: usize) -> Self {
+        match bytes / 50 {
+            ..=10 => Self::TEXT,
+            shortest => Self { shortest, limit: u64::MAX / shortest as u64, window: 8 },
+        }
+    }
+
+    /// How long the first chunk of `bytes` is.
+    #[inline]
+    pub fn first_length(&self, bytes: &[u8]) -> usize {
+        let is_cut = |before: &[u8; 8]| {
+            (u64::from_le_bytes(*before) >> (64 - 8 * self.window)).wrapping_mul(GOLDEN_RATIO) <= self.limit
+        };
+        let longest = bytes.len().min(16 * self.shortest);
+        let cut =
+            bytes.get(self.shortest - 8..longest).and_then(|tail| tail.array_windows().position(is_cut));
+        cut.map_or(longest, |at| self.shortest + at)
+    }
 
     /// Appends the hash of each chunk of `bytes`, in no particular order.
     pub fn hash_chunks(&self, bytes: &[u8], hashes: &mut Vec<u32>) {
@@ -52,16 +72,9 @@ impl Chunker {
     ///
     /// A short chunk is padded to one block that ends in its length, so that many can be hashed at once.
     fn hash_all_but(&self, spared: usize, mut bytes: &[u8], hashes: &mut Vec<u32>) -> usize {
-        let (unused_bits, limit) = (64 - 8 * self.window, u64::MAX / self.spacing);
-        let is_cut = |before: &[u8; 8]| {
-            (u64::from_le_bytes(*before) >> unused_bits).wrapping_mul(GOLDEN_RATIO) <= limit
-        };
         let (mut blocks, mut waiting) = ([[0; BLOCK_LEN]; LANES], 0);
         while bytes.len() > spared {
-            let longest = bytes.len().min(16 * self.shortest);
-            let cut =
-                bytes.get(self.shortest - 8..longest).and_then(|tail| tail.array_windows().position(is_cut));
-            let (chunk, rest) = bytes.split_at(cut.map_or(longest, |at| self.shortest + at));
+            let (chunk, rest) = bytes.split_at(self.first_length(bytes));
             bytes = rest;
             match u8::try_from(chunk.len()) {
                 Ok(length) if chunk.len() < BLOCK_LEN => {

@@ -3,24 +3,14 @@
 //! Chunks are too coarse for a sentence, so this goes by grams: every 16 consecutive bytes of
 //! normalised text. A text contains a reference if it has enough of the reference's grams.
 
-use std::sync::Arc;
-
-use super::Work;
-use super::content::{Content, ContentReader};
-use super::pair::{Id, Likeness, Relation, Similarity};
+use super::pair::{Likeness, Relation, Similarity};
+use super::search::{Found, Method};
 use super::sketch::{keep_smallest, mix};
-use crate::base::batch::Batch;
-use crate::base::error::Result;
-use crate::expr::select::{SeenPaths, checked, select};
-use crate::input::{Inputs, Position};
-use crate::storage::scratch::sort::{Runs, Sorter};
 
 /// A shorter reference would be found in texts that have nothing to do with it.
 const SHORTEST_REFERENCE: usize = 32;
 /// Of a long reference, the grams with the smallest hashes stand for all.
 const MOST_GRAMS: usize = 128;
-/// What one gram costs at most while the index is built.
-const GRAM_BYTES: usize = 32;
 
 fn grams(text: &[u8]) -> impl Iterator<Item = u32> {
     text.trim_ascii_end().array_windows::<16>().map(|gram| {
@@ -29,23 +19,35 @@ fn grams(text: &[u8]) -> impl Iterator<Item = u32> {
     })
 }
 
-/// What `each` makes of the text of each row of `batch`.
-fn map_texts<T>(batch: &Batch, paths: &[String], each: impl Fn(&[u8]) -> T) -> Result<Vec<T>> {
-    let contents = ContentReader::new(&select(&checked(batch)?, paths, &mut SeenPaths::default())?)?;
-    let mut content = Content::default();
-    (0..batch.rows()).map(|row| contents.read(row, &mut content).map(|()| each(&content.text))).collect()
-}
+/// Looks for this share of a reference's grams.
+#[derive(Clone, Copy)]
+pub(super) struct Containment(pub Similarity);
 
-/// The grams by which a reference is looked for. There are none if it is too short.
-pub(super) fn reference_grams(text: &[u8]) -> Box<[u32]> {
-    let mut chosen = if text.len() > SHORTEST_REFERENCE { grams(text).collect() } else { Vec::new() };
-    keep_smallest(&mut chosen, MOST_GRAMS);
-    // A row of dashes is long, and still says little.
-    if chosen.len() > SHORTEST_REFERENCE - 16 { chosen.as_slice().into() } else { Box::default() }
+impl Method for Containment {
+    type Gram = u32;
+    type Index = Index;
+    const GRAM_BYTES: usize = 32;
+
+    fn grams(self, text: &[u8]) -> Box<[u32]> {
+        let mut chosen = if text.len() > SHORTEST_REFERENCE { grams(text).collect() } else { Vec::new() };
+        keep_smallest(&mut chosen, MOST_GRAMS);
+        // A row of dashes is long, and still says little.
+        if chosen.len() > SHORTEST_REFERENCE - 16 { chosen.as_slice().into() } else { Box::default() }
+    }
+
+    fn index(self, references: Vec<(u64, Box<[u32]>)>) -> Index {
+        Index::new(references, self.0)
+    }
+
+    fn search(self, index: &Index, text: &[u8]) -> Option<Found> {
+        let (reference, similarity) = index.search(text)?;
+        let likeness = Likeness { similarity, relation: Relation::Contains };
+        Some(Found { reference, likeness, words: String::new() })
+    }
 }
 
 /// Some of the references, each with its number.
-struct Index {
+pub(super) struct Index {
     references: Vec<(u64, Box<[u32]>)>,
     /// A Bloom filter of the references' grams. It rules out most of a text's grams cheaply.
     filter: Vec<u64>,
@@ -109,68 +111,5 @@ impl Index {
             }
         }
         first.map(|(position, similarity)| (self.references[position].0, similarity))
-    }
-}
-
-impl Work<'_> {
-    /// The pairs of a sample of `inputs` and a reference that it contains. The inputs are read once
-    /// for each part of the references that fits in memory, and a sample has one pair a part.
-    ///
-    /// A reference is named by its number among all, which is its [`Id`] were there only one task.
-    pub(super) fn find_contained(
-        &self,
-        inputs: &Inputs,
-        first: Id,
-        references: &Inputs,
-        threshold: Similarity,
-    ) -> Result<Runs> {
-        let mut pairs = Sorter::new(&self.work_files, 1, self.memory / 4, &self.context.pool)?;
-        let paths = self.rules.reference_paths().to_vec();
-        let read = move |batch: &Batch| map_texts(batch, &paths, reference_grams);
-        let mut reading = references.read(Position::default(), &self.silent(), read)?;
-        let (mut part, mut bytes, mut number, mut noted) = (Vec::new(), 0, 0, false);
-        while let Some((_, batches)) = reading.next()? {
-            for grams in batches.into_iter().flatten() {
-                if bytes > self.memory / 2 {
-                    if !std::mem::replace(&mut noted, true) {
-                        self.context.observer.note(
-                            "looking for so many references inside the inputs takes several passes; \
-                             more --memory makes them fewer, and --no-containment leaves them out",
-                        );
-                    }
-                    self.search(inputs, first, Index::new(std::mem::take(&mut part), threshold), &mut pairs)?;
-                    bytes = 0;
-                }
-                if !grams.is_empty() {
-                    bytes += grams.len() * GRAM_BYTES;
-                    part.push((number, grams));
-                }
-                number += 1;
-            }
-        }
-        if !part.is_empty() {
-            self.search(inputs, first, Index::new(part, threshold), &mut pairs)?;
-        }
-        pairs.finish()
-    }
-
-    fn search(&self, inputs: &Inputs, first: Id, index: Index, pairs: &mut Sorter<3>) -> Result<()> {
-        let (index, paths) = (Arc::new(index), self.rules.on.clone());
-        let search = move |batch: &Batch| map_texts(batch, &paths, |text| index.search(text));
-        self.context.observer.begin("searching", inputs.size());
-        let (mut reading, mut ids) =
-            (inputs.read(Position::default(), &self.rereading(), search)?, first.0..);
-        while let Some((_, batches)) = reading.next()? {
-            for (found, id) in batches.into_iter().flatten().zip(&mut ids) {
-                if let Some((reference, similarity)) = found {
-                    pairs.push([
-                        id,
-                        reference,
-                        Likeness { similarity, relation: Relation::Contains }.to_word(),
-                    ])?;
-                }
-            }
-        }
-        Ok(())
     }
 }

@@ -1,9 +1,14 @@
-//! Excerpts that make an example pair readable.
+//! Excerpts that make an example readable.
 
-use super::Work;
+use std::ops::Range;
+
+use arrow_array::cast::AsArray;
+
 use super::content::{Content, ContentReader};
-use super::report::Example;
+use super::normalise::normalise;
+use super::report::{CutExample, Example, Summary};
 use super::sources::Sources;
+use super::{Rules, Work};
 use crate::base::batch::Batch;
 use crate::base::error::Result;
 use crate::expr::select::{SeenPaths, checked, select};
@@ -13,12 +18,20 @@ use crate::input::{Inputs, Position};
 const SEARCHED_BYTES: u64 = 64 << 20;
 const EXCERPT_CHARACTERS: usize = 72;
 
-fn excerpt(batch: &Batch, paths: &[String]) -> Result<Option<String>> {
+/// A sample's number, the bytes of its text that are meant if not all are, and where the excerpt goes.
+type Needed<'a> = (u64, Option<Range<u64>>, &'a mut Option<String>);
+
+fn excerpt(batch: &Batch, paths: &[String], bytes: Option<Range<u64>>) -> Result<Option<String>> {
     // Only text is shown.
-    let contents =
-        ContentReader::new(&select(&checked(batch)?.without_large(), paths, &mut SeenPaths::default())?)?;
-    let mut content = Content::default();
-    contents.read(0, &mut content)?;
+    let selected = select(&checked(batch)?.without_large(), paths, &mut SeenPaths::default())?;
+    let (contents, mut content) = (ContentReader::new(&selected)?, Content::default());
+    match bytes.zip(selected.first().and_then(|values| values.array.as_string_opt::<i32>())) {
+        Some((bytes, texts)) => {
+            let [start, end] = [bytes.start, bytes.end].map(|at| usize::try_from(at).unwrap_or_default());
+            normalise(texts.value(0).get(start..end).unwrap_or_default(), &mut content.text);
+        }
+        None => contents.read(0, &mut content)?,
+    }
     let text = String::from_utf8_lossy(content.text.trim_ascii_end());
     Ok(match text.char_indices().nth(EXCERPT_CHARACTERS) {
         Some((end, _)) => Some(format!("{}…", &text[..end])),
@@ -27,29 +40,28 @@ fn excerpt(batch: &Batch, paths: &[String]) -> Result<Option<String>> {
 }
 
 impl Work<'_> {
-    pub(super) fn add_excerpts(&self, examples: &mut [Example], sources: &Sources) -> Result<()> {
+    pub(super) fn add_excerpts(&self, summary: &mut Summary, sources: &Sources) -> Result<()> {
         let (mut inputs, mut references) = (Vec::new(), Vec::new());
-        for Example { removal, excerpts: [removed, other] } in examples {
-            inputs.push((removal.removed, removed));
+        for CutExample { cut, excerpt } in summary.passages.iter_mut().flat_map(|cuts| &mut cuts.examples) {
+            inputs.push((cut.cut, Some(cut.start..cut.end), excerpt));
+        }
+        for Example { removal, excerpts: [removed, other] } in &mut summary.examples {
+            inputs.push((removal.removed, None, removed));
             match removal.kept {
-                Some(kept) => inputs.push((kept, other)),
-                None => references.extend(removal.against.map(|against| (against, other))),
+                Some(kept) => inputs.push((kept, None, other)),
+                None => references.extend(removal.against.map(|against| (against, None, other))),
             }
         }
-        self.fill(inputs, &sources.again, &self.rules.on)?;
+        self.fill(inputs, &sources.again, self.rules)?;
         sources
             .references
             .as_ref()
-            .map_or(Ok(()), |all| self.fill(references, all, self.rules.reference_paths()))
+            .map_or(Ok(()), |all| self.fill(references, all, &self.rules.for_references()))
     }
 
-    fn fill(
-        &self,
-        mut needed: Vec<(u64, &mut Option<String>)>,
-        inputs: &Inputs,
-        paths: &[String],
-    ) -> Result<()> {
-        let keep = |batch: &Batch| checked(batch).map(|_| batch.clone());
+    fn fill(&self, mut needed: Vec<Needed>, inputs: &Inputs, rules: &Rules) -> Result<()> {
+        let own = rules.clone();
+        let keep = move |batch: &Batch| own.checked(batch).map(|_| batch.clone());
         let mut reading = inputs.read(Position::default(), &self.silent(), keep)?;
         let mut first = 0;
         while !needed.is_empty()
@@ -58,9 +70,9 @@ impl Work<'_> {
         {
             for batch in batches {
                 let end = first + batch.rows() as u64;
-                for (number, slot) in needed.extract_if(.., |(number, _)| *number < end) {
+                for (number, bytes, slot) in needed.extract_if(.., |(number, ..)| *number < end) {
                     let row = usize::try_from(number - first).unwrap_or_default();
-                    *slot = excerpt(&batch.slice(row..row + 1)?, paths)?;
+                    *slot = excerpt(&batch.slice(row..row + 1)?, &rules.on, bytes)?;
                 }
                 first = end;
             }

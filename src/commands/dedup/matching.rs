@@ -4,6 +4,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::Work;
 use super::pair::{Id, Likeness, Relation, Similarity};
 use super::sign::{IDENTITY, Share};
@@ -16,6 +18,14 @@ use crate::storage::scratch::work_files::WorkFiles;
 
 const CANDIDATES_A_JOB: usize = 1024;
 const JOB_BYTES: u64 = 4 << 20;
+
+/// What one task of this stage leaves.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Matched {
+    pub pairs: Runs,
+    /// Only with `--passages`.
+    pub repeats: Option<Runs>,
+}
 
 /// The few samples with one key that a later one is compared with. All of them would take
 /// quadratic time, and [`super::resolve`] makes up for the rest.
@@ -45,8 +55,14 @@ impl Bucket {
 }
 
 impl Work<'_> {
-    /// The pairs among the keys of `shares`, of which only this task's part is left.
-    pub(super) fn find_pairs(&self, shares: &[Share]) -> Result<Runs> {
+    /// Matches the keys and the windows of `shares`, of which only this task's part is left.
+    pub(super) fn match_part(&self, shares: &[Share]) -> Result<Matched> {
+        let pairs = self.find_pairs(shares)?;
+        let repeats = self.rules.passages.as_ref().map(|passages| self.find_repeats(shares, passages));
+        Ok(Matched { pairs, repeats: repeats.transpose()? })
+    }
+
+    fn find_pairs(&self, shares: &[Share]) -> Result<Runs> {
         let (pool, own) = (&self.context.pool, WorkFiles::private(&self.scratch));
         self.context.observer.begin("matching", None);
         let files = || shares.iter().flat_map(Share::signed).map(|signed| &signed.keys);

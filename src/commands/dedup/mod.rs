@@ -5,6 +5,7 @@
 //! again. One machine runs them in turn, as a job of a single task; [`stages`] runs them apart.
 //!
 //! A *reference* is a sample of `--against`. It is never removed, and only removes inputs.
+//! [`search`] looks for the references inside the inputs, and [`passages`] for repeated parts of texts.
 
 mod blind_spots;
 mod chunks;
@@ -13,16 +14,20 @@ mod content;
 mod examples;
 mod matching;
 mod named;
+mod ngram;
 mod normalise;
 mod pair;
+mod passages;
 mod profile;
 mod report;
 mod resolve;
+mod search;
 mod sign;
 mod sketch;
 mod sketches;
 mod sources;
 mod stages;
+mod words;
 mod write;
 
 use std::ffi::OsString;
@@ -31,23 +36,26 @@ use std::sync::Arc;
 
 use crate::storage::scratch::sort::Runs;
 use crate::storage::scratch::work_files::{Scratch, WorkFiles};
+use matching::Matched;
 pub(crate) use named::dedup_as_name;
 pub(crate) use pair::{Relation, Similarity};
+pub(crate) use passages::Passages;
 use profile::Profile;
 use report::Report;
-pub(crate) use report::{Against, Example, Summary};
+pub(crate) use report::{Against, CutExample, Example, Summary};
 use serde_json::json;
-use shardctl_format::Hash;
+use shardctl_format::{Hash, Samples};
 use sign::Share;
 use sources::Sources;
 pub(crate) use stages::{Done, Stage, run_stage};
 use write::Bookmark;
 
+use crate::base::batch::Batch;
 use crate::base::error::Result;
 use crate::base::task::Task;
 use crate::base::text::counted;
 use crate::dataset::Dataset;
-use crate::expr::select::SeenPaths;
+use crate::expr::select::{SeenPaths, checked};
 use crate::input::{InputOptions, Inputs, all_records_bad};
 use crate::storage::Context;
 use crate::write::{Destination, Mode, Run, Settings, ShardOptions, Start};
@@ -60,6 +68,7 @@ const PLAUSIBLE_FRACTION: f64 = 0.5;
 const FEW_SAMPLES: u64 = 20;
 
 /// Everything but the samples that decides which of them stay.
+#[derive(Clone)]
 pub(crate) struct Rules {
     /// The paths of the values to compare. If empty, whole samples are compared.
     pub on: Vec<String>,
@@ -70,11 +79,31 @@ pub(crate) struct Rules {
     pub containment: bool,
     /// Whether an input can only match a reference.
     pub only_against: bool,
+    /// How many words in a row an input must share with a reference to be removed.
+    pub ngram: Option<usize>,
+    pub passages: Option<Passages>,
 }
 
 impl Rules {
+    /// Whether everything but bytes counts as the text that it is written as.
+    pub fn compares_text(&self) -> bool {
+        self.threshold.is_some() || self.ngram.is_some()
+    }
+
     fn reference_paths(&self) -> &[String] {
         if self.against_on.is_empty() { &self.on } else { &self.against_on }
+    }
+
+    /// The rules by which the references are read.
+    fn for_references(&self) -> Self {
+        Self { on: self.reference_paths().to_vec(), passages: None, ..self.clone() }
+    }
+
+    /// The samples of `batch`. Every pass over the inputs must take the same rows for bad records.
+    fn checked(&self, batch: &Batch) -> Result<Samples> {
+        let samples = checked(batch)?;
+        self.passages.as_ref().map(|passages| passages.texts(&samples)).transpose()?;
+        Ok(samples)
     }
 }
 
@@ -106,7 +135,7 @@ impl Request {
 
     /// Everything that decides which samples stay. The tasks of a job must agree on it.
     fn settings(&self, sources: &Sources) -> Settings {
-        let Rules { on, against_on, threshold, containment, only_against } = &self.rules;
+        let Rules { on, against_on, threshold, containment, only_against, ngram, passages } = &self.rules;
         let fingerprint = |inputs: &Inputs| inputs.fingerprint().map(|fingerprint| fingerprint.short());
         let settings = [
             ("shardctl", json!(env!("CARGO_PKG_VERSION"))),
@@ -117,6 +146,8 @@ impl Request {
             ("--near --threshold", json!(threshold)),
             ("--no-containment", json!(!containment)),
             ("--only-against", json!(only_against)),
+            ("--ngram", json!(ngram)),
+            ("--passages", json!(passages.as_ref().map(|passages| passages.shortest))),
         ];
         settings.into_iter().map(|(name, value)| (name.to_owned(), value.to_string())).collect()
     }
@@ -213,25 +244,24 @@ impl Work<'_> {
     fn decide(&self, sources: &Sources, report: Option<&mut Report>) -> Result<(Runs, Summary)> {
         let shares = [self.sign_share(sources, WHOLE)?];
         self.check_paths(&shares)?;
-        let pairs = self.find_pairs(&shares)?;
-        self.conclude(sources, &shares, &[pairs], report)
+        self.conclude(sources, &shares, &[self.match_part(&shares)?], report)
     }
 
-    /// Resolves the `pairs`, and makes the summary ready to be shown.
+    /// Resolves what was `matched`, and makes the summary ready to be shown.
     fn conclude(
         &self,
         sources: &Sources,
         shares: &[Share],
-        pairs: &[Runs],
+        matched: &[Matched],
         report: Option<&mut Report>,
     ) -> Result<(Runs, Summary)> {
-        let (removals, mut summary) = self.resolve(shares, pairs, report)?;
+        let (removals, mut summary) = self.resolve(shares, matched, report)?;
         if summary.samples == 0 && summary.skipped > 0 {
             return Err(all_records_bad(summary.skipped));
         }
         self.check_blind_spots(shares, &mut summary)?;
         self.warn_of_surprises(&summary)?;
-        self.add_excerpts(&mut summary.examples, sources)?;
+        self.add_excerpts(&mut summary, sources)?;
         Ok((removals, summary))
     }
 }

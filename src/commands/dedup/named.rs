@@ -50,8 +50,8 @@ pub(crate) fn dedup_as_name(
         return Ok((summary, None));
     }
     let (mut removals, mut removed) =
-        (Merge::<1>::new(&work.work_files, [&removals], work.memory / 4)?, Bitmap::default());
-    while let Some([sample]) = removals.next()? {
+        (Merge::<2>::new(&work.work_files, [&removals], work.memory / 4)?, Bitmap::default());
+    while let Some([sample, _]) = removals.next()? {
         removed.insert(sample);
     }
     let kept = Subset::of(&curation.source, Bitmap::of_range(0..read.len()).without(&removed))?;

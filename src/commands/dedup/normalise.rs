@@ -35,7 +35,7 @@ pub(super) fn normalise(text: &str, out: &mut Vec<u8>) {
     push_character(' ', out);
 }
 
-fn ascii_prefix(bytes: &[u8]) -> usize {
+pub(super) fn ascii_prefix(bytes: &[u8]) -> usize {
     let whole = 32 * bytes.as_chunks::<32>().0.iter().take_while(|chunk| chunk.is_ascii()).count();
     whole + bytes[whole..].iter().take_while(|byte| byte.is_ascii()).count()
 }

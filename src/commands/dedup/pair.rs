@@ -77,9 +77,20 @@ impl Serialize for Similarity {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Relation {
+    /// It shares a run of words with a reference.
+    Overlaps,
     Contains,
     Similar,
     Identical,
+    /// All its text is passages of earlier samples.
+    Emptied,
+}
+
+impl Relation {
+    /// Whether the other sample is a reference that was found inside. Its id then has no task.
+    pub(super) fn is_inside(self) -> bool {
+        matches!(self, Self::Overlaps | Self::Contains)
+    }
 }
 
 /// A confirmed likeness. The better one is the greater.
@@ -91,17 +102,20 @@ pub(crate) struct Likeness {
 
 impl Likeness {
     pub const IDENTICAL: Self = Self { similarity: Similarity::FULL, relation: Relation::Identical };
+    pub const EMPTIED: Self = Self { similarity: Similarity::FULL, relation: Relation::Emptied };
 
     pub fn to_word(self) -> u64 {
-        self.similarity.0 << 2 | self.relation as u64
+        self.similarity.0 << 3 | self.relation as u64
     }
 
     pub fn from_word(word: u64) -> Self {
-        let relation = match word & 3 {
-            0 => Relation::Contains,
-            1 => Relation::Similar,
-            _ => Relation::Identical,
+        let relation = match word & 7 {
+            0 => Relation::Overlaps,
+            1 => Relation::Contains,
+            2 => Relation::Similar,
+            3 => Relation::Identical,
+            _ => Relation::Emptied,
         };
-        Self { similarity: Similarity(word >> 2), relation }
+        Self { similarity: Similarity(word >> 3), relation }
     }
 }

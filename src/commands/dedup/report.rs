@@ -20,7 +20,7 @@ const SHOWN_CLUSTERS: usize = 5;
 const SHOWN_EXAMPLES: usize = 3;
 
 /// A line of the report. The inputs are numbered from 0, and so are the samples of `--against`.
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Serialize)]
 pub(crate) struct Removal {
     pub removed: u64,
     pub kept: Option<u64>,
@@ -28,6 +28,41 @@ pub(crate) struct Removal {
     pub against: Option<u64>,
     #[serde(flatten)]
     pub likeness: Likeness,
+    /// The first run of words that it shares with the reference.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub words: String,
+}
+
+/// A line of the report: the bytes `start..end` were cut out of the text of sample `cut`.
+#[derive(Clone, Copy, Serialize)]
+pub(crate) struct Cut {
+    pub cut: u64,
+    pub start: u64,
+    pub end: u64,
+    /// The sample, and the byte in it, at which the beginning of the passage occurs earlier.
+    pub first: u64,
+    pub first_start: u64,
+}
+
+#[derive(Serialize)]
+pub(crate) struct CutExample {
+    #[serde(flatten)]
+    pub cut: Cut,
+    /// The start of what was cut.
+    #[serde(skip)]
+    pub excerpt: Option<String>,
+}
+
+/// What `--passages` did.
+#[derive(Default, Serialize)]
+pub(crate) struct Cuts {
+    pub cuts: u64,
+    pub bytes: u64,
+    /// The samples that stay with a shorter text.
+    pub shortened: u64,
+    /// The samples that were removed because nothing was left of their text.
+    pub emptied: u64,
+    pub examples: Vec<CutExample>,
 }
 
 #[derive(Serialize)]
@@ -59,7 +94,7 @@ pub(crate) struct Against {
     pub samples: u64,
     pub usable: u64,
     pub blank: u64,
-    /// Those that can only match a whole value, although `--near` looks inside values.
+    /// Those that can only match a whole value, although `--near` or `--ngram` looks inside values.
     pub too_short: u64,
 }
 
@@ -72,6 +107,8 @@ pub(crate) struct Summary {
     pub leaked: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub against: Option<Against>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub passages: Option<Cuts>,
     /// The bad records that were left out.
     pub skipped: u64,
     pub bytes: u64,
@@ -109,8 +146,8 @@ impl Report {
         Ok(Self { path: path.into(), file: BufWriter::new(file), temporary })
     }
 
-    fn write(&mut self, removal: &Removal) -> Result<()> {
-        let written = serde_json::to_writer(&mut self.file, removal).map_err(std::io::Error::from);
+    fn write(&mut self, line: &impl Serialize) -> Result<()> {
+        let written = serde_json::to_writer(&mut self.file, line).map_err(std::io::Error::from);
         written.and_then(|()| self.file.write_all(b"\n")).at(self.path.display())
     }
 
@@ -129,6 +166,8 @@ pub(super) struct Tally<'a> {
     examples: [Vec<Removal>; 2],
     /// Records of a survivor and a removed sample.
     survivors: Sorter<2>,
+    /// The latest sample that was shortened.
+    last_cut: Option<u64>,
     work_files: WorkFiles,
 }
 
@@ -136,8 +175,9 @@ impl<'a> Tally<'a> {
     pub fn new(work: &Work, report: Option<&'a mut Report>) -> Result<Self> {
         let work_files = WorkFiles::private(&work.scratch);
         let sorter = Sorter::new(&work_files, 1, work.memory / 4, &work.context.pool)?;
-        let (summary, bars, examples) = Default::default();
-        Ok(Self { summary, report, bars, examples, survivors: sorter, work_files })
+        let passages = work.rules.passages.as_ref().map(|_| Cuts::default());
+        let (summary, (bars, examples)) = (Summary { passages, ..Summary::default() }, Default::default());
+        Ok(Self { summary, report, bars, examples, survivors: sorter, last_cut: None, work_files })
     }
 
     pub fn count(&mut self, size: u64) {
@@ -151,13 +191,29 @@ impl<'a> Tally<'a> {
         *self.bars.entry(removal.likeness.similarity.twentieth()).or_default() += 1;
         let examples = &mut self.examples[usize::from(removal.likeness.relation == Relation::Identical)];
         if examples.len() < SHOWN_EXAMPLES {
-            examples.push(removal);
+            examples.push(removal.clone());
         }
         match removal.kept {
             Some(kept) => self.survivors.push([kept, removal.removed])?,
-            None => self.summary.leaked += 1,
+            None if removal.against.is_some() => self.summary.leaked += 1,
+            None => self.summary.passages.get_or_insert_default().emptied += 1,
         }
         self.report.as_mut().map_or(Ok(()), |report| report.write(&removal))
+    }
+
+    /// Counts a cut. One that takes the whole text is followed by the sample's removal, which has its bytes.
+    pub fn cut(&mut self, cut: Cut, is_whole_text: bool) -> Result<()> {
+        let cuts = self.summary.passages.get_or_insert_default();
+        cuts.cuts += 1;
+        cuts.bytes += cut.end - cut.start;
+        if !is_whole_text {
+            self.summary.saved_bytes += cut.end - cut.start;
+            cuts.shortened += u64::from(self.last_cut.replace(cut.cut) != Some(cut.cut));
+        }
+        if cuts.examples.len() < SHOWN_EXAMPLES {
+            cuts.examples.push(CutExample { cut, excerpt: None });
+        }
+        self.report.as_mut().map_or(Ok(()), |report| report.write(&cut))
     }
 
     pub fn finish(self, work: &Work) -> Result<Summary> {

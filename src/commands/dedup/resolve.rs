@@ -6,17 +6,25 @@
 use std::cmp::Reverse;
 
 use super::Work;
+use super::matching::Matched;
 use super::pair::{Id, Likeness, Relation, Similarity};
-use super::report::{Removal, Report, Summary, Tally};
+use super::passages::Passages;
+use super::report::{Cut, Removal, Report, Summary, Tally};
+use super::search::read_words;
 use super::sign::Share;
 use super::sketch::similarity;
 use super::sketches::Sketches;
+use super::write::Deletion;
 use crate::base::error::Result;
 use crate::storage::scratch::sort::{Merge, Runs};
 use crate::storage::scratch::table::Table;
+use crate::storage::scratch::work_files::WorkFileWriter;
 
 /// An earlier sample, and how a later one is like it.
 type Partner = (Id, Likeness);
+
+/// Why a sample goes: its survivor, unless it was emptied, and how it is like that.
+type Verdict = (Option<Id>, Likeness);
 
 /// Where each task's samples start among all references, and among all inputs.
 struct Numbering(Vec<[u64; 2]>);
@@ -65,8 +73,7 @@ struct Decisions<'a> {
 
 impl Decisions<'_> {
     fn is_removed(&mut self, id: Id) -> Result<bool> {
-        let number = self.numbering.of(id);
-        Ok(!id.is_reference() && self.removed.get(number / 64)? >> (number % 64) & 1 == 1)
+        Ok(!id.is_reference() && self.removed.bit(self.numbering.of(id))?)
     }
 
     fn detail(&mut self, id: Id, word: u64) -> Result<u64> {
@@ -95,9 +102,7 @@ impl Decisions<'_> {
         }
         let best = self.numbering.best(kept);
         if let Some((survivor, likeness)) = best {
-            let number = self.numbering.of(id);
-            let bits = self.removed.get(number / 64)?;
-            self.removed.set(number / 64, bits | 1 << (number % 64))?;
+            self.removed.set_bit(self.numbering.of(id))?;
             self.set_detail(id, word::SURVIVOR, survivor.0)?;
             self.set_detail(id, word::LIKENESS, likeness.to_word())?;
         } else {
@@ -114,8 +119,7 @@ impl Decisions<'_> {
     fn compare_with_related(&mut self, id: Id, gone: &[Id]) -> Result<Vec<Partner>> {
         let mut related = Vec::new();
         for partner in gone {
-            // A reference that was found inside another sample has no task in its id.
-            if Likeness::from_word(self.detail(*partner, word::LIKENESS)?).relation != Relation::Contains {
+            if !Likeness::from_word(self.detail(*partner, word::LIKENESS)?).relation.is_inside() {
                 related.push(Id(self.detail(*partner, word::SURVIVOR)?));
             }
             for later in word::LATER_KEPT {
@@ -139,14 +143,62 @@ impl Decisions<'_> {
     }
 }
 
+/// Decides on the passages of each sample.
+struct Cutter<'a> {
+    passages: &'a Passages,
+    numbering: &'a Numbering,
+    repeats: Merge<4>,
+    /// A bit for each input that goes as a duplicate or a leak.
+    removed: Table,
+    /// A bit for each input that goes because all its text is cut.
+    emptied: Table,
+}
+
+impl Cutter<'_> {
+    fn is_emptied(&mut self, id: Id) -> Result<bool> {
+        Ok(!id.is_reference() && self.emptied.bit(self.numbering.of(id))?)
+    }
+
+    /// Makes the cuts of `id`, unless it goes as a duplicate of `partner`. Gives why it goes, if it does.
+    fn decide(
+        &mut self,
+        id: Id,
+        partner: Option<Partner>,
+        tally: &mut Tally,
+        out: &mut WorkFileWriter,
+    ) -> Result<Option<Verdict>> {
+        let number = self.numbering.of(id);
+        // An emptied sample is not kept, so it removes no other.
+        if let Some((survivor, likeness)) = partner
+            && !self.is_emptied(survivor)?
+        {
+            while self.repeats.next_of(id.0)?.is_some() {}
+            self.removed.set_bit(number)?;
+            return Ok(Some((Some(survivor), likeness)));
+        }
+        let mut is_removed = |earlier| self.removed.bit(self.numbering.of(earlier));
+        while let Some(span) = self.passages.next_span(&mut self.repeats, id, &mut is_removed)? {
+            let (first, first_start) = (self.numbering.of(span.first.0), span.first.1);
+            let cut = Cut { cut: number, start: span.bytes.start, end: span.bytes.end, first, first_start };
+            tally.cut(cut, span.is_whole_text)?;
+            if span.is_whole_text {
+                self.emptied.set_bit(number)?;
+                return Ok(Some((None, Likeness::EMPTIED)));
+            }
+            out.push([id.number(), Deletion::of_bytes(span.bytes).0])?;
+        }
+        Ok(None)
+    }
+}
+
 /// Takes the pairs of `id` from `pairs`.
 fn read_partners(pairs: &mut Merge<3>, id: Id, partners: &mut Vec<Partner>) -> Result<()> {
     partners.clear();
-    let mut contains = false;
     while let Some([_, earlier, likeness]) = pairs.next_of(id.0)? {
         let partner = (Id(earlier), Likeness::from_word(likeness));
-        // Whether further contained references were found depends on the memory, so they do not count.
-        let further = partner.1.relation == Relation::Contains && std::mem::replace(&mut contains, true);
+        // Whether further references were found inside it depends on the memory, so they do not count.
+        let relation = partner.1.relation;
+        let further = relation.is_inside() && partners.iter().any(|(_, known)| known.relation == relation);
         if !further && partners.last() != Some(&partner) {
             partners.push(partner);
         }
@@ -155,11 +207,11 @@ fn read_partners(pairs: &mut Merge<3>, id: Id, partners: &mut Vec<Partner>) -> R
 }
 
 impl Work<'_> {
-    /// Gives the samples to remove: one part for each of `shares`, with their numbers in it.
+    /// Gives what to remove: one part for each of `shares`, with records of a sample's number in it and a [`Deletion`].
     pub(super) fn resolve(
         &self,
         shares: &[Share],
-        pairs: &[Runs],
+        matched: &[Matched],
         report: Option<&mut Report>,
     ) -> Result<(Runs, Summary)> {
         self.context.observer.begin("resolving", None);
@@ -175,8 +227,18 @@ impl Work<'_> {
             })
         });
         let mut decisions = decisions.transpose()?;
-        let files = pairs.iter().chain(shares.iter().flat_map(|share| &share.containing));
+        let cutter = self.rules.passages.as_ref().map(|passages| -> Result<_> {
+            let repeats = matched.iter().flat_map(|matched| &matched.repeats);
+            let repeats = Merge::new(&self.work_files, repeats, self.memory / 8)?;
+            let [removed, emptied] =
+                [(); 2].map(|()| Table::new(samples / 64, self.memory / 16, &self.scratch));
+            Ok(Cutter { passages, numbering: &numbering, repeats, removed, emptied })
+        });
+        let mut cutter = cutter.transpose()?;
+        let findings = || shares.iter().flat_map(|share| &share.findings);
+        let files = matched.iter().map(|matched| &matched.pairs).chain(findings().map(|found| &found.pairs));
         let mut pairs = Merge::new(&self.work_files, files, self.memory / 4)?;
+        let mut words = Merge::new(&self.work_files, findings().map(|found| &found.words), self.memory / 16)?;
         let mut tally = Tally::new(self, report)?;
         let (mut removals, mut parts, mut partners) = (self.work_files.create()?, Vec::new(), Vec::new());
         for (task, share) in shares.iter().enumerate() {
@@ -185,15 +247,26 @@ impl Work<'_> {
             while let Some([size]) = sizes.next()? {
                 tally.count(size);
                 read_partners(&mut pairs, id, &mut partners)?;
-                let verdict = match &mut decisions {
+                let partner = match &mut decisions {
                     Some(decisions) if !partners.is_empty() => decisions.decide(id, &partners)?,
-                    _ => partners.first().copied(),
+                    _ => numbering.best(partners.iter().copied()),
+                };
+                let verdict = match &mut cutter {
+                    Some(cutter) => cutter.decide(id, partner, &mut tally, &mut removals)?,
+                    None => partner.map(|(survivor, likeness)| (Some(survivor), likeness)),
                 };
                 if let Some((survivor, likeness)) = verdict {
-                    removals.push([id.number()])?;
-                    let (kept, against) = (Some(numbering.of(survivor)), survivor.is_reference());
-                    let (kept, against) = if against { (None, kept) } else { (kept, None) };
-                    tally.remove(Removal { removed: numbering.of(id), kept, against, likeness }, size)?;
+                    removals.push([id.number(), Deletion::SAMPLE.0])?;
+                    let [kept, against] = [false, true].map(|is_reference| {
+                        survivor.filter(|id| id.is_reference() == is_reference).map(|id| numbering.of(id))
+                    });
+                    let overlapped = survivor.filter(|_| likeness.relation == Relation::Overlaps);
+                    let words = overlapped.map(|reference| read_words(&mut words, id, reference));
+                    let words = words.transpose()?.unwrap_or_default();
+                    tally.remove(
+                        Removal { removed: numbering.of(id), kept, against, likeness, words },
+                        size,
+                    )?;
                 }
                 id.0 += 1;
             }
@@ -202,7 +275,7 @@ impl Work<'_> {
         if pairs.peek().is_some() {
             return Err(self.work_files.damaged(""));
         }
-        drop((decisions, pairs));
+        drop((decisions, cutter, pairs, words));
         let skipped = shares.iter().map(|share| share.inputs.skipped).sum();
         Ok((Runs { file: removals.finish()?, parts }, Summary { skipped, ..tally.finish(self)? }))
     }

@@ -6,19 +6,19 @@ use serde::{Deserialize, Serialize};
 use shardctl_format::limits::MAX_COLUMNS;
 use shardctl_format::{Hash, Schema, expanded_size};
 
-use super::Work;
 use super::chunks::Chunker;
-use super::contain::reference_grams;
 use super::content::{Content, ContentReader};
 use super::pair::Id;
 use super::profile::{Profile, is_blank};
+use super::search::Findings;
 use super::sketch::{Bands, reduce};
 use super::sources::{Sources, share};
+use super::{Rules, Work};
 use crate::base::batch::Batch;
 use crate::base::error::Result;
 use crate::base::large;
 use crate::base::task::Task;
-use crate::expr::select::{SeenPaths, Values, checked, hash, select};
+use crate::expr::select::{SeenPaths, Values, hash, select};
 use crate::input::{Inputs, Position};
 use crate::storage::scratch::sort::{Runs, Sorter};
 
@@ -35,6 +35,8 @@ pub(super) struct Signed {
     pub profile: Profile,
     /// Records of a 128-bit key and an [`Id`], in one part for each task of the next stage.
     pub keys: Runs,
+    /// With `--passages`, records of a hash, an [`Id`] and a window's place, in the same parts.
+    pub windows: Option<Runs>,
     /// The size of each sample.
     pub sizes: Runs,
     /// The file of all sketches, and that of where each starts and the last ends.
@@ -47,8 +49,8 @@ pub(super) struct Signed {
 pub(super) struct Share {
     pub inputs: Signed,
     pub references: Option<Signed>,
-    /// The pairs of an input and a reference that it contains.
-    pub containing: Option<Runs>,
+    /// The references that were found inside the inputs.
+    pub findings: Option<Findings>,
 }
 
 impl Share {
@@ -63,6 +65,7 @@ struct Signatures {
     seen: SeenPaths,
     profile: Profile,
     keys: Vec<[u64; 3]>,
+    windows: Vec<[u64; 3]>,
     sizes: Vec<u64>,
     sketches: Vec<u8>,
     sketch_ends: Vec<u64>,
@@ -71,9 +74,8 @@ struct Signatures {
 }
 
 impl Signatures {
-    /// `are_sought` says that these samples will also be looked for inside others.
-    fn new(batch: &Batch, paths: &[String], bands: Option<Bands>, are_sought: bool) -> Result<Self> {
-        let samples = checked(batch)?;
+    fn new(batch: &Batch, rules: &Rules, bands: Option<Bands>, are_references: bool) -> Result<Self> {
+        let (paths, samples) = (&rules.on, rules.checked(batch)?);
         let size = |row| samples.columns().map(|(_, array)| expanded_size(array, row..row + 1)).sum();
         let mut signatures = Self { sizes: (0..samples.len()).map(size).collect(), ..Self::default() };
         for (row, _, handle) in large::handles(&samples) {
@@ -83,8 +85,14 @@ impl Signatures {
         let selected = select(&samples, paths, &mut signatures.seen)?;
         let whole = paths.is_empty();
         signatures.profile = Profile::of(&selected, samples.len());
+        if are_references && rules.looks_inside() {
+            signatures.profile.too_short = count_too_short(&selected, samples.len(), rules)?;
+        }
+        if let Some(passages) = &rules.passages {
+            signatures.windows = passages.windows(&samples, !selected.is_empty())?;
+        }
         match bands {
-            Some(bands) => signatures.add_near(&selected, whole, bands, are_sought)?,
+            Some(bands) => signatures.add_near(&selected, whole, bands)?,
             None => {
                 for (row, sample) in hash(&selected, samples.len())?.iter().enumerate() {
                     if whole || !selected.iter().all(|values| values.is_empty(row)) {
@@ -101,19 +109,13 @@ impl Signatures {
         self.keys.push([first, second | IDENTITY, row as u64]);
     }
 
-    fn add_near(&mut self, selected: &[Values], whole: bool, bands: Bands, are_sought: bool) -> Result<()> {
+    fn add_near(&mut self, selected: &[Values], whole: bool, bands: Bands) -> Result<()> {
         let contents = ContentReader::new(selected)?;
         let (mut content, mut sketch) = (Content::default(), Vec::new());
         for row in 0..self.sizes.len() {
             contents.read(row, &mut content)?;
             if whole || !content.is_empty() {
                 self.add_identity(row, content.identity());
-            }
-            if are_sought
-                && content.binaries.is_empty()
-                && !selected.iter().all(|values| is_blank(values, row))
-            {
-                self.profile.too_short += u64::from(reference_grams(&content.text).is_empty());
             }
             sketch.clear();
             Chunker::TEXT.hash_chunks(&content.text, &mut sketch);
@@ -129,41 +131,52 @@ impl Signatures {
     }
 }
 
+/// How many references are text, but too little of it to be looked for inside the inputs.
+fn count_too_short(selected: &[Values], rows: usize, rules: &Rules) -> Result<u64> {
+    let contents = ContentReader::new(selected)?;
+    let (mut content, mut count) = (Content::default(), 0);
+    for row in (0..rows).filter(|row| !selected.iter().all(|values| is_blank(values, *row))) {
+        contents.read(row, &mut content)?;
+        // With `--near`, binary values are compared by their chunks.
+        let has_other_use = rules.threshold.is_some() && !content.binaries.is_empty();
+        count += u64::from(!has_other_use && !rules.can_look_for(&content.text));
+    }
+    Ok(count)
+}
+
 impl Work<'_> {
     /// Signs one task's share of the inputs and of the references.
     pub(super) fn sign_share(&self, sources: &Sources, task: Task) -> Result<Share> {
         let (rules, index, tasks) = (self.rules, task.index as usize, task.count as usize);
-        let sign = |all: &Inputs| {
-            self.sign(&share(all, task)?, rules.reference_paths(), Id::first_reference(index), tasks)
-        };
+        let sign = |all: &Inputs| self.sign(&share(all, task)?, Id::first_reference(index), tasks);
         let references = sources.references.as_ref().map(sign).transpose()?;
         let first = Id::first_input(index);
-        let inputs = self.sign(&share(&sources.first, task)?, &rules.on, first, tasks)?;
-        let containing = match sources.references.as_ref().zip(rules.threshold) {
-            Some((all, threshold)) if rules.containment => {
-                Some(self.find_contained(&share(&sources.again, task)?, first, all, threshold)?)
-            }
-            _ => None,
-        };
-        Ok(Share { inputs, references, containing })
+        let inputs = self.sign(&share(&sources.first, task)?, first, tasks)?;
+        let sought = sources.references.as_ref().filter(|_| rules.looks_inside());
+        let findings = sought.map(|all| self.look_inside(&share(&sources.again, task)?, first, all));
+        Ok(Share { inputs, references, findings: findings.transpose()? })
     }
 
-    /// Signs the values at `paths` of `inputs`, whose first sample is `first`.
-    fn sign(&self, inputs: &Inputs, paths: &[String], first: Id, tasks: usize) -> Result<Signed> {
+    /// Signs `inputs`, whose first sample is `first`.
+    fn sign(&self, inputs: &Inputs, first: Id, tasks: usize) -> Result<Signed> {
         let Self { work_files, context, .. } = self;
-        let mut keys = Sorter::new(work_files, tasks, self.memory / 2, &context.pool)?;
+        let rules = if first.is_reference() { self.rules.for_references() } else { self.rules.clone() };
+        let sorter = |memory| Sorter::new(work_files, tasks, memory, &context.pool);
+        let (mut keys, mut windows) = match rules.passages {
+            Some(_) => (sorter(self.memory / 4)?, Some(sorter(self.memory / 4)?)),
+            None => (sorter(self.memory / 2)?, None),
+        };
         let (mut sizes, mut sketches, mut offsets) =
             (work_files.create()?, work_files.create()?, work_files.create()?);
         let (mut samples, mut seen, mut profile) = (0, SeenPaths::default(), Profile::default());
-        let are_sought = first.is_reference() && self.rules.containment;
-        let (paths, bands) = (paths.to_vec(), self.rules.threshold.map(Bands::new));
+        let bands = rules.threshold.map(Bands::new);
         if bands.is_some() {
             offsets.push([0])?;
         }
         context.observer.begin("signing", inputs.size());
         let sign = move |batch: &Batch| {
             let schema = Schema::from_arrow(batch.records.schema_ref())?;
-            Ok((Signatures::new(batch, &paths, bands, are_sought)?, schema))
+            Ok((Signatures::new(batch, &rules, bands, first.is_reference())?, schema))
         };
         let mut reading = inputs.read(Position::default(), context, sign)?;
         let mut names = Schema::default();
@@ -171,6 +184,10 @@ impl Work<'_> {
             for (batch, schema) in batches {
                 for [high, low, row] in batch.keys {
                     keys.push([high, low, first.0 + samples + row])?;
+                }
+                if let Some(windows) = &mut windows {
+                    let number = |[hash, row, place]: [u64; 3]| [hash, first.0 + samples + row, place];
+                    batch.windows.into_iter().try_for_each(|window| windows.push(number(window)))?;
                 }
                 batch.sizes.iter().try_for_each(|size| sizes.push([*size]))?;
                 batch.sketch_ends.iter().try_for_each(|end| offsets.push([sketches.position() + end]))?;
@@ -190,6 +207,7 @@ impl Work<'_> {
             seen,
             profile,
             keys: keys.finish()?,
+            windows: windows.map(Sorter::finish).transpose()?,
             sizes: Runs::whole(sizes)?,
             sketches: sketches.finish()?,
             sketch_offsets: offsets.finish()?,

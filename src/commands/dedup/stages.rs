@@ -53,7 +53,7 @@ impl Stage {
 pub(crate) enum Done {
     Signed { samples: u64, skipped: u64 },
     Matched,
-    Resolved(Summary),
+    Resolved(Box<Summary>),
     Written { samples: u64, kept: u64 },
 }
 
@@ -143,14 +143,15 @@ impl TaskResults {
         )))
     }
 
-    /// The results of the sign stage, with only the keys that the match task `part` reads.
+    /// The results of the sign stage, with only the keys and windows that the match task `part` reads.
     fn shares(&self, part: usize, work: &Work) -> Result<Vec<Share>> {
         let trim = |share: &mut Share| {
             share
                 .references
                 .iter_mut()
                 .chain([&mut share.inputs])
-                .for_each(|signed| signed.keys.keep_part(part));
+                .flat_map(|signed| signed.windows.iter_mut().chain([&mut signed.keys]))
+                .for_each(|runs| runs.keep_part(part));
         };
         let shares = self.all(Stage::Sign, work.context, trim)?;
         work.check_paths(&shares).map(|()| shares)
@@ -213,15 +214,15 @@ pub(crate) fn run_stage(
             Ok(Done::Signed { samples: share.inputs.samples, skipped: share.inputs.skipped })
         }
         Stage::Match => {
-            results.put(stage, own.index, work.find_pairs(&results.shares(own.index as usize, &work)?)?)?;
+            results.put(stage, own.index, work.match_part(&results.shares(own.index as usize, &work)?)?)?;
             Ok(Done::Matched)
         }
         Stage::Resolve => {
             let results =
                 if task.is_some_and(|task| task.count > 1) { results } else { results.of_matched_job()? };
-            let (shares, pairs) = (results.shares(0, &work)?, results.all(Stage::Match, context, |_| ())?);
+            let (shares, matched) = (results.shares(0, &work)?, results.all(Stage::Match, context, |_| ())?);
             let mut report = request.report.as_deref().map(Report::create).transpose()?;
-            let (removals, summary) = work.conclude(&sources, &shares, &pairs, report.as_mut())?;
+            let (removals, summary) = work.conclude(&sources, &shares, &matched, report.as_mut())?;
             report.map_or(Ok(()), Report::finish)?;
             if request.fails_gate(&summary) {
                 results.store.delete(&[results.file(stage, 0)])?;
@@ -229,7 +230,7 @@ pub(crate) fn run_stage(
                 let samples = shares.iter().map(|share| share.inputs.samples).collect();
                 results.put(stage, 0, Resolved { removals, samples })?;
             }
-            Ok(Done::Resolved(summary))
+            Ok(Done::Resolved(summary.into()))
         }
         Stage::Write => write_share(request, output, &work, &sources, &results, own),
     }

@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 use shardctl_format::{Column, Kind, Schema};
 
 use super::Work;
+use super::passages::Passages;
 use super::sources::changed;
 use crate::base::batch::{Batch, size_of_rows};
 use crate::base::error::{At, Result};
 use crate::base::parallel::{Job, Queue};
-use crate::expr::select::checked;
 use crate::input::{Inputs, Position};
 use crate::storage::scratch::sort::{Merge, Runs};
 use crate::write::{Prepared, Run, SharedLayout};
@@ -24,6 +24,39 @@ use crate::write::{Prepared, Run, SharedLayout};
 pub(super) struct Bookmark {
     position: Position,
     samples: u64,
+}
+
+/// What goes of a sample, in one word: all of it, or a range of the bytes of its text.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Deletion(pub u64);
+
+impl Deletion {
+    pub const SAMPLE: Self = Self(0);
+
+    pub fn of_bytes(bytes: Range<u64>) -> Self {
+        Self(bytes.start << 32 | bytes.end)
+    }
+
+    fn bytes(self) -> Option<Range<usize>> {
+        let [start, end] = [self.0 >> 32, self.0 << 32 >> 32].map(|at| usize::try_from(at).unwrap_or(0));
+        (self != Self::SAMPLE).then_some(start..end)
+    }
+}
+
+/// A batch, and what goes of its rows.
+struct Edited {
+    batch: Batch,
+    removed: Vec<usize>,
+    cuts: Vec<(usize, Range<usize>)>,
+}
+
+impl Edited {
+    fn prepare(&self, passages: Option<&Passages>, layout: &SharedLayout) -> Result<Vec<Prepared>> {
+        match passages.filter(|_| !self.cuts.is_empty()) {
+            Some(passages) => prepare(&passages.cut(&self.batch, &self.cuts)?, &self.removed, layout),
+            None => prepare(&self.batch, &self.removed, layout),
+        }
+    }
 }
 
 /// The rows of `batch` other than `removed`, typed as if there had been no others.
@@ -63,7 +96,7 @@ impl Work<'_> {
         run: &mut Run,
     ) -> Result<Schema> {
         let Bookmark { position, samples: mut number } = start;
-        let mut removals = Merge::<1>::new(&self.work_files, [removals], self.memory / 4)?;
+        let mut removals = Merge::<2>::new(&self.work_files, [removals], self.memory / 4)?;
         while removals.peek().is_some_and(|removed| removed < number) {
             removals.next()?;
         }
@@ -71,7 +104,9 @@ impl Work<'_> {
             .observer
             .begin("writing", inputs.size().map(|size| size.saturating_sub(position.input_bytes)));
         // A batch's numbers are known only when it is delivered, so preparing it is a second job.
-        let check = |batch: &Batch| checked(batch).map(|_| (size_of_rows(&batch.records), batch.clone()));
+        let rules = self.rules.clone();
+        let check =
+            move |batch: &Batch| rules.checked(batch).map(|_| (size_of_rows(&batch.records), batch.clone()));
         let mut reading = inputs.read(position, &self.rereading(), check)?;
         let (mut preparing, mut places) = (Queue::new(&self.context.pool), VecDeque::new());
         let mut ended = false;
@@ -84,17 +119,22 @@ impl Work<'_> {
                 places.push_back((Bookmark { position, samples: number }, reading.input_name().to_owned()));
                 let (mut weight, mut chosen) = (0, Vec::new());
                 for (size, batch) in batches {
-                    let mut removed = Vec::new();
+                    let (mut removed, mut cuts) = (Vec::new(), Vec::new());
                     for row in 0..batch.rows() {
-                        removed.extend(removals.next_of(number)?.map(|_| row));
+                        while let Some([_, deletion]) = removals.next_of(number)? {
+                            match Deletion(deletion).bytes() {
+                                Some(bytes) => cuts.push((row, bytes)),
+                                None => removed.push(row),
+                            }
+                        }
                         number += 1;
                     }
                     weight += size;
-                    chosen.push((batch, removed));
+                    chosen.push(Edited { batch, removed, cuts });
                 }
-                let layout = run.layout();
+                let (layout, passages) = (run.layout(), self.rules.passages.clone());
                 let prepare =
-                    move || chosen.iter().map(|(batch, removed)| prepare(batch, removed, &layout)).collect();
+                    move || chosen.iter().map(|edited| edited.prepare(passages.as_ref(), &layout)).collect();
                 preparing.push(Job::<Vec<_>>::new(weight, prepare));
             }
             let Some((prepared, (before, name))) = preparing.pop().zip(places.pop_front()) else { break };

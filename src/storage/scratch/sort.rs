@@ -175,7 +175,16 @@ impl<const N: usize> Merge<N> {
 
     /// The next record, if its first word is `first`.
     pub fn next_of(&mut self, first: u64) -> Result<Option<[u64; N]>> {
-        if self.peek() == Some(first) { self.next() } else { Ok(None) }
+        self.next_if(|record| record[0] == first)
+    }
+
+    /// The next record, if it is `wanted`.
+    pub fn next_if(&mut self, wanted: impl Fn(&[u64; N]) -> bool) -> Result<Option<[u64; N]>> {
+        if self.heads.peek().is_some_and(|Reverse((record, _))| wanted(record)) {
+            self.next()
+        } else {
+            Ok(None)
+        }
     }
 
     /// The first word of the next record.

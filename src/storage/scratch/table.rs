@@ -47,6 +47,16 @@ impl Table {
         Ok(())
     }
 
+    /// The table as an array of bits, 64 to a word.
+    pub fn bit(&mut self, index: u64) -> Result<bool> {
+        Ok(self.get(index / 64)? >> (index % 64) & 1 == 1)
+    }
+
+    pub fn set_bit(&mut self, index: u64) -> Result<()> {
+        let word = self.get(index / 64)?;
+        self.set(index / 64, word | 1 << (index % 64))
+    }
+
     fn find(&mut self, index: u64) -> Result<(&mut Page, usize)> {
         let remainder = |of: u64, by: usize| usize::try_from(of % by as u64).unwrap_or_default();
         let number = index / PAGE_WORDS as u64;

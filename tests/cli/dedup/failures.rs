@@ -121,3 +121,17 @@ fn a_run_that_was_cut_off_continues_with_the_same_result() {
     assert_eq!(sandbox.json(&format!("{command} unbroken"))["kept"], 5001);
     assert_eq!(sandbox.files("resumed"), sandbox.files("unbroken"));
 }
+
+#[test]
+fn a_run_that_was_cut_off_continues_with_the_same_cuts() {
+    let (sandbox, header) = (Sandbox::new(), super::prose(2000, 0));
+    let mut texts = Vec::from_iter((1..200).map(|seed| format!("{header} {}", super::prose(300, seed))));
+    // Its shard is the first that is too large to be written.
+    texts.insert(190, super::prose(150_000, 200));
+    sandbox.write_texts("in.jsonl", &texts);
+    let command = "dedup in.jsonl --on text --passages 10kB --block-size 16KiB --shard-size 64KiB -o";
+    run_with_little_room(&sandbox, 800, &format!("{command} resumed")).exits(3, &["resumed"]);
+    sandbox.run(&format!("{command} resumed")).exits(0, &["continuing after"]);
+    assert_eq!(sandbox.json(&format!("{command} unbroken"))["passages"]["shortened"], 198);
+    assert_eq!(sandbox.files("resumed"), sandbox.files("unbroken"));
+}

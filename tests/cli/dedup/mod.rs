@@ -5,6 +5,8 @@ mod blind_spots;
 mod exact;
 mod failures;
 mod near;
+mod ngram;
+mod passages;
 mod stages;
 
 use serde_json::{Value, json};
@@ -59,6 +61,24 @@ fn families(count: usize, seed: u64) -> Vec<String> {
         });
     }
     texts.iter().map(|words| words.join(" ")).collect()
+}
+
+/// Different texts that quote earlier ones and themselves. Most quotations have more than `length` bytes.
+fn quotations(script: Script, count: usize, length: usize, seed: u64) -> Vec<String> {
+    let (mut random, mut texts) = (fastrand::Rng::with_seed(seed), Vec::<String>::new());
+    for number in 0..count {
+        texts.push(String::new());
+        for _ in 0..2 {
+            let own = script.words(random.usize(10..length), &mut random).join(script.2);
+            texts[number].push_str(&own);
+            let source = &texts[random.usize(..=number)];
+            let start = source.floor_char_boundary(random.usize(..source.len() / 2));
+            let end = source.floor_char_boundary(start + random.usize(length / 2..4 * length));
+            let quotation = source[start..end].to_owned();
+            texts[number].push_str(&quotation);
+        }
+    }
+    texts
 }
 
 fn numbered(texts: &[impl AsRef<str>]) -> Vec<Value> {

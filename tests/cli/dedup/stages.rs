@@ -25,9 +25,15 @@ fn run_tasks(sandbox: &Sandbox, command: &str, stage: &str, count: usize) -> Vec
 
 #[test]
 fn tasks_give_the_dataset_the_summary_and_the_report_of_one_machine() {
-    for (flags, count) in
-        [("", 3), ("--near", 2), ("--against test", 2), ("--near --against test --memory 1", 7)]
-    {
+    for (flags, count) in [
+        ("", 3),
+        ("--near", 2),
+        ("--against test", 2),
+        ("--near --against test --memory 1", 7),
+        ("--against test --ngram 8 --memory 1", 3),
+        ("--near --against test --ngram 8 --passages 100", 2),
+        ("--passages 100 --memory 1", 3),
+    ] {
         let sandbox = corpus();
         let mut whole = sandbox.json(&format!("dedup in --on text {flags} -o whole --report report"));
         let report = sandbox.report();
@@ -79,6 +85,7 @@ fn a_stage_names_the_tasks_that_are_missing_or_that_disagree() {
     run("--on text --stage write --task 0/3").exits(1, &["--stage resolve has not finished"]);
     run("--on id --stage sign --task 0/3").ok();
     run("--on text --stage match --task 0/3").exits(1, &["disagree", "--on", "task 0/3 of --stage sign"]);
+    run("--on id --passages 500 --stage match --task 0/3").exits(1, &["disagree", "--passages"]);
     run("--stage sign").exits(2, &["--task"]);
     run("--task 0/3").exits(2, &["--stage"]);
     sandbox.pipe("dedup - -o staged --stage sign --task 0/1", b"{}").exits(2, &["pipe"]);
