@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from . import _native
 from ._dataset import Dataset, Scan
 from ._errors import ConflictError, DataError, Error, StorageError, UsageError, WorkerError
+from ._file import File
 from ._loader import Loader
 from ._order import Mix
 from ._packed import Packed
@@ -23,6 +24,7 @@ __all__ = [
     "DataError",
     "Dataset",
     "Error",
+    "File",
     "Loader",
     "Mix",
     "Packed",

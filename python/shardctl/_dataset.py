@@ -3,11 +3,14 @@
 import copy
 import operator
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any, SupportsIndex, overload
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
 
 from . import _arguments, _native
 from ._arguments import Duration, Location, Size
+from ._errors import UsageError
+from ._file import File, with_files
 from ._process import PerProcess
 
 if TYPE_CHECKING:
@@ -59,14 +62,14 @@ class Numbered:
         # An array of no dimensions is one number, and a tensor of one element is not.
         if hasattr(index, "__iter__") and getattr(index, "ndim", None) != 0:
             return self.__getitems__(index)
-        return next(self._open().take([self._number(index)]))
+        return next(self._as_samples(self._open().take([self._number(index)])))
 
     def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Sample]:
         """PyTorch reads a batch with this, and so its blocks are fetched side by side."""
         if type(self).__getitem__ is not Numbered.__getitem__:
             return [self[index] for index in indices]
         numbers = indices.tolist() if hasattr(indices, "tolist") else indices
-        return list(self._open().take([self._number(index) for index in numbers]))
+        return list(self._as_samples(self._open().take([self._number(index) for index in numbers])))
 
     def _number(self, index: SupportsIndex) -> int:
         if type(index) is not int and (isinstance(index, bool) or "bool" in str(getattr(index, "dtype", ""))):
@@ -75,6 +78,9 @@ class Numbered:
         if not -self._samples <= number < self._samples:
             raise IndexError(f"there is no sample {number}: the dataset has {self._samples}")
         return number % self._samples
+
+    def _as_samples(self, rows: Iterator[Sample]) -> Iterator[Sample]:
+        return rows
 
     def _open(self) -> _native.Dataset | _native.Packed:
         raise NotImplementedError
@@ -85,16 +91,20 @@ class Dataset(Numbered):
 
     It is a sequence of dicts, and so a map-style PyTorch dataset and a Grain source. It can be pickled and
     forked, and every copy reads the version that was opened here.
+
+    With `files=True`, or the names of some binary columns, their values are each a `File` and not `bytes`.
     """
 
     # What `filter` and the like have chosen. Each narrows what the one before has left.
     _subsets: tuple[str, ...] = ()
+    _files: tuple[str, ...] = ()
 
     def __init__(
         self,
         location: Location,
         columns: Iterable[str] | None = None,
         *,
+        files: bool | Iterable[str] = False,
         cache_dir: Location | None = None,
         cache_size: Size | None = None,
         retry_for: Duration | None = None,
@@ -105,7 +115,17 @@ class Dataset(Numbered):
         self._chosen = _arguments.names(columns)
         self._options = _arguments.store(endpoint, profile, retry_for, threads) | _cache_options(cache_dir, cache_size)
         self._location = _arguments.location(location)
-        self._describe(_native.Dataset(self._location, self._chosen, self._options, ()))
+        self._describe(_native.Dataset(self._location, self._chosen, self._options, (), ()))
+        if files:
+            self._files = self._binary_columns(files)
+            self._opened = PerProcess()
+
+    def _binary_columns(self, files: Literal[True] | Iterable[str]) -> tuple[str, ...]:
+        binary = tuple(name for name, kind in self._types.items() if kind in ("binary", "large_binary", "binary_view"))
+        names = binary if files is True else tuple(_arguments.names(files) or ())
+        if others := [name for name in names if name not in binary]:
+            raise UsageError(f"files names {others[0]!r}, which is not among the binary columns: {list(binary)}")
+        return names
 
     def _describe(self, opened: _native.Dataset) -> None:
         self._opened = PerProcess(opened)
@@ -120,6 +140,12 @@ class Dataset(Numbered):
     def stats(self) -> dict[str, float]:
         """What reading has cost this process: `requests`, `bytes`, `cache_hits`, `retries` and `hedges`."""
         return self._open().stats()
+
+    def open(self, index: SupportsIndex, column: str) -> File | None:
+        """The value that a sample has in a binary column, as a seekable file. None if it is null."""
+        sample = self._number(index)
+        opened = self._open().value(sample, column)
+        return opened and File(opened.size, (self, sample, column), opened)
 
     def scan(self, start: int = 0, stop: int | None = None) -> "Scan":
         """The samples of `self[start:stop]`, read as they are needed."""
@@ -177,7 +203,9 @@ class Dataset(Numbered):
         """
         from ._huggingface import iterable_dataset
 
-        return iterable_dataset(self)
+        as_bytes = copy.copy(self)
+        as_bytes._files, as_bytes._opened = (), PerProcess()
+        return iterable_dataset(as_bytes if self._files else self)
 
     def __iter__(self) -> Iterator[Sample]:
         return iter(self.scan())
@@ -192,10 +220,15 @@ class Dataset(Numbered):
         # Grain compares this when it restores a checkpoint, so it names the data and not its place.
         return f"shardctl.Dataset(id={self._id[:16]!r}, samples={self._samples}, columns={self.columns})"
 
+    def _as_samples(self, rows: Iterator[Sample]) -> Iterator[Sample]:
+        return (
+            map(partial(with_files, self._files, {self._open().handle_source(): self}), rows) if self._files else rows
+        )
+
     def _open(self) -> _native.Dataset:
         opened = self._opened.get()
         if opened is None:
-            opened = _native.Dataset(self._pinned, self._chosen, self._options, self._subsets)
+            opened = _native.Dataset(self._pinned, self._chosen, self._options, self._subsets, self._files)
             self._opened.set(opened)
         return opened
 
@@ -207,7 +240,7 @@ class Dataset(Numbered):
         other = copy.copy(self)
         other._chosen, other._subsets = chosen, () if manifest else self._subsets + subset
         location = f"{self._pinned.rpartition('@')[0]}@{manifest}" if manifest else self._pinned
-        other._describe(_native.Dataset(location, chosen, self._options, other._subsets))
+        other._describe(_native.Dataset(location, chosen, self._options, other._subsets, self._files))
         return other
 
     def _with(self, cache_dir: Location | None, cache_size: Size | None, retry_for: Duration | None) -> "Dataset":
@@ -231,7 +264,7 @@ class Scan:
         return self._stop - self._start
 
     def __iter__(self) -> Iterator[Sample]:
-        return chain.from_iterable(self._dataset._open().scan(self._start, self._stop))
+        return self._dataset._as_samples(chain.from_iterable(self._dataset._open().scan(self._start, self._stop)))
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self._dataset._open().arrow_stream(self._start, self._stop)

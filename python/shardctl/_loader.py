@@ -265,15 +265,18 @@ class Loader:
         if (stream := self._stream.get()) is None:
             stream = self._planned().start()
         self._stream.set(None)
-        batches = self._formatted(stream)
+        batches = self._formatted(self._planned(), stream)
         if self._transform is not None:
             batches = self._transformed(zip(map(self._seed, count()), batches, strict=False))
         if isinstance(self._transform, _skipping.Guarded):
             batches = self._without_failures(batches)
         return batches, stream
 
-    def _formatted(self, stream: _native.Stream) -> Iterator[Any]:
-        return map(_native.Rows.columns if self._batch_format == "columns" else list, stream)
+    def _formatted(self, plan: _native.Plan, stream: _native.Stream) -> Iterator[Any]:
+        with_files = self._order.with_files(plan)
+        if self._batch_format == "columns":
+            return with_files(map(_native.Rows.columns, stream))
+        return map(list, map(with_files, stream))
 
     def _transformed(self, tasks: Iterator["Task"]) -> Iterator[Any]:
         from ._workers import transform_here
@@ -302,7 +305,7 @@ class Loader:
         place = self.state_dict()
         place["position"] = seed % samples_per_epoch(place)
         plan = self._order.plan(place, tail="pad", prefetch=0, memory=_STAND_IN_MEMORY)
-        batch = _skipping.take(next(self._formatted(plan.start())), range(size))
+        batch = _skipping.take(next(self._formatted(plan, plan.start())), range(size))
         outcome: _skipping.Outcome = next(self._transformed(iter([(seed, batch)])))
         return outcome
 

@@ -2,13 +2,15 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
 from . import _accelerate, _arguments, _lightning, _native, _ranks
 from ._arguments import Duration, Location, Size
-from ._dataset import Dataset
+from ._dataset import Dataset, Sample
 from ._errors import UsageError
+from ._file import with_files
 from ._packed import Packed
 
 Tail = Literal["pad", "drop", "exact"]
@@ -80,6 +82,7 @@ class Order:
 
     _follow = _reweigh = False
     _schedule: Schedule = ()
+    _files: Sequence[str] = ()
 
     def __init__(
         self,
@@ -121,13 +124,21 @@ class Order:
             "memory": _arguments.buffer_size("memory", memory),
         }
         self._check_ranks, self._compared, self._follow = check_ranks, False, bool(follow)
-        self._reweigh = bool(reweigh)
+        self._reweigh, self._files = bool(reweigh), self._file_columns()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         # An earlier release pickled the two numbers.
         if "ranks" not in state:
             self.ranks = _ranks.Ranks(state["rank"], state["world_size"])
+
+    def _file_columns(self) -> list[str]:
+        datasets = [dataset for dataset, _ in self._weights if isinstance(dataset, Dataset)]
+        files = sorted({name for dataset in datasets for name in dataset._files})
+        for name in files:
+            if any(name in dataset.columns and name not in dataset._files for dataset in datasets):
+                raise UsageError(f"only some datasets of the mix give {name!r} as files: open them all with files=True")
+        return files
 
     def _chosen_columns(self) -> list[str] | None:
         # They are not named without need: a checkpoint may be from a version that had fewer.
@@ -153,8 +164,20 @@ class Order:
         place = {"checkpoint": checkpoint, "epoch": epoch, "worker": worker, "workers": workers, "endless": endless}
         ranks = {"rank": self.ranks.rank, "world_size": self.ranks.world_size}
         sources = [(dataset._open(), weight) for dataset, weight in self._weights]
-        options = self._options | ranks | place | {"follow": False, "reweigh": False} | overrides
-        return _native.Plan(sources, self._schedule, options)
+        options = self._options | ranks | place | {"follow": False, "reweigh": False, "files": self._files}
+        return _native.Plan(sources, self._schedule, options | overrides)
+
+    def with_files(self, plan: _native.Plan) -> Callable[[Iterator[Sample]], Iterator[Sample]]:
+        """What puts files into the samples, or the batches of columns, of `plan`, if the datasets give files."""
+        if not self._files:
+            return iter
+        sources = {}
+        for (dataset, _), (source, manifest) in zip(self._weights, plan.versions(), strict=True):
+            if isinstance(dataset, Dataset):
+                # A checkpoint may have led to another version.
+                is_own = source == dataset._open().handle_source()
+                sources[source] = dataset if is_own else dataset._other(None, manifest=manifest)
+        return partial(map, partial(with_files, self._files, sources))
 
     def adapted(self, state: Mapping[str, Any], follow: bool | None, reweigh: bool | None) -> Mapping[str, Any]:
         """`state`, or the same place with the versions or the weights that were given here, if that is asked for."""

@@ -39,7 +39,8 @@ mod _native {
 
     #[pymodule_export]
     use super::read::{
-        dataset::Dataset, packed::Packed, rows::Rows, scan::Scan, stream::Plan, stream::Stream,
+        dataset::Dataset, file::Value, file::handle, packed::Packed, rows::Rows, scan::Scan, stream::Plan,
+        stream::Stream,
     };
     #[pymodule_export]
     use super::{parse_bytes, parse_seconds, run, write::Writer, write::columns::ComputedColumns};

@@ -52,8 +52,10 @@ pub(super) fn sequential<S: Splitter>(
         let (source, options, open) = (source.clone(), options.clone(), open.clone());
         Ok(Contents::of(lazy(move || {
             let unreported = Arc::new(AtomicU64::new(0));
-            let mut splitter =
-                open(Reader::new(source.counted_stream(unreported.clone())?, source.name, options))?;
+            let mut reader =
+                Reader::new(source.counted_stream(0, unreported.clone())?, source.name.clone(), options);
+            reader.seekable = source.size().is_some().then(|| (source, unreported.clone()));
+            let mut splitter = open(reader)?;
             let jobs = std::iter::from_fn(move || splitter.next_job().transpose());
             // The last job accounts for the bytes after the last record.
             Ok(jobs.chain([Ok(Job::new(0, || Ok(Decoded::default())))]).map(move |job| {
@@ -70,11 +72,19 @@ pub(super) struct Reader {
     pub position: u64,
     pub name: Arc<str>,
     pub options: Arc<InputOptions>,
+    /// If the stream can be opened at any place: its source, and the count of the bytes that were passed.
+    seekable: Option<(Source, Arc<AtomicU64>)>,
 }
 
 impl Reader {
     pub fn new(stream: Stream, name: Arc<str>, options: Arc<InputOptions>) -> Self {
-        Self { stream: BufReader::with_capacity(BUFFER_BYTES, stream), position: 0, name, options }
+        Self {
+            stream: BufReader::with_capacity(BUFFER_BYTES, stream),
+            position: 0,
+            name,
+            options,
+            seekable: None,
+        }
     }
 
     /// The job that decodes a chunk of `bytes` bytes with this reader's options.
@@ -128,6 +138,25 @@ impl Reader {
     pub fn skip(&mut self, length: u64, what: &str) -> Result<()> {
         let skipped = io::copy(&mut self.take(length), &mut io::sink())?;
         if skipped == length { Ok(()) } else { Err(self.ended_inside(what)) }
+    }
+
+    /// Whether what it passes can be read later.
+    pub fn can_jump(&self) -> bool {
+        self.seekable.is_some()
+    }
+
+    /// As [`Self::skip`] without reading, if it [can](Self::can_jump). Gives the source that has those bytes.
+    pub fn jump(&mut self, length: u64, what: &str) -> Result<Source> {
+        let (source, count) = self.seekable.clone().expect("the caller has asked whether it can jump");
+        let (end, size) = (self.position.saturating_add(length), source.size().unwrap_or_default());
+        self.position = end.min(size);
+        if end > size {
+            return Err(self.ended_inside(what));
+        }
+        // What is in the buffer has been counted.
+        count.fetch_add(length.saturating_sub(self.stream.buffer().len() as u64), Ordering::Relaxed);
+        self.stream = BufReader::with_capacity(BUFFER_BYTES, source.counted_stream(end, count)?);
+        Ok(source)
     }
 
     /// Stops reading at a record that is too long, if that will end the command anyway. Says whether it did.

@@ -158,9 +158,9 @@ impl Source {
         self.transform(self.stored(start)?)
     }
 
-    /// All its bytes. It adds to `count` the stored bytes that it reads for them.
-    pub fn counted_stream(&self, count: Arc<AtomicU64>) -> Result<Stream> {
-        self.transform(Box::new(Counted { stream: self.stored(0)?, count }))
+    /// As [`Self::stream`]. It adds to `count` the stored bytes that it reads.
+    pub fn counted_stream(&self, start: u64, count: Arc<AtomicU64>) -> Result<Stream> {
+        self.transform(Box::new(Counted { stream: self.stored(start)?, count }))
     }
 
     fn stored(&self, start: u64) -> Result<Stream> {

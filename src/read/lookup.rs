@@ -58,7 +58,7 @@ impl Lookup {
         Ok(Self { columns, wanted, owner: Owner::new(), ..self })
     }
 
-    /// For the Python package: with a handle in place of each large value of `columns`. See [`Dataset::open_handle`].
+    /// For the Python package: with a handle in place of each large value of `columns`.
     /// The columns are chosen first.
     #[doc(hidden)]
     pub fn with_handles(self, columns: &[String]) -> Self {

@@ -21,7 +21,8 @@ pub(crate) struct Wanted {
     handles: Handles,
 }
 
-enum Handles {
+#[derive(Clone, Debug)]
+pub(super) enum Handles {
     None,
     /// For those that are too large to hold, in the columns other than these.
     Streamed(Vec<String>),
@@ -55,12 +56,16 @@ impl Wanted {
 
     /// As [`Self::streamed`], but the values of `columns` are bytes.
     pub fn streamed_except(self, columns: Vec<String>) -> Self {
-        Self { handles: Handles::Streamed(columns), ..self }
+        self.taking(Handles::Streamed(columns))
     }
 
     /// The same, with a handle in place of each large value of `columns`.
     pub fn with_handles(self, columns: &[String]) -> Self {
-        Self { handles: Handles::Columns(columns.to_vec()), ..self }
+        self.taking(Handles::Columns(columns.to_vec()))
+    }
+
+    pub(super) fn taking(self, handles: Handles) -> Self {
+        Self { handles, ..self }
     }
 
     /// Whether the values of `column`, which is in `part`, are needed in rows that lie in the tracks `beside`.

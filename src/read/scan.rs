@@ -8,6 +8,7 @@ use arrow_schema::SchemaRef;
 use shardctl_format::Schema;
 
 use super::fetch::fetch;
+use super::piece::Handles;
 use super::plan::{Group, in_groups};
 use super::{Fetched, NeedsBlocks, OpenPiece, Wanted, choose_columns, pieces};
 use crate::base::error::Result;
@@ -24,11 +25,17 @@ pub struct Scan {
     dataset: Dataset,
     samples: Range<u64>,
     columns: Option<Vec<String>>,
+    handles: Handles,
 }
 
 impl Scan {
     pub(super) fn new(dataset: Dataset) -> Self {
-        Self { samples: 0..dataset.len(), dataset: dataset.for_scanning(), columns: None }
+        Self {
+            samples: 0..dataset.len(),
+            dataset: dataset.for_scanning(),
+            columns: None,
+            handles: Handles::None,
+        }
     }
 
     /// Only the samples with these numbers, as far as there are any. Only their blocks are read.
@@ -54,6 +61,17 @@ impl Scan {
         self
     }
 
+    /// For the Python package: with a handle in place of each large value of `columns`.
+    #[doc(hidden)]
+    pub fn with_handles(self, columns: &[String]) -> Self {
+        Self { handles: Handles::Columns(columns.to_vec()), ..self }
+    }
+
+    /// With a handle in place of each value that is too large to hold.
+    pub(crate) fn streamed(self) -> Self {
+        Self { handles: Handles::Streamed(Vec::new()), ..self }
+    }
+
     /// The samples, about a block at a time. Blocks are fetched and decoded ahead, on every core.
     pub fn batches(self) -> Result<Batches> {
         let schema = self.schema()?;
@@ -77,7 +95,7 @@ impl Scan {
         F: Fn(RecordBatch) -> Result<T> + Send + Sync + 'static,
     {
         let (arrow, wanted) = (schema.to_arrow(), Wanted::columns(self.dataset.outline(), &schema));
-        map_pieces(&self.dataset, wanted, self.samples.clone(), move |piece| {
+        map_pieces(&self.dataset, wanted.taking(self.handles.clone()), self.samples.clone(), move |piece| {
             work(piece.to_batch(&schema, &arrow)?)
         })
     }

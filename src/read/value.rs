@@ -91,12 +91,10 @@ impl Dataset {
         Ok(Some(reader))
     }
 
-    /// For the Python package: the sample and the length of the value that `cell` stands for, if it is a
-    /// handle that a reader of this dataset gave.
+    /// For the Python package: the source of the handles that its readers give. Their key starts with the sample.
     #[doc(hidden)]
-    pub fn open_handle(&self, cell: &[u8]) -> Option<(u64, u64)> {
-        let handle = Handle::of(cell).filter(|handle| handle.source == large::address(self.opened()))?;
-        Some((handle.key[0], handle.length))
+    pub fn handle_source(&self) -> u64 {
+        large::address(self.opened())
     }
 
     pub(super) fn handle(&self, sample: u64, column: &str, length: u64) -> Handle {

@@ -49,8 +49,14 @@ fn a_sample_over_the_size_limit() {
         assert!(!sandbox.path("ds").exists());
     }
     // Where the size is stated ahead, the default limit of 1 GiB takes no memory either.
-    for input in ["files", "a.tfrecord", "a.tar", "mds"] {
+    for input in ["a.tfrecord", "mds"] {
         sandbox.run_capped(&format!("convert {input} -o ds")).exits(1, &[input, "--max-sample-size"]);
+    }
+    // Whole files have a limit only where they must stay in their rows.
+    for input in ["files", "a.tar"] {
+        sandbox
+            .run_capped(&format!("convert {input} -o ds --layout rows"))
+            .exits(1, &[input, "--layout tracks"]);
     }
 }
 

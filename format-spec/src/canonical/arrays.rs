@@ -9,6 +9,7 @@ use arrow_schema::{DataType, IntervalUnit, TimeUnit};
 
 use super::{Encoding, tag};
 use crate::error::{Error, Result};
+use crate::handle::Handle;
 use crate::lists::item_range;
 use crate::schema::{Column, Kind};
 
@@ -98,7 +99,10 @@ fn scalar(array: &ArrayRef) -> Result<Encoder> {
         }
         DataType::Binary => {
             let values = array.as_binary::<i32>().clone();
-            Box::new(move |row, out| out.sized(tag::BINARY, values.value(row)))
+            Box::new(move |row, out| match Handle::of(values.value(row)) {
+                None => out.sized(tag::BINARY, values.value(row)),
+                Some(_) => out.failure = Some("a value inside a list or a struct cannot be streamed".into()),
+            })
         }
         DataType::FixedSizeBinary(_) => {
             let values = array.as_fixed_size_binary().clone();

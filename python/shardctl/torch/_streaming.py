@@ -24,9 +24,15 @@ class _Pass(Iterator[Any]):
     """One worker's samples of one epoch. It counts those that it has given."""
 
     def __init__(
-        self, plan: _native.Plan, given: int, transform: Callable[[Sample], Any] | None, on_start: Callable[[], None]
+        self,
+        order: Order,
+        plan: _native.Plan,
+        given: int,
+        transform: Callable[[Sample], Any] | None,
+        on_start: Callable[[], None],
     ) -> None:
         self.plan, self.given, self._transform, self._on_start = plan, given, transform, on_start
+        self._order = order
         self._samples: Iterator[Sample] | None = None
         self._failure: BaseException | None = None
 
@@ -38,7 +44,8 @@ class _Pass(Iterator[Any]):
             # PyTorch makes iterators that it never uses.
             if self._samples is None:
                 self._on_start()
-                self._samples = islice(chain.from_iterable(self.plan.start()), self.given, None)
+                samples = islice(chain.from_iterable(self.plan.start()), self.given, None)
+                self._samples = self._order.with_files(self.plan)(samples)
             sample = next(self._samples)
         except StopIteration:
             raise
@@ -141,7 +148,7 @@ class StreamingDataset(IterableDataset[Any]):
             )
         plan = self._order.plan(self._start, epoch=self.epoch, worker=worker, workers=workers)
         on_start = partial(_warn_of_repeat, self._shared, self.epoch, worker == 0 and self._start["shuffle"])
-        this_pass = _Pass(plan, self._skip if resumes else 0, self._transform, on_start)
+        this_pass = _Pass(self._order, plan, self._skip if resumes else 0, self._transform, on_start)
         self._pass.set(this_pass)
         self._forget_place()
         return this_pass

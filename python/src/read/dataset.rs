@@ -10,6 +10,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyDict};
 use shardctl::{Lookup, OpenOptions};
 
+use super::file::Value;
 use super::rows::{Columns, Rows};
 use super::scan::Scan;
 use crate::error::{Raise, warn};
@@ -42,6 +43,8 @@ impl From<Options> for OpenOptions {
 pub(crate) struct Dataset {
     opened: Owned<(shardctl::Dataset, Lookup)>,
     columns: Arc<Columns>,
+    /// The columns whose large values come as handles, except in Arrow streams.
+    files: Vec<String>,
     is_remote: bool,
     #[pyo3(get)]
     samples: u64,
@@ -64,6 +67,7 @@ impl Dataset {
         columns: Option<Vec<String>>,
         options: Options,
         subsets: Vec<String>,
+        files: Vec<String>,
     ) -> PyResult<Self> {
         let (options, wanted) = (OpenOptions::from(options), location.clone());
         let (pinned, dataset) = interruptibly(py, move || {
@@ -73,7 +77,8 @@ impl Dataset {
                 subsets.iter().try_fold(whole, |dataset, subset| dataset.narrowed(subset))?,
             ))
         })?;
-        let lookup = columns.into_iter().try_fold(dataset.lookup(), Lookup::columns).raise()?;
+        let lookup =
+            columns.into_iter().try_fold(dataset.lookup(), Lookup::columns).raise()?.with_handles(&files);
         Ok(Self {
             columns: Arc::new(Columns::new(py, &lookup.schema())?),
             is_remote: location.to_string_lossy().contains("://"),
@@ -81,6 +86,7 @@ impl Dataset {
             id: dataset.id(),
             version: dataset.version(),
             pinned,
+            files,
             opened: Owned::new((dataset, lookup)),
         })
     }
@@ -103,15 +109,25 @@ impl Dataset {
     }
 
     fn scan(&self, start: u64, stop: u64) -> PyResult<Scan> {
-        Scan::new(self.batches(start, stop)?, self.columns.clone())
+        Scan::new(self.batches(start, stop, &self.files)?, self.columns.clone())
     }
 
     fn arrow_stream<'py>(&self, py: Python<'py>, start: u64, stop: u64) -> PyResult<Bound<'py, PyCapsule>> {
-        crate::arrow::export(py, self.batches(start, stop)?)
+        crate::arrow::export(py, self.batches(start, stop, &[])?)
     }
 
     fn arrow_schema<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {
         crate::arrow::export_schema(py, &self.opened.get()?.1.schema())
+    }
+
+    fn value(&self, py: Python<'_>, sample: u64, column: String) -> PyResult<Option<Value>> {
+        let dataset = self.inner()?.clone();
+        let reader = interruptibly(py, move || dataset.open_value(sample, &column))?;
+        Ok(reader.map(|reader| Value::new(reader, self.is_remote)))
+    }
+
+    fn handle_source(&self) -> PyResult<u64> {
+        Ok(self.inner()?.handle_source())
     }
 
     fn subset_where(&self, py: Python<'_>, condition: String) -> PyResult<String> {
@@ -145,8 +161,8 @@ impl Dataset {
         Ok(&self.opened.get()?.0)
     }
 
-    fn batches(&self, start: u64, stop: u64) -> PyResult<shardctl::Batches> {
+    fn batches(&self, start: u64, stop: u64, files: &[String]) -> PyResult<shardctl::Batches> {
         let names = self.columns.iter().map(|column| &column.name);
-        self.inner()?.scan().range(start..stop).columns(names).batches().raise()
+        self.inner()?.scan().range(start..stop).columns(names).with_handles(files).batches().raise()
     }
 }

@@ -1,6 +1,7 @@
 //! Datasets and streams, and their Arrow batches as Python objects.
 
 pub(crate) mod dataset;
+pub(crate) mod file;
 mod json;
 mod numbers;
 pub(crate) mod packed;

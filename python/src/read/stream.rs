@@ -28,6 +28,7 @@ struct Options {
     endless: bool,
     lanes: Option<u32>,
     columns: Option<Vec<String>>,
+    files: Vec<String>,
     prefetch: Option<u64>,
     memory: Option<u64>,
     checkpoint: Option<String>,
@@ -46,6 +47,7 @@ impl Options {
             .worker(self.worker, self.workers)
             .tail(self.tail.parse().map_err(usage)?)
             .endless(self.endless)
+            .with_handles(self.files)
             .follow(self.follow)
             .reweigh(self.reweigh)
             .epoch(self.epoch.unwrap_or_default());
@@ -117,6 +119,12 @@ impl Plan {
     fn locate(&self, py: Python<'_>, epoch: u64, step: u64, texts: bool) -> PyResult<Vec<(String, u64)>> {
         let loader = self.0.get()?.clone();
         interruptibly(py, move || loader.locate(epoch, step, texts))
+    }
+
+    /// For each dataset, the source of its handles and the hash of the manifest that is read.
+    fn versions(&self) -> PyResult<Vec<(u64, String)>> {
+        let datasets = self.0.get()?.datasets().iter();
+        Ok(datasets.map(|dataset| (dataset.handle_source(), dataset.manifest_hash())).collect())
     }
 
     fn delivered(&self) -> PyResult<Vec<(u64, u64)>> {

@@ -2,12 +2,14 @@
 
 use std::collections::VecDeque;
 
+use arrow_array::cast::AsArray;
 use arrow_array::{RecordBatch, UInt64Array};
 use arrow_select::take::take_record_batch;
-use shardctl_format::{Samples, Schema};
+use shardctl_format::{Handle, Samples, Schema};
 
 use crate::base::batch::{CHUNK_BYTES, size_of_rows};
 use crate::base::error::Result;
+use crate::base::large::STREAMED_BYTES;
 use crate::read::Scan;
 
 /// A batch costs memory however little it holds.
@@ -42,7 +44,7 @@ impl Chunk {
 
     /// Room for the encoded samples.
     pub fn buffer(&self) -> Vec<u8> {
-        Vec::with_capacity(usize::try_from(self.size).unwrap_or_default())
+        Vec::with_capacity(usize::try_from(self.size.min(STREAMED_BYTES)).unwrap_or_default())
     }
 }
 
@@ -67,7 +69,10 @@ impl ChunkSize {
 
     fn split(&self, batch: RecordBatch, slices: &mut VecDeque<(u64, RecordBatch)>) {
         let rows = batch.num_rows();
-        let size = size_of_rows(&batch) + self.bytes_a_sample * rows as u64;
+        let binary = batch.columns().iter().filter_map(|array| array.as_binary_opt::<i32>());
+        let streamed =
+            binary.flatten().filter_map(|cell| Handle::of(cell?)).map(|handle| handle.length).sum::<u64>();
+        let size = size_of_rows(&batch) + streamed + self.bytes_a_sample * rows as u64;
         if size <= self.most_bytes || rows <= 1 || !self.cuts_blocks {
             slices.push_back((size, batch));
         } else {

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use arrow_array::{Array, RecordBatch};
 use bytes::Bytes;
-use shardctl_format::{Column, Hash, Schema};
+use shardctl_format::{Column, Handle, Hash, Schema};
 
 use super::columns::{bytes_or_json, is_binary, is_text};
 use super::output::claim_folder;
 use super::{Exported, Format};
 use crate::base::error::{Error, Result};
+use crate::base::large::{self, STREAMED_BYTES};
 use crate::base::observer::Observer;
 use crate::base::parallel::{Job, Pool, each_or_error};
 use crate::base::text::listed;
@@ -160,11 +161,14 @@ fn check_paths(
     Ok(())
 }
 
-/// Writes one value as the file `path`. Gives its size.
+/// Writes one value, or what a handle stands for, as the file `path`. Gives its size.
 fn write_file(store: &dyn Store, path: &str, value: Bytes, progress: Arc<dyn Observer>) -> Result<u64> {
-    let size = value.len() as u64;
+    let size = large::length(&value);
     let mut file = store.create_as(path, size, progress)?;
-    file.write(value)?;
+    match Handle::of(&value) {
+        Some(handle) => large::read(handle, |segment| file.write(segment))?,
+        None => file.write(value)?,
+    }
     file.finish(path).map(|()| size)
 }
 
@@ -187,7 +191,7 @@ fn jobs(
             write(row, &mut value);
             let (store, path, progress) =
                 (store.clone(), format!("{name}{ending}"), context.observer.clone());
-            jobs.push(Job::new(value.len() as u64, move || {
+            jobs.push(Job::new(large::length(&value).min(2 * STREAMED_BYTES), move || {
                 write_file(&*store, &path, value.into(), progress)
             }));
         }
@@ -207,7 +211,7 @@ pub(super) fn export(
     let (store, _lock, existing) = claim_folder(path, overwrite, context)?;
     check_paths(&scan, samples.start, &naming, &existing, &context.pool)?;
     let contents = naming.contents.iter().map(|(column, _)| &column.name);
-    let scan = scan.columns([&naming.names.name].into_iter().chain(contents));
+    let scan = scan.columns([&naming.names.name].into_iter().chain(contents)).streamed();
     let (shared, shared_context) = (store.clone(), context.clone());
     let batches =
         scan.map(scan.schema()?.plain(), move |batch| jobs(&batch, &naming, &shared, &shared_context));

@@ -20,9 +20,10 @@ use chunks::{Chunk, ChunkSize};
 pub(crate) use format::Format;
 use output::Output;
 use serde::Serialize;
-use shardctl_format::Schema;
+use shardctl_format::{Handle, Schema};
 
 use crate::base::error::{Error, Result};
+use crate::base::large;
 use crate::base::parallel::Job;
 use crate::dataset::{Dataset, refuse_own_files};
 use crate::read::Scan;
@@ -67,6 +68,12 @@ trait Target: Send + Sync + 'static {
 
     /// The next bytes of the current part.
     fn add(&self, state: &mut Self::State, encoded: Self::Encoded) -> Result<Bytes>;
+
+    /// Takes out of `encoded` the values that are not among its bytes, each with its place in those.
+    /// Only a target that is given a [streamed](Scan::streamed) scan has any.
+    fn take_handles(_encoded: &mut Self::Encoded) -> Vec<(usize, Handle)> {
+        Vec::new()
+    }
 
     /// The last bytes of the current part, to which nothing may have been added.
     fn end_part(&self, state: &mut Self::State) -> Result<Vec<Bytes>>;
@@ -115,6 +122,7 @@ pub(crate) fn export(dataset: &Dataset, path: &OsStr, options: ExportOptions) ->
         Some((folder, name)) => Output::file(&folder, name, options.overwrite, context)?,
         None => Output::folder(path, format, options.overwrite, context)?,
     };
+    let scan = if format == Format::Webdataset { scan.streamed() } else { scan };
     let run = Export { dataset, scan, samples, format, part_size, output };
     match format {
         Format::Jsonl => run.write(jsonl::JsonLines::new(&schema, observer)),
@@ -160,15 +168,25 @@ impl Export<'_> {
         };
         let (mut state, mut filled, mut written) = (T::State::default(), 0, 0);
         for result in context.pool.run(jobs) {
-            let (size, rows, encoded) = result?;
+            let (size, rows, mut encoded) = result?;
             if filled > 0 && filled + size > part_size {
                 end_part(&mut state, &mut output)?;
                 filled = 0;
             }
-            output.write(target.add(&mut state, encoded)?)?;
+            let (handles, mut streamed) = (T::take_handles(&mut encoded), 0);
+            let (bytes, mut start) = (target.add(&mut state, encoded)?, 0);
+            for (place, handle) in handles {
+                output.write(bytes.slice(std::mem::replace(&mut start, place)..place))?;
+                large::read(handle, |segment| {
+                    context.observer.advance(segment.len() as u64);
+                    output.write(segment)
+                })?;
+                streamed += handle.length;
+            }
+            output.write(bytes.slice(start..))?;
             filled += size;
             written += rows;
-            context.observer.advance(rows * sample_bytes);
+            context.observer.advance((rows * sample_bytes).saturating_sub(streamed));
         }
         end_part(&mut state, &mut output)?;
         let place = output.place();

@@ -5,11 +5,12 @@ use std::io;
 
 use arrow_array::{Array, RecordBatch};
 use bytes::Bytes;
-use shardctl_format::{Column, Schema};
+use shardctl_format::{Column, Handle, Schema};
 
 use super::columns::{bytes_or_json, cannot_hold, is_binary, is_text, warn_of_lost_types};
 use super::{Chunk, ChunkSize, Format, Target};
 use crate::base::error::{Error, Result};
+use crate::base::large;
 use crate::base::observer::Observer;
 use crate::base::text::listed;
 
@@ -28,6 +29,8 @@ pub(super) struct WebDataset {
 
 pub(super) struct Members {
     bytes: Bytes,
+    /// The values that were left out of `bytes`, each with its place there.
+    handles: Vec<(usize, Handle)>,
     first_sample: u64,
     first_key: String,
     last_key: String,
@@ -165,7 +168,9 @@ fn check_follows(previous: &str, key: &str, sample: u64) -> Result<()> {
 }
 
 /// The name is written as it is: `tar` would tidy it, and so change the key.
-fn append(tar: &mut tar::Builder<Vec<u8>>, name: &str, value: &[u8]) -> io::Result<()> {
+///
+/// If `value` is a handle, it gives the place where the bytes belong.
+fn append(tar: &mut tar::Builder<Vec<u8>>, name: &str, value: &[u8]) -> io::Result<Option<(usize, Handle)>> {
     let mut header = tar::Header::new_ustar();
     let room = &mut header.as_old_mut().name;
     let kept = name.floor_char_boundary(room.len());
@@ -174,12 +179,17 @@ fn append(tar: &mut tar::Builder<Vec<u8>>, name: &str, value: &[u8]) -> io::Resu
         tar.append_pax_extensions([("path", name.as_bytes())])?;
     }
     header.set_entry_type(tar::EntryType::Regular);
-    header.set_size(value.len() as u64);
+    header.set_size(large::length(value));
     header.set_mode(0o644);
     header.set_uid(0);
     header.set_gid(0);
     header.set_cksum();
-    tar.append(&header, value)
+    let Some(handle) = Handle::of(value) else { return tar.append(&header, value).map(|()| None) };
+    let bytes = tar.get_mut();
+    bytes.extend_from_slice(header.as_bytes());
+    let (place, padding) = (bytes.len(), handle.length.wrapping_neg() % RECORD_BYTES as u64);
+    bytes.extend((0..padding).map(|_| 0));
+    Ok(Some((place, handle)))
 }
 
 impl Target for WebDataset {
@@ -196,7 +206,7 @@ impl Target for WebDataset {
     }
 
     fn encode(&self, chunk: Chunk) -> Result<Members> {
-        let mut tar = tar::Builder::new(chunk.buffer());
+        let (mut tar, mut handles) = (tar::Builder::new(chunk.buffer()), Vec::new());
         let (mut first_key, mut last_key, mut value) = (None, String::new(), Vec::new());
         for (first, batch) in chunk.numbered() {
             let columns = self.schema.columns.iter().zip(batch.columns());
@@ -219,7 +229,7 @@ impl Target for WebDataset {
                     }
                     value.clear();
                     write(row, &mut value);
-                    append(&mut tar, &name, &value)?;
+                    handles.extend(append(&mut tar, &name, &value)?);
                 }
                 if tar.get_ref().len() == before {
                     let column = fields.first().map_or(KEY, |(name, ..)| name);
@@ -232,13 +242,23 @@ impl Target for WebDataset {
         }
         // Taken before the builder can end the archive.
         let bytes = std::mem::take(tar.get_mut()).into();
-        Ok(Members { bytes, first_sample: chunk.first, first_key: first_key.unwrap_or_default(), last_key })
+        Ok(Members {
+            bytes,
+            handles,
+            first_sample: chunk.first,
+            first_key: first_key.unwrap_or_default(),
+            last_key,
+        })
     }
 
     fn add(&self, last_key: &mut String, members: Members) -> Result<Bytes> {
         check_follows(last_key, &members.first_key, members.first_sample)?;
         *last_key = members.last_key;
         Ok(members.bytes)
+    }
+
+    fn take_handles(members: &mut Members) -> Vec<(usize, Handle)> {
+        std::mem::take(&mut members.handles)
     }
 
     fn end_part(&self, _: &mut String) -> Result<Vec<Bytes>> {

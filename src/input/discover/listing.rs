@@ -140,6 +140,13 @@ impl Listing {
         LocalFile { path: self.location(&file.path).into(), fingerprint: file.fingerprint }
     }
 
+    /// Whether the store keeps `file` packed, so that its listed size is not that of its content.
+    /// In a bucket this takes a request, since no listing tells.
+    pub fn is_packed(&self, file: &Entry) -> Result<bool> {
+        let Some((store, pinned)) = self.store().zip(file.pinned.as_ref()) else { return Ok(false) };
+        store.fetch_pinned(pinned, 0..file.size.min(1)).wait().map(|_| pinned.is_packed())
+    }
+
     /// Starts to read all of `file`. If the store keeps it packed, it is unpacked until it exceeds `limit`.
     pub fn fetch(&self, file: &Entry, limit: u64) -> Pending<Bytes> {
         let range = 0..file.size;

@@ -96,8 +96,7 @@ impl Archive {
                 }
                 None => Sample { key: key.to_vec(), ..Sample::default() },
             };
-            let (wanted, purpose) =
-                (self.reader.options.wants(&field), purpose(&field, &self.reader.options));
+            let (wanted, purpose) = (self.reader.options.wants(&field), purpose(&field, &self.reader));
             sample.size =
                 sample.size.saturating_add(if wanted { blob::weight(member.size, purpose) } else { 0 });
             if wanted && sample.size <= self.reader.options.longest_record() {
@@ -209,8 +208,12 @@ fn decoding(field: &str, options: &InputOptions) -> Option<Decoding> {
     }
 }
 
-fn purpose(field: &str, options: &InputOptions) -> Purpose {
-    decoding(field, options).map_or(Purpose::Binary, |_| Purpose::Decoded)
+fn purpose(field: &str, reader: &Reader) -> Purpose {
+    if reader.can_jump() && decoding(field, &reader.options).is_none() {
+        Purpose::Binary
+    } else {
+        Purpose::Decoded
+    }
 }
 
 /// `None` if the content has to be text, and is not.

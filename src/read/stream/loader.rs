@@ -81,7 +81,7 @@ impl Loader {
         let schema = joined_schema(&sources, options.columns.as_deref())?;
         Ok(Self(Arc::new(Inner {
             datasets: sources.iter().map(|source| source.dataset.clone()).collect(),
-            wanted: sources.iter().map(|source| source.wanted(&schema)).collect(),
+            wanted: sources.iter().map(|source| source.wanted(&schema, &options.handles)).collect(),
             columns: Columns::new(schema),
             first_steps: options.steps(start..end)?,
             later_steps: options.steps(0..orders.own_positions())?,

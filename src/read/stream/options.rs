@@ -62,6 +62,7 @@ pub struct StreamOptions {
     pub(super) epoch: u64,
     pub(super) endless: bool,
     pub(super) resume: Option<Checkpoint>,
+    pub(super) handles: Vec<String>,
     pub(super) follow: bool,
     pub(super) reweigh: bool,
     pub(super) start_step: u64,
@@ -88,6 +89,7 @@ impl StreamOptions {
             epoch: 0,
             endless: false,
             resume: None,
+            handles: Vec::new(),
             follow: false,
             reweigh: false,
             start_step: 0,
@@ -148,6 +150,12 @@ impl StreamOptions {
     /// Each dataset that the checkpoint knows goes on where it stopped, and a new one starts at its beginning.
     pub fn reweigh(self, reweigh: bool) -> Self {
         Self { reweigh, ..self }
+    }
+
+    /// For the Python package: with a handle in place of each large value of `columns`.
+    #[doc(hidden)]
+    pub fn with_handles(self, columns: Vec<String>) -> Self {
+        Self { handles: columns, ..self }
     }
 
     /// Leaves out this many global batches at the start, without reading them.

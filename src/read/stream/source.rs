@@ -47,10 +47,10 @@ impl Source {
         self.packed.as_ref().map_or(self.dataset.columns(), Packed::columns)
     }
 
-    /// What to read of the stored dataset, for batches with `columns`.
-    pub(super) fn wanted(&self, columns: &Schema) -> Arc<Wanted> {
+    /// What to read of the stored dataset, for batches with `columns`, and with handles in those of `files`.
+    pub(super) fn wanted(&self, columns: &Schema, files: &[String]) -> Arc<Wanted> {
         let read = self.packed.as_ref().map_or(columns, |packed| &packed.source_columns().schema);
-        Arc::new(Wanted::columns(self.dataset.outline(), read))
+        Arc::new(Wanted::columns(self.dataset.outline(), read).with_handles(files))
     }
 
     /// All that the order knows of it.

@@ -106,6 +106,13 @@ fn what_gcs_keeps_gzipped_is_read_as_its_content() {
     assert_eq!(bucket.samples("images"), [json!({"path": "a.png", "data": "A".repeat(4000)})]);
     bucket.run("convert s3:images -o small --max-sample-size 1KiB").exits(1, &["a.png", "size limit"]);
 
+    // This one is large enough to be streamed, even when packed.
+    let video = crate::large::noise(1, 17 << 20);
+    put_gzipped("videos/a.mp4", &video);
+    bucket.run("convert s3:videos --format files -o videos").ok();
+    bucket.run("export videos -o restored --format files").ok();
+    assert!(bucket.sandbox.read("restored/a.mp4") == video);
+
     bucket.sandbox.files("ds").iter().for_each(|(name, bytes)| put_gzipped(&format!("ds/{name}"), bytes));
     bucket.run("cat s3:ds").exits(1, &["Content-Encoding: gzip", "shardctl upload"]);
 }

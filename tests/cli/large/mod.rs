@@ -2,6 +2,7 @@
 
 mod curating;
 mod reading;
+mod streaming;
 mod writing;
 
 use std::collections::BTreeMap;
@@ -17,7 +18,7 @@ const MB: usize = 1_000_000;
 type Files = BTreeMap<String, Vec<u8>>;
 
 /// Bytes that depend on `seed` alone, and do not compress.
-fn noise(seed: u8, length: usize) -> Vec<u8> {
+pub fn noise(seed: u8, length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     blake3::Hasher::new().update(&[seed]).finalize_xof().fill(&mut bytes);
     bytes

@@ -27,6 +27,7 @@ GIVEN = {
     "export.md": f"{THREE_VERSIONS.format('corpus')}; {CONVERT} s3://bucket/corpus",
     "dedup.md": f"{SPLITS}; {CONVERT} s3://bucket/web",
     "inputs.md": f"{THREE_VERSIONS.format('corpus')}",
+    "large-values.md": "mkdir videos; head -c 3000000 /dev/urandom >videos/take.mp4",
     "streaming.md": "; ".join(f"{CONVERT} s3://bucket/{name}" for name in ("corpus", "web", "code")),
     "versions.md": f"{CONVERT} s3://bucket/corpus",
 }
