@@ -62,7 +62,7 @@ impl Cache {
             Action::Warm { datasets, columns, order } => {
                 let wanted =
                     columns.into_iter().fold(order.options(context), |options, names| options.columns(names));
-                let loader = Loader::new(order.open(&datasets, context, &options)?, wanted)?;
+                let loader = Loader::new(order.open(&datasets, None, context, &options)?, wanted)?;
                 let complete = stream::warm(&loader, context.observer.as_ref())?;
                 let fetched = loader.stats().bytes;
                 let json = json!({ "folder": folder, "fetched_bytes": fetched, "complete": complete });

@@ -8,6 +8,7 @@ use super::values;
 use crate::base::error::{At, Error, Result};
 use crate::commands::cat::{Output, scanned, streamed};
 use crate::dataset::Dataset;
+use crate::expr::filter::Filter;
 use crate::read::stream::Loader;
 use crate::storage::Context;
 
@@ -34,6 +35,9 @@ pub(super) struct Cat {
     /// Only the samples from A, counted from 0, up to but not including B
     #[arg(long, value_parser = values::range, value_name = "A..B")]
     range: Option<Range<u64>>,
+    /// Only the samples for which this SQL condition is true, such as "word_count(text) < 5"
+    #[arg(long = "where", value_name = "EXPR", allow_hyphen_values = true)]
+    condition: Option<String>,
     /// Only these columns, in this order
     #[arg(long, value_delimiter = ',', value_name = "A,B")]
     columns: Option<Vec<String>>,
@@ -82,13 +86,19 @@ impl Cat {
             options = self.columns.into_iter().fold(options, |options, names| options.columns(names));
             options = self.memory.into_iter().fold(options, |options, bytes| options.memory(bytes));
             options = self.prefetch.into_iter().fold(options, |options, bytes| options.prefetch(bytes));
-            let loader = Loader::new(self.order.open(&self.datasets, context, &cache)?, options)?;
+            let mix = self.order.open(&self.datasets, self.condition.as_deref(), context, &cache)?;
+            let loader = Loader::new(mix, options)?;
             terminal.stream(streamed(&loader, limit, output)?)?;
             loader.stats()
         } else {
             let Range { start, end } = self.range.unwrap_or(0..u64::MAX);
             let dataset = Dataset::open_cached(&self.datasets[0], context, &cache)?;
-            let scan = dataset.scan().range(start..end.min(start.saturating_add(limit)));
+            let scan = match &self.condition {
+                Some(condition) => {
+                    dataset.only(&Filter::parse(condition)?.matching(&dataset, start..end, limit)?)?.scan()
+                }
+                None => dataset.scan().range(start..end.min(start.saturating_add(limit))),
+            };
             let scan = self.columns.into_iter().fold(scan, |scan, names| scan.columns(names));
             terminal.stream(scanned(scan, output)?)?;
             dataset.stats()

@@ -27,6 +27,9 @@ pub(super) struct Export {
     /// Only the samples from A, counted from 0, up to but not including B
     #[arg(long, value_parser = values::range, value_name = "A..B")]
     range: Option<Range<u64>>,
+    /// Only the samples for which this SQL condition is true, such as "score > 0.8"
+    #[arg(long = "where", value_name = "EXPR", allow_hyphen_values = true)]
+    condition: Option<String>,
     /// About how large a part is before compression [default: 512MiB, and 64MiB for MDS]
     #[arg(long, value_parser = values::size, value_name = "SIZE")]
     part_size: Option<u64>,
@@ -41,10 +44,16 @@ pub(super) struct Export {
 impl Export {
     pub fn run(self, context: &Context, terminal: &Terminal) -> Result<Outcome> {
         let started = Instant::now();
-        let Self { dataset, output, format, columns, range, part_size, overwrite, memory } = self;
+        let Self { dataset, output, format, columns, range, condition, part_size, overwrite, memory } = self;
         let context = &context.within(memory, bytes_a_thread(&output, format)?)?;
-        let options =
-            ExportOptions { format, columns, range: range.unwrap_or(0..u64::MAX), part_size, overwrite };
+        let options = ExportOptions {
+            format,
+            columns,
+            range: range.unwrap_or(0..u64::MAX),
+            condition,
+            part_size,
+            overwrite,
+        };
         let exported = export(&Dataset::open_in(&dataset, context)?, &output, options)?;
         let line = format!(
             "{} has {} as {}: {} in {} ({:.2} s)",

@@ -66,12 +66,23 @@ impl OrderFlags {
             .lanes(self.lanes.unwrap_or(shardctl_format::order::DEFAULT_LANES))
     }
 
-    pub fn open(&self, locations: &[OsString], context: &Context, cache: &CacheOptions) -> Result<Mix> {
+    /// The mix of the samples at `locations` that meet `condition`.
+    pub fn open(
+        &self,
+        locations: &[OsString],
+        condition: Option<&str>,
+        context: &Context,
+        cache: &CacheOptions,
+    ) -> Result<Mix> {
         if self.weights.as_ref().is_some_and(|weights| weights.len() != locations.len()) {
             return Err(Error::usage("--weights needs one weight for each dataset"));
         }
         let weighed = |(at, location): (usize, &OsString)| {
-            let dataset = Dataset::open_cached(location, context, cache)?;
+            let mut dataset = Dataset::open_cached(location, context, cache)?;
+            if let Some(condition) = condition {
+                // With its real id, so that the order is the one that `select` or `Dataset.filter` would lead to.
+                dataset = dataset.narrowed(&dataset.subset_where(condition)?)?;
+            }
             let weight = self.weights.as_ref().map_or(dataset.len().max(1) as f64, |weights| weights[at]);
             Ok((dataset, weight))
         };

@@ -14,20 +14,23 @@ use crate::base::error::{Error, Result};
 /// Deeper expressions would exhaust the stack. `IN` takes any number of values.
 const MOST_TOKENS_OUTSIDE_LISTS: usize = 1000;
 const DEEPEST_NESTING: usize = 30;
-const SYNTAX: &str = "it takes comparisons, AND, OR, NOT, IN, BETWEEN, IS NULL, LIKE, arithmetic, CAST, length() and paths such as meta.url; text goes in single quotes";
+const SYNTAX: &str = "it takes comparisons, AND, OR, NOT, IN, BETWEEN, IS NULL, LIKE, arithmetic, CAST, CASE, functions such as length() and paths such as meta.url; text goes in single quotes";
 
 /// The dotted form of `text`, if that is a path with brackets or quotes.
 pub(super) fn dotted(text: &str) -> Option<String> {
-    let sql = text.contains(['[', '"']).then_some(Sql(text))?;
+    let sql = text.contains(['[', '"']).then_some(Sql { text, flag: "a path" })?;
     sql.path(&sql.parse().ok()?).ok()?
 }
 
-/// The text of an expression.
-pub(super) struct Sql<'a>(pub &'a str);
+pub(super) struct Sql<'a> {
+    pub text: &'a str,
+    /// The flag that gave it, which errors name.
+    pub flag: &'static str,
+}
 
 impl Sql<'_> {
     pub fn parse(&self) -> Result<Expr> {
-        let tokens = Tokenizer::new(&DuckDbDialect {}, self.0).tokenize_with_location();
+        let tokens = Tokenizer::new(&DuckDbDialect {}, self.text).tokenize_with_location();
         let tokens = tokens.map_err(|error| self.syntax_error(&error.into()))?;
         let is_listed = |token: &&Token| {
             matches!(
@@ -39,7 +42,7 @@ impl Sql<'_> {
             > MOST_TOKENS_OUTSIDE_LISTS
         {
             return Err(Error::usage("the expression is too long")
-                .at("--where")
+                .at(self.flag)
                 .with_help("IN takes any number of values"));
         }
         let parser = Parser::new(&DuckDbDialect {}).with_recursion_limit(DEEPEST_NESTING);
@@ -79,14 +82,14 @@ impl Sql<'_> {
     /// An error at this line and column, counted from 1, or else at the end.
     fn error(&self, place: Option<(u64, u64)>, cause: &str) -> Error {
         let (mut line, mut column) = (1, 1);
-        let before = self.0.chars().take_while(|character| {
+        let before = self.text.chars().take_while(|character| {
             let is_before = place.is_none_or(|place| (line, column) < place);
             (line, column) = if *character == '\n' { (line + 1, 1) } else { (line, column + 1) };
             is_before
         });
         let before: String = before.collect();
-        let marked = format!("{before}>>>{}", &self.0[before.len()..]);
-        let place = format!("--where, at character {}", before.chars().count() + 1);
+        let marked = format!("{before}>>>{}", &self.text[before.len()..]);
+        let place = format!("{}, at character {}", self.flag, before.chars().count() + 1);
         Error::usage(format!("{cause}: {marked}")).at(place).with_help(SYNTAX)
     }
 

@@ -26,6 +26,7 @@ use crate::base::error::{Error, Result};
 use crate::base::large;
 use crate::base::parallel::Job;
 use crate::dataset::{Dataset, refuse_own_files};
+use crate::expr::filter::Filter;
 use crate::read::Scan;
 
 /// A row group outweighs all that may wait for a thread. Counted in full, one would run at a time.
@@ -37,6 +38,8 @@ pub(crate) struct ExportOptions {
     pub format: Option<Format>,
     pub columns: Option<Vec<String>>,
     pub range: Range<u64>,
+    /// Those of the range that meet it are numbered anew, from 0.
+    pub condition: Option<String>,
     pub part_size: Option<u64>,
     pub overwrite: bool,
 }
@@ -102,7 +105,20 @@ pub(crate) fn export(dataset: &Dataset, path: &OsStr, options: ExportOptions) ->
         }
     };
     let end = options.range.end.min(dataset.len());
-    let samples = options.range.start.min(end)..end;
+    let mut samples = options.range.start.min(end)..end;
+    let observer = dataset.context().observer.as_ref();
+    if samples.is_empty() && !dataset.is_empty() {
+        observer.warn(&format!("--range holds no sample: the dataset has {}", dataset.len()));
+    }
+    let sample_bytes = dataset.content().logical_bytes().div_ceil(dataset.len().max(1));
+    let mut dataset = dataset.clone();
+    if let Some(condition) = &options.condition {
+        dataset = dataset.only(&Filter::parse(condition)?.matching(&dataset, samples, u64::MAX)?)?;
+        samples = 0..dataset.len();
+        if samples.is_empty() {
+            observer.warn("no sample meets --where");
+        }
+    }
     let mut scan = dataset.scan().range(samples.clone());
     if let Some(columns) = options.columns {
         scan = scan.columns(columns);
@@ -110,10 +126,6 @@ pub(crate) fn export(dataset: &Dataset, path: &OsStr, options: ExportOptions) ->
     let (schema, context) = (scan.schema()?, dataset.context());
     if schema.columns.is_empty() && !samples.is_empty() && !matches!(format, Format::Jsonl | Format::Arrow) {
         return Err(Error::data(format!("{format} cannot hold samples that have no column")));
-    }
-    let observer = context.observer.as_ref();
-    if samples.is_empty() && !dataset.is_empty() {
-        observer.warn(&format!("--range holds no sample: the dataset has {}", dataset.len()));
     }
     let output = match file {
         _ if format == Format::Files => {
@@ -123,7 +135,7 @@ pub(crate) fn export(dataset: &Dataset, path: &OsStr, options: ExportOptions) ->
         None => Output::folder(path, format, options.overwrite, context)?,
     };
     let scan = if format == Format::Webdataset { scan.streamed() } else { scan };
-    let run = Export { dataset, scan, samples, format, part_size, output };
+    let run = Export { dataset: &dataset, scan, samples, sample_bytes, format, part_size, output };
     match format {
         Format::Jsonl => run.write(jsonl::JsonLines::new(&schema, observer)),
         Format::Parquet => run.write(parquet::Parquet::new(&schema)?),
@@ -141,6 +153,8 @@ struct Export<'a> {
     dataset: &'a Dataset,
     scan: Scan,
     samples: Range<u64>,
+    /// The mean, for the progress bar.
+    sample_bytes: u64,
     format: Format,
     part_size: u64,
     output: Output,
@@ -148,9 +162,8 @@ struct Export<'a> {
 
 impl Export<'_> {
     fn write<T: Target>(self, target: T) -> Result<Exported> {
-        let Self { dataset, scan, samples, format, part_size, mut output } = self;
+        let Self { dataset, scan, samples, sample_bytes, format, part_size, mut output } = self;
         let (target, context) = (Arc::new(target), dataset.context());
-        let sample_bytes = dataset.content().logical_bytes().div_ceil(dataset.len().max(1));
         context.observer.begin("export", Some(sample_bytes * (samples.end - samples.start)));
 
         let batches = chunks::batches(&scan, target.schema(), dataset.columns());

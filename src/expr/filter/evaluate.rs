@@ -5,20 +5,26 @@ use std::sync::Arc;
 use arrow_arith::{boolean, numeric};
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, Int64Array, NullArray, StringArray};
+use arrow_buffer::BooleanBuffer;
 use arrow_ord::cmp;
 use arrow_schema::{ArrowError, DataType};
-use arrow_string::{like, regexp};
+use arrow_select::nullif::nullif;
+use arrow_select::zip::zip;
+use arrow_string::like;
 use shardctl_format::Samples;
 
 use super::cast::cast;
-use super::kinds::{Kind, Operand, comparable, numbers, scale};
-use super::{Arithmetic, Comparison, Function, Matching, Node, Operation};
+use super::functions::call;
+use super::kinds::{Kind, Operand, comparable, mixable, numbers, scale};
+use super::{Arithmetic, Comparison, Matching, Node, Operation};
 use crate::base::error::{Error, Result};
-use crate::base::large;
-use crate::expr::select::at_dotted_path;
+use crate::expr::select::{Values, at_dotted_path};
 
 pub(super) struct Evaluator<'a> {
     pub samples: &'a Samples,
+    pub flag: &'static str,
+    /// The samples that do not take this branch of a `CASE`. Their values read as nulls, so they cause no error.
+    pub skipped: Option<BooleanArray>,
 }
 
 type Connective = fn(&BooleanArray, &BooleanArray) -> Result<BooleanArray, ArrowError>;
@@ -26,7 +32,7 @@ type Connective = fn(&BooleanArray, &BooleanArray) -> Result<BooleanArray, Arrow
 impl Evaluator<'_> {
     /// One truth value for each sample.
     pub fn condition(&self, node: &Node) -> Result<BooleanArray> {
-        let truths = self.value(node)?.as_kind(Kind::Boolean).map_err(|error| placed(error, node))?;
+        let truths = self.value(node)?.as_kind(Kind::Boolean).map_err(|error| self.placed(error, node))?;
         let array = truths.array.as_boolean();
         Ok(if truths.is_scalar {
             vec![array.iter().next().flatten(); self.samples.len()].into()
@@ -36,45 +42,32 @@ impl Evaluator<'_> {
     }
 
     fn value(&self, node: &Node) -> Result<Operand> {
-        self.operate(&node.operation).map_err(|error| placed(error, node))
+        self.operate(&node.operation).map_err(|error| self.placed(error, node))
     }
 
     fn operate(&self, operation: &Operation) -> Result<Operand> {
-        let column = |array: ArrayRef| Operand { array, is_json: false, is_scalar: false };
-        let nulls = || column(Arc::new(NullArray::new(self.samples.len())));
+        let column = Operand::column;
         Ok(match operation {
-            Operation::Path(path) => at_dotted_path(self.samples, path)?.map_or_else(nulls, |values| {
-                Operand { is_json: values.column.is_json(), ..column(values.array) }
-            }),
+            Operation::Path(path) => match at_dotted_path(self.samples, path)? {
+                Some(Values { column: own, array }) if *array.data_type() != DataType::Null => {
+                    let array =
+                        self.skipped.iter().try_fold(array, |array, skipped| nullif(&array, skipped))?;
+                    Operand { is_json: own.is_json(), ..column(array) }
+                }
+                _ => self.nulls(),
+            },
             Operation::Literal(value) => Operand { is_scalar: true, ..column(value.clone()) },
             Operation::Not(value) => column(Arc::new(boolean::not(&self.condition(value)?)?)),
             Operation::All(values) => column(self.connect(values, true, boolean::and_kleene)?),
             Operation::Any(values) => column(self.connect(values, false, boolean::or_kleene)?),
             Operation::IsTrue(value) => {
-                let truths: Vec<bool> =
-                    self.condition(value)?.iter().map(|truth| truth == Some(true)).collect();
-                column(Arc::new(BooleanArray::from(truths)))
+                column(Arc::new(BooleanArray::from(is_true(&self.condition(value)?))))
             }
             Operation::IsNull(value) => {
                 let value = self.value(value)?;
-                value.with(Arc::new(match value.is_json {
-                    true => value.json_texts().map(|text| text.is_none()).collect::<Vec<_>>().into(),
-                    false => boolean::is_null(&value.array)?,
-                }))
+                value.with(Arc::new(value.nulls()?))
             }
-            Operation::Compare(comparison, a, b) => {
-                let compared = |a: &Operand, b: &Operand| {
-                    Ok(match comparable(a, b)? {
-                        Some((a, b)) => Operand {
-                            is_scalar: a.is_scalar && b.is_scalar,
-                            ..column(Arc::new(compare(*comparison, &a, &b)?))
-                        },
-                        None => column(Arc::new(BooleanArray::new_null(self.samples.len()))),
-                    })
-                };
-                let (a, b) = (self.value(a)?, self.value(b)?);
-                a.by_kind(&|a| b.by_kind(&|b| compared(a, b)))?
-            }
+            Operation::Compare(comparison, a, b) => compared(*comparison, &self.value(a)?, &self.value(b)?)?,
             Operation::Arithmetic(arithmetic, a, b) => {
                 let (a, b) = (self.value(a)?.as_kind(Kind::Number)?, self.value(b)?.as_kind(Kind::Number)?);
                 Operand { is_scalar: a.is_scalar && b.is_scalar, ..column(calculate(*arithmetic, &a, &b)?) }
@@ -83,7 +76,20 @@ impl Evaluator<'_> {
                 let texts = self.value(value)?.as_kind(Kind::Text)?;
                 texts.with(Arc::new(find(*matching, texts.array.as_string(), pattern)?))
             }
-            Operation::Call(function, value) => call(*function, &self.value(value)?)?,
+            Operation::Call(function, arguments) => {
+                let arguments = arguments.iter().map(|argument| self.value(argument));
+                call(function, &arguments.collect::<Result<Vec<_>>>()?, self.samples.len())?
+            }
+            Operation::Case(branches) => self.first_of(branches, |open, (condition, value)| {
+                let holds = condition.as_ref().map(|condition| open.condition(condition)).transpose()?;
+                let taken = holds.map_or_else(|| open.active(), |holds| &is_true(&holds) & &open.active());
+                Ok((open.only(&taken).value_for_each(value)?, taken))
+            })?,
+            Operation::Coalesce(values) => self.first_of(values, |open, value| {
+                let value = open.value_for_each(value)?;
+                let taken = &!value.nulls()?.values() & &open.active();
+                Ok((value, taken))
+            })?,
             Operation::Cast { value, to, or_null } => cast(&self.value(value)?, to, *or_null)?,
         })
     }
@@ -96,21 +102,74 @@ impl Evaluator<'_> {
             })?,
         ))
     }
-}
 
-fn placed(error: Error, node: &Node) -> Error {
-    error.at(format!("--where, in `{}`", node.text))
-}
-
-fn compare(comparison: Comparison, a: &Operand, b: &Operand) -> Result<BooleanArray, ArrowError> {
-    match comparison {
-        Comparison::Equal => cmp::eq(a, b),
-        Comparison::NotEqual => cmp::neq(a, b),
-        Comparison::Less => cmp::lt(a, b),
-        Comparison::LessOrEqual => cmp::lt_eq(a, b),
-        Comparison::Greater => cmp::gt(a, b),
-        Comparison::GreaterOrEqual => cmp::gt_eq(a, b),
+    /// For each sample, the value of the first of `branches` that it takes, and null if it takes none.
+    ///
+    /// `evaluate` gets the samples that are still open, and gives the branch's values and which samples take it.
+    fn first_of<B>(
+        &self,
+        branches: &[B],
+        evaluate: impl Fn(&Self, &B) -> Result<(Operand, BooleanBuffer)>,
+    ) -> Result<Operand> {
+        let (mut open, mut so_far) = (self.active(), self.nulls());
+        for branch in branches {
+            let (value, taken) = evaluate(&self.only(&open), branch)?;
+            if taken.count_set_bits() > 0 {
+                let (value, before) = mixable(&value, &so_far)?;
+                open = &open & &!&taken;
+                so_far = Operand { array: zip(&taken.into(), &value.array, &before.array)?, ..value };
+            }
+        }
+        Ok(so_far)
     }
+
+    fn value_for_each(&self, node: &Node) -> Result<Operand> {
+        if self.active().count_set_bits() == 0 {
+            return Ok(self.nulls());
+        }
+        self.value(node)?.for_each_of(self.samples.len())
+    }
+
+    fn active(&self) -> BooleanBuffer {
+        self.skipped
+            .as_ref()
+            .map_or_else(|| BooleanBuffer::new_set(self.samples.len()), |skipped| !skipped.values())
+    }
+
+    fn only(&self, active: &BooleanBuffer) -> Self {
+        Self { skipped: Some((!active).into()), ..*self }
+    }
+
+    fn nulls(&self) -> Operand {
+        Operand::column(Arc::new(NullArray::new(self.samples.len())))
+    }
+
+    fn placed(&self, error: Error, node: &Node) -> Error {
+        error.at(format!("{}, in `{}`", self.flag, node.text))
+    }
+}
+
+pub(super) fn is_true(truths: &BooleanArray) -> BooleanBuffer {
+    truths.nulls().map_or_else(|| truths.values().clone(), |valid| truths.values() & valid.inner())
+}
+
+pub(super) fn compared(comparison: Comparison, a: &Operand, b: &Operand) -> Result<Operand> {
+    let compare = match comparison {
+        Comparison::Equal => cmp::eq,
+        Comparison::NotEqual => cmp::neq,
+        Comparison::Less => cmp::lt,
+        Comparison::LessOrEqual => cmp::lt_eq,
+        Comparison::Greater => cmp::gt,
+        Comparison::GreaterOrEqual => cmp::gt_eq,
+    };
+    let longer = if a.is_scalar { b } else { a };
+    let of_one_kind = |a: &Operand, b: &Operand| {
+        Ok(longer.with(Arc::new(match comparable(a, b)? {
+            Some((a, b)) => compare(&a, &b)?,
+            None => BooleanArray::new_null(longer.array.len()),
+        })))
+    };
+    a.by_kind(&|a| b.by_kind(&|b| of_one_kind(a, b)))
 }
 
 fn calculate(arithmetic: Arithmetic, a: &Operand, b: &Operand) -> Result<ArrayRef> {
@@ -131,7 +190,7 @@ fn calculate(arithmetic: Arithmetic, a: &Operand, b: &Operand) -> Result<ArrayRe
         // By zero it is null, not an error.
         let zero = Operand { array: Arc::new(Int64Array::from(vec![0])), is_json: false, is_scalar: true };
         let is_zero = cmp::eq(&b, &zero.cast(b.array.data_type())?)?;
-        b = b.with(arrow_select::nullif::nullif(&b.array, &is_zero)?);
+        b = b.with(nullif(&b.array, &is_zero)?);
     }
     Ok(match arithmetic {
         Arithmetic::Add => numeric::add(&a, &b),
@@ -150,60 +209,5 @@ fn find(matching: Matching, texts: &StringArray, pattern: &str) -> Result<Boolea
         Matching::Contains => like::contains(texts, &scalar),
         Matching::StartsWith => like::starts_with(texts, &scalar),
         Matching::EndsWith => like::ends_with(texts, &scalar),
-        Matching::Regex => regexp::regexp_is_match_scalar(texts, pattern, None),
     }
-}
-
-fn call(function: Function, value: &Operand) -> Result<Operand> {
-    let change: fn(&str) -> String = match function {
-        Function::Length => return Ok(value.with(length(value)?)),
-        Function::Lower => str::to_lowercase,
-        Function::Upper => str::to_uppercase,
-        Function::Trim => |text| text.trim_matches(' ').to_owned(),
-    };
-    let texts = value.as_kind(Kind::Text)?;
-    Ok(value.with(Arc::new(
-        texts.array.as_string::<i32>().iter().map(|text| text.map(change)).collect::<StringArray>(),
-    )))
-}
-
-/// Characters of text, items of a list, or bytes.
-fn length(value: &Operand) -> Result<ArrayRef> {
-    let characters = |text: &str| text.chars().count() as i64;
-    let no_length = |kind: Kind| Error::usage(format!("{} has no length", kind.name()));
-    if value.is_json {
-        let length = |text: &str| match Kind::of_json(text) {
-            Kind::Text => {
-                serde_json::from_str::<String>(text).map(|text| characters(&text)).map_err(Error::data)
-            }
-            Kind::List => count_items(text).map_err(Error::data),
-            other => Err(no_length(other)),
-        };
-        return Ok(Arc::new(
-            value.json_texts().map(|text| text.map(length).transpose()).collect::<Result<Int64Array>>()?,
-        ));
-    }
-    match value.kind() {
-        None => Ok(Arc::new(NullArray::new(value.array.len()))),
-        Some(Kind::Text) => Ok(Arc::new(
-            value.array.as_string::<i32>().iter().map(|text| text.map(characters)).collect::<Int64Array>(),
-        )),
-        Some(_) if let Some(cells) = value.array.as_binary_opt::<i32>() => Ok(Arc::new(
-            cells
-                .iter()
-                .map(|cell| cell.map(|cell| large::length(cell).cast_signed()))
-                .collect::<Int64Array>(),
-        )),
-        Some(kind) => arrow_string::length::length(&value.array).map_err(|_| no_length(kind)),
-    }
-}
-
-fn count_items(list: &str) -> jiter::JiterResult<i64> {
-    let mut jiter = jiter::Jiter::new(list.as_bytes()).with_allow_inf_nan();
-    let (mut next, mut count) = (jiter.next_array()?, 0);
-    while let Some(peek) = next {
-        jiter.known_skip(peek)?;
-        (next, count) = (jiter.array_step()?, count + 1);
-    }
-    Ok(count)
 }

@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::Float64Type;
-use arrow_array::{Array, ArrayRef, BooleanArray, Datum, StringArray, new_null_array};
+use arrow_array::{Array, ArrayRef, BooleanArray, Datum, StringArray, UInt32Array, new_null_array};
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{DataType, TimeUnit};
 use arrow_select::nullif::nullif;
+use arrow_select::take::take;
 use arrow_select::zip::zip;
 
 use crate::base::error::{Error, Result};
@@ -66,6 +67,26 @@ impl Datum for Operand {
 }
 
 impl Operand {
+    pub fn column(array: ArrayRef) -> Self {
+        Self { array, is_json: false, is_scalar: false }
+    }
+
+    /// The same with a value for each of `samples`, also if it is one for all.
+    pub fn for_each_of(&self, samples: usize) -> Result<Self> {
+        if !self.is_scalar {
+            return Ok(self.clone());
+        }
+        Ok(Self::column(take(&self.array, &UInt32Array::from_value(0, samples), None)?))
+    }
+
+    /// Which values are null, in Arrow or in JSON.
+    pub fn nulls(&self) -> Result<BooleanArray> {
+        Ok(match self.is_json {
+            true => self.json_texts().map(|text| text.is_none()).collect::<Vec<_>>().into(),
+            false => arrow_arith::boolean::is_null(&self.array)?,
+        })
+    }
+
     /// Other values for the same samples.
     pub fn with(&self, array: ArrayRef) -> Self {
         Self { array, is_json: false, is_scalar: self.is_scalar }
@@ -177,7 +198,12 @@ fn is_integer(text: &str) -> bool {
 /// `a` and `b` in one type, or `None` if either is all null.
 pub(super) fn comparable(a: &Operand, b: &Operand) -> Result<Option<(Operand, Operand)>> {
     let (Some(first), Some(second)) = (a.kind(), b.kind()) else { return Ok(None) };
+    let fits_int64 = |value: &Operand| {
+        value.array.data_type().is_integer() && *value.array.data_type() != DataType::UInt64
+    };
     let common = match (first, second) {
+        // Token ids are unsigned, and `numbers` would make 256-bit decimals of them.
+        _ if fits_int64(a) && fits_int64(b) => DataType::Int64,
         (Kind::Time, Kind::Time) => finer_time(a.array.data_type(), b.array.data_type())?,
         (Kind::Time, Kind::Text) => time_type(a.array.data_type()),
         (Kind::Text, Kind::Time) => time_type(b.array.data_type()),
@@ -194,6 +220,27 @@ pub(super) fn comparable(a: &Operand, b: &Operand) -> Result<Option<(Operand, Op
         if value.is_json { value.as_kind(Kind::Text)?.cast(&common) } else { value.cast(&common) }
     };
     Ok(Some((typed(a)?, typed(b)?)))
+}
+
+/// `a` and `b` in one type, so that some samples can take their values from each.
+pub(super) fn mixable(a: &Operand, b: &Operand) -> Result<(Operand, Operand)> {
+    let nulls_like = |other: &Operand| Operand {
+        array: new_null_array(other.array.data_type(), other.array.len()),
+        ..other.clone()
+    };
+    let types = [a.array.data_type(), b.array.data_type()];
+    Ok(match (a.kind(), b.kind()) {
+        (_, None) => (a.clone(), nulls_like(a)),
+        (None, _) => (nulls_like(b), b.clone()),
+        _ if types[0] == types[1] && a.is_json == b.is_json => (a.clone(), b.clone()),
+        // A float32 stays one, so that it still equals the literal that it was made from.
+        _ if types.contains(&&DataType::Float32)
+            && types.iter().all(|own| own.is_numeric() && **own != DataType::Float64) =>
+        {
+            (a.cast(&DataType::Float32)?, b.cast(&DataType::Float32)?)
+        }
+        _ => comparable(a, b)?.expect("neither is all null"),
+    })
 }
 
 /// Fine enough for any time that an expression may spell.

@@ -1,14 +1,18 @@
-//! `--where`: a SQL condition on each sample, with SQL's rules for nulls.
+//! `--where` and `--expect`: a SQL condition on each sample, with SQL's rules for nulls.
 
 mod cast;
 mod evaluate;
+mod functions;
 mod kinds;
 mod parse;
+mod regexp;
 mod stored;
 
 use arrow_array::{ArrayRef, BooleanArray};
 use arrow_schema::DataType;
+use regex::Regex;
 use shardctl_format::Samples;
+pub(crate) use stored::BoundFilter;
 
 use crate::base::error::Result;
 
@@ -18,16 +22,24 @@ pub(crate) struct Filter {
     condition: Node,
     /// The values that it reads, with dots between the steps.
     pub paths: Vec<String>,
+    /// The first condition in it that names no column, and so is the same for every sample.
+    pub constant: Option<String>,
+    flag: &'static str,
 }
 
 impl Filter {
     pub fn parse(text: &str) -> Result<Self> {
-        parse::filter(text)
+        Self::of_flag("--where", text)
+    }
+
+    /// As [`Self::parse`], with errors that name another flag.
+    pub fn of_flag(flag: &'static str, text: &str) -> Result<Self> {
+        parse::filter(flag, text)
     }
 
     /// True for each sample that is kept, and false or null for the others.
     pub fn apply(&self, samples: &Samples) -> Result<BooleanArray> {
-        evaluate::Evaluator { samples }.condition(&self.condition)
+        evaluate::Evaluator { samples, flag: self.flag, skipped: None }.condition(&self.condition)
     }
 }
 
@@ -51,7 +63,10 @@ enum Operation {
     Compare(Comparison, Box<Node>, Box<Node>),
     Arithmetic(Arithmetic, Box<Node>, Box<Node>),
     Match(Matching, Box<Node>, String),
-    Call(Function, Box<Node>),
+    Call(Function, Vec<Node>),
+    /// The value of the first branch whose condition is true. `ELSE` has no condition.
+    Case(Vec<(Option<Node>, Node)>),
+    Coalesce(Vec<Node>),
     Cast {
         value: Box<Node>,
         to: DataType,
@@ -85,13 +100,26 @@ enum Matching {
     Contains,
     StartsWith,
     EndsWith,
-    Regex,
 }
 
-#[derive(Clone, Copy)]
+/// An argument that must be a literal is part of the function.
+#[derive(Clone)]
 enum Function {
     Length,
     Lower,
     Upper,
     Trim,
+    WordCount,
+    LineCount,
+    Substr,
+    Replace,
+    RegexpMatches(Regex),
+    RegexpCount(Regex),
+    /// With the number of the group.
+    RegexpExtract(Regex, usize),
+    Abs,
+    /// With the digits after the point.
+    Round(i64),
+    ListContains,
+    Hash,
 }

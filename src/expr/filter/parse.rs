@@ -6,24 +6,55 @@ use arrow_array::{
     ArrayRef, BooleanArray, Decimal128Array, Float64Array, Int64Array, NullArray, StringArray,
 };
 use arrow_schema::DataType;
+use regex::Regex;
 use sqlparser::ast::{
-    BinaryOperator, CastKind, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, InTarget, UnaryOperator,
-    Value,
+    BinaryOperator, CaseWhen, CastKind, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, InTarget,
+    UnaryOperator, Value,
 };
 
+use super::regexp::from_re2;
 use super::{Arithmetic, Comparison, Filter, Function, Matching, Node, Operation};
 use crate::base::error::Result;
 use crate::expr::syntax::Sql;
 
-pub(super) fn filter(text: &str) -> Result<Filter> {
-    let mut translator = Translator { sql: Sql(text), paths: Vec::new() };
+/// Every function, as a message shows it.
+const FUNCTIONS: [&str; 19] = [
+    "abs(number)",
+    "coalesce(value, ...)",
+    "contains(text, 'part')",
+    "ends_with(text, 'part')",
+    "hash(value, ...)",
+    "length(value)",
+    "line_count(text)",
+    "list_contains(list, value)",
+    "lower(text)",
+    "regexp_count(text, 'pattern')",
+    "regexp_extract(text, 'pattern'[, group])",
+    "regexp_matches(text, 'pattern')",
+    "replace(text, from, to)",
+    "round(number[, digits])",
+    "starts_with(text, 'part')",
+    "substr(text, start[, length])",
+    "trim(text)",
+    "upper(text)",
+    "word_count(text)",
+];
+
+pub(super) fn filter(flag: &'static str, text: &str) -> Result<Filter> {
+    let mut translator =
+        Translator { sql: Sql { text, flag }, paths: Vec::new(), mentions: 0, constant: None };
     let condition = translator.node(&translator.sql.parse()?)?;
-    Ok(Filter { condition, paths: translator.paths })
+    let Translator { paths, constant, .. } = translator;
+    let constant = constant.or_else(|| paths.is_empty().then(|| condition.text.clone()));
+    Ok(Filter { condition, paths, constant, flag })
 }
 
 struct Translator<'a> {
     sql: Sql<'a>,
     paths: Vec<String>,
+    /// How many times a path has been named so far.
+    mentions: usize,
+    constant: Option<String>,
 }
 
 impl Translator<'_> {
@@ -31,7 +62,36 @@ impl Translator<'_> {
         self.node(expression).map(Box::new)
     }
 
+    fn nodes<'a>(&mut self, expressions: impl IntoIterator<Item = &'a Expr>) -> Result<Vec<Node>> {
+        expressions.into_iter().map(|expression| self.node(expression)).collect()
+    }
+
     fn node(&mut self, expression: &Expr) -> Result<Node> {
+        use Function::{ListContains, RegexpMatches};
+        use Operation::{All, Any, Call, Compare, IsNull, Literal, Match, Not};
+        let before = self.mentions;
+        let node = self.translate(expression)?;
+        let is_condition = matches!(
+            node.operation,
+            All(_)
+                | Any(_)
+                | Compare(..)
+                | IsNull(_)
+                | Match(..)
+                | Not(_)
+                | Call(ListContains | RegexpMatches(_), _)
+        );
+        let constant = match &node.operation {
+            _ if is_condition && self.mentions == before => Some(&node),
+            // As in `... OR TRUE`.
+            Any(options) => options.iter().find(|option| matches!(option.operation, Literal(_))),
+            _ => None,
+        };
+        self.constant = self.constant.take().or_else(|| Some(constant?.text.clone()));
+        Ok(node)
+    }
+
+    fn translate(&mut self, expression: &Expr) -> Result<Node> {
         // Cut short, since every value of a long `IN` list holds a copy.
         let text: String = expression.to_string().chars().take(200).collect();
         let node = |operation| Node { operation, text: text.clone() };
@@ -39,6 +99,7 @@ impl Translator<'_> {
             if negated { Operation::Not(Box::new(node(operation))) } else { operation }
         };
         if let Some(path) = self.sql.path(expression)? {
+            self.mentions += 1;
             if !self.paths.contains(&path) {
                 self.paths.push(path.clone());
             }
@@ -97,7 +158,27 @@ impl Translator<'_> {
                 unless(*negated, Operation::Match(matching, self.boxed(expr)?, pattern))
             }
             Expr::Trim { expr, trim_where: None, trim_what: None, trim_characters: None } => {
-                Operation::Call(Function::Trim, self.boxed(expr)?)
+                Operation::Call(Function::Trim, vec![self.node(expr)?])
+            }
+            Expr::Substring { expr, substring_from: Some(start), substring_for: length, .. } => {
+                let arguments = [expr, start].into_iter().chain(length).map(|argument| &**argument);
+                Operation::Call(Function::Substr, self.nodes(arguments)?)
+            }
+            Expr::Case { operand, conditions, else_result, .. } => {
+                let mut branches = Vec::new();
+                for CaseWhen { condition, result } in conditions {
+                    let condition = match operand {
+                        Some(value) => node(Operation::Compare(
+                            Comparison::Equal,
+                            self.boxed(value)?,
+                            self.boxed(condition)?,
+                        )),
+                        None => self.node(condition)?,
+                    };
+                    branches.push((Some(condition), self.node(result)?));
+                }
+                branches.extend(self.nodes(else_result.as_deref())?.into_iter().map(|value| (None, value)));
+                Operation::Case(branches)
             }
             Expr::Cast { kind, expr, data_type, format: None, .. } => {
                 let to = match data_type.to_string().to_ascii_uppercase().as_str() {
@@ -156,29 +237,66 @@ impl Translator<'_> {
         let mut matching = |matching, value, pattern| {
             Ok(Operation::Match(matching, self.boxed(value)?, self.text_of(pattern)?))
         };
-        match (name.as_str(), &arguments[..]) {
-            ("contains", [value, part]) => matching(Matching::Contains, value, part),
-            ("starts_with", [value, part]) => matching(Matching::StartsWith, value, part),
-            ("ends_with", [value, part]) => matching(Matching::EndsWith, value, part),
-            ("regexp_matches", [value, pattern]) => {
-                let tried = arrow_string::regexp::regexp_is_match_scalar(
-                    &StringArray::from(vec![""]),
-                    &self.text_of(pattern)?,
-                    None,
-                );
-                tried.map_err(|_| self.sql.refuse(pattern, "this is not a regular expression"))?;
-                Ok(Operation::Match(Matching::Regex, self.boxed(value)?, self.text_of(pattern)?))
+        let (function, values) = match (name.as_str(), &arguments[..]) {
+            ("contains", [value, part]) => return matching(Matching::Contains, value, part),
+            ("starts_with", [value, part]) => return matching(Matching::StartsWith, value, part),
+            ("ends_with", [value, part]) => return matching(Matching::EndsWith, value, part),
+            ("coalesce", [_, ..]) => return Ok(Operation::Coalesce(self.nodes(arguments)?)),
+            ("length" | "len" | "char_length", [_]) => (Function::Length, 1),
+            ("lower", [_]) => (Function::Lower, 1),
+            ("upper", [_]) => (Function::Upper, 1),
+            ("word_count", [_]) => (Function::WordCount, 1),
+            ("line_count", [_]) => (Function::LineCount, 1),
+            ("replace", [_, _, _]) => (Function::Replace, 3),
+            // It was released with `\w` and the like for all of Unicode, and the same condition must keep the same samples.
+            ("regexp_matches", [_, pattern]) => {
+                (Function::RegexpMatches(self.regex(pattern, str::to_owned)?), 1)
             }
-            ("length" | "len" | "char_length", [value]) => {
-                Ok(Operation::Call(Function::Length, self.boxed(value)?))
+            ("regexp_count", [_, pattern]) => (Function::RegexpCount(self.regex(pattern, from_re2)?), 1),
+            ("regexp_extract", [_, pattern, group @ ..]) if group.len() <= 1 => {
+                let regex = self.regex(pattern, from_re2)?;
+                let number = usize::try_from(self.integer_or_zero(group)?).ok();
+                let number = number.filter(|number| *number < regex.captures_len());
+                let number =
+                    number.ok_or_else(|| self.sql.refuse(group[0], "the pattern has no such group"))?;
+                (Function::RegexpExtract(regex, number), 1)
             }
-            ("lower", [value]) => Ok(Operation::Call(Function::Lower, self.boxed(value)?)),
-            ("upper", [value]) => Ok(Operation::Call(Function::Upper, self.boxed(value)?)),
+            ("abs", [_]) => (Function::Abs, 1),
+            ("round", [_, digits @ ..]) if digits.len() <= 1 => {
+                (Function::Round(self.integer_or_zero(digits)?), 1)
+            }
+            ("list_contains", [_, _]) => (Function::ListContains, 2),
+            ("hash", [_, ..]) => (Function::Hash, arguments.len()),
             _ => {
-                let known = "length, lower, upper and trim take one value, and contains, starts_with, ends_with and regexp_matches two";
-                Err(self.sql.refuse(expression, &format!("there is no such function ({known})")))
+                let name_of = |call: &'static str| call.split('(').next().unwrap_or(call);
+                let cause = match FUNCTIONS.iter().find(|call| name_of(call) == name) {
+                    Some(call) => format!("expected {call}"),
+                    None => {
+                        format!("there is no such function (there are {})", FUNCTIONS.map(name_of).join(", "))
+                    }
+                };
+                return Err(self.sql.refuse(expression, &cause));
             }
-        }
+        };
+        Ok(Operation::Call(function, self.nodes(arguments.into_iter().take(values))?))
+    }
+
+    fn regex(&self, pattern: &Expr, translate: fn(&str) -> String) -> Result<Regex> {
+        Regex::new(&translate(&self.text_of(pattern)?)).map_err(|error| {
+            // The lines before the last repeat the pattern.
+            let message = error.to_string();
+            let cause = message.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            self.sql.refuse(pattern, &format!("this is not a regular expression ({cause})"))
+        })
+    }
+
+    /// The value of a last argument that may be left out.
+    fn integer_or_zero(&self, rest: &[&Expr]) -> Result<i64> {
+        rest.first().map_or(Ok(0), |last| {
+            last.to_string()
+                .parse()
+                .map_err(|_| self.sql.refuse(last, "expected a whole number, written out"))
+        })
     }
 
     fn text_of(&self, expression: &Expr) -> Result<String> {

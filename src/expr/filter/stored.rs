@@ -1,14 +1,15 @@
 //! A condition on the samples of a dataset. It reads only its own columns.
 
+use std::error::Error as _;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use arrow_array::BooleanArray;
-use arrow_schema::SchemaRef;
+use arrow_schema::{ArrowError, SchemaRef};
 use shardctl_format::{Bitmap, Samples, Schema};
 
 use super::Filter;
-use crate::base::error::Result;
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::process::lock;
 use crate::dataset::Dataset;
 use crate::expr::select::{SeenPaths, columns_of_paths, select};
@@ -16,7 +17,7 @@ use crate::read::{self, OpenPiece, Wanted};
 
 /// A filter whose paths have been found among the columns of a dataset.
 pub(crate) struct BoundFilter {
-    filter: Filter,
+    pub filter: Filter,
     /// The columns that it reads, in plain types.
     pub columns: Schema,
     arrow: SchemaRef,
@@ -61,19 +62,35 @@ impl Filter {
 
 impl BoundFilter {
     /// What it needs of each sample. The length of a large value is known without its chunks.
-    pub fn wanted(&self, dataset: &Dataset) -> Wanted {
+    fn wanted(&self, dataset: &Dataset) -> Wanted {
         let names = Vec::from_iter(self.columns.columns.iter().map(|column| column.name.clone()));
         Wanted::columns(dataset.outline(), &self.columns).with_handles(&names)
     }
 
     /// True, false or null for each sample of `piece`.
     pub fn apply(&self, piece: &OpenPiece) -> Result<BooleanArray> {
-        let (values, paths) =
-            (Samples::from_batch(&piece.to_batch(&self.columns, &self.arrow)?)?.0, &self.filter.paths);
+        let values = Samples::from_batch(&piece.to_batch(&self.columns, &self.arrow)?)?.0;
+        self.apply_to(&values, piece.piece.first_sample)
+    }
+
+    /// The same for `values` that have at least its columns. An error names its sample, counting on from `first`.
+    pub fn apply_to(&self, values: &Samples, first: u64) -> Result<BooleanArray> {
+        let paths = &self.filter.paths;
         if !paths.iter().all(|path| lock(&self.seen).has(path)) {
-            select(&values, paths, &mut lock(&self.seen))?;
+            select(values, paths, &mut lock(&self.seen))?;
         }
-        self.filter.apply(&values)
+        self.filter.apply(values).map_err(|error| {
+            let alone = |row: usize| Some((row, self.filter.apply(&values.slice(row..row + 1)).err()?));
+            // Arrow blames the data for an overflow, but the dataset is intact.
+            let is_of_condition = error.kind() == ErrorKind::Usage
+                || error.source().is_some_and(|source| source.is::<ArrowError>());
+            let Some((row, error)) = is_of_condition.then(|| (0..values.len()).find_map(alone)).flatten()
+            else {
+                return error;
+            };
+            let numbered = Error::usage(&error).at(format!("sample {}", first + row as u64));
+            error.help().into_iter().fold(numbered, Error::with_help)
+        })
     }
 
     /// The numbers of the samples of `piece` for which it holds.
