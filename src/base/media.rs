@@ -1,6 +1,6 @@
 //! Images, sound and video in binary values: their formats, and the sizes and pixels of images.
 
-use std::io::{BufRead, Cursor, Seek};
+use std::io::{BufRead, Cursor, Read, Seek, SeekFrom};
 
 use imagesize::ImageType;
 use infer::MatcherType;
@@ -13,6 +13,8 @@ use super::text::size;
 
 /// [`Format::of`] looks at no more bytes than this.
 pub(crate) const HEAD_BYTES: usize = 512;
+/// Each box of an MP4 may cost a request. Only a fragmented one has more than a few.
+const MOST_BOXES: usize = 32;
 
 /// The format of a media file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,7 +36,10 @@ impl Format {
             Ok(ImageType::Qoi) => return image("qoi"),
             _ => {}
         }
-        let found = infer::get(head)?;
+        let Some(found) = infer::get(head) else {
+            // It knows only the commonest brands of MP4.
+            return (head.get(4..8) == Some(b"ftyp")).then_some(Self { name: "mp4", is_image: false });
+        };
         match (found.matcher_type(), found.extension()) {
             (_, "jpg") => image("jpeg"),
             (_, "tif") => image("tiff"),
@@ -56,6 +61,71 @@ impl Format {
 pub(crate) fn image_size(image: impl BufRead + Seek) -> Option<(u32, u32)> {
     let found = catch_bad_data(|| imagesize::reader_size(image).map_err(Error::data)).ok()?;
     found.width.try_into().ok().zip(found.height.try_into().ok())
+}
+
+/// The format of `file`, which has `length` bytes, or what its header shows to be wrong with it.
+pub(crate) fn check_header(file: &mut (impl BufRead + Seek), length: u64) -> Result<Result<Format, String>> {
+    let mut head = Vec::with_capacity(HEAD_BYTES);
+    file.by_ref().take(HEAD_BYTES as u64).read_to_end(&mut head)?;
+    let Some(format) = Format::of(&head) else {
+        return Ok(Err(match &head[..head.len().min(16)] {
+            [] => "it is empty".into(),
+            start => format!("it is not a known kind of media: it starts with `{}`", start.escape_ascii()),
+        }));
+    };
+    let stated = match head.first_chunk::<8>() {
+        // A WAV that was written to a pipe states a length of about 2 or 4 GiB, which stands for "unknown".
+        Some(&[b'R', b'I', b'F', b'F', a, b, c, d]) if d < 0x7f => {
+            u64::from(u32::from_le_bytes([a, b, c, d])) + 8
+        }
+        Some([.., b'f', b't', b'y', b'p']) => match walk_boxes(file, length)? {
+            (end, false) if end <= length => {
+                return Ok(Err(format!("the {} is unfinished: it has no `moov` or `meta` box", format.name)));
+            }
+            (end, _) => end,
+        },
+        _ => 0,
+    };
+    // Some writers count a last byte of padding that they leave out.
+    if stated > length + u64::from(head.starts_with(b"RIFF") && length % 2 == 1) {
+        return Ok(Err(format!(
+            "the {} is cut short: it has {length} bytes, and its headers state {stated}",
+            format.name
+        )));
+    }
+    file.rewind()?;
+    let states_size = format.is_image && !format.is_decoded() && imagesize::image_type(&head).is_ok();
+    if states_size && image_size(file).is_none_or(|(width, height)| width == 0 || height == 0) {
+        return Ok(Err(format!("the header of the {} states no size", format.name)));
+    }
+    Ok(Ok(format))
+}
+
+/// Where the boxes of an MP4 or its kin end, going by the lengths that they start with, and whether the one that
+/// describes the others is among them. A recording that was cut off lacks it.
+fn walk_boxes(file: &mut (impl Read + Seek), length: u64) -> Result<(u64, bool)> {
+    let (mut end, mut is_described) = (0u64, false);
+    for _ in 0..MOST_BOXES {
+        if end.saturating_add(8) > length {
+            break;
+        }
+        let mut header = [0; 16];
+        file.seek(SeekFrom::Start(end))?;
+        file.read_exact(&mut header[..if length - end < 16 { 8 } else { 16 }])?;
+        let [a, b, c, d, _, _, _, _, long @ ..] = header;
+        let bytes = match u32::from_be_bytes([a, b, c, d]) {
+            0 => length - end,
+            1 => u64::from_be_bytes(long),
+            short => short.into(),
+        };
+        // Cameras append data that is not a box.
+        if bytes < 8 || !header[4..8].iter().all(u8::is_ascii_alphanumeric) {
+            break;
+        }
+        is_described |= matches!(&header[4..8], b"moov" | b"meta");
+        end = end.saturating_add(bytes);
+    }
+    Ok((end, is_described))
 }
 
 /// A decoded image, row by row, with one byte a channel.

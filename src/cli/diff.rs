@@ -3,6 +3,7 @@ use std::ffi::OsString;
 use indicatif::HumanCount;
 
 use super::Outcome;
+use super::markdown::{Markdown, MarkdownFlag, code};
 use super::terminal::Terminal;
 use crate::base::error::Result;
 use crate::base::text::{listed, size};
@@ -25,21 +26,30 @@ pub(super) struct Diff {
     /// Read only the indexes, and so count all the samples of a changed block as changed
     #[arg(long)]
     quick: bool,
+    #[command(flatten)]
+    markdown: MarkdownFlag,
 }
 
 impl Diff {
     pub fn run(self, context: &Context, terminal: &Terminal) -> Result<Outcome> {
-        let found =
-            diff(&Dataset::open_in(&self.old, context)?, &Dataset::open_in(&self.new, context)?, self.quick)?;
-        let row = |label, samples, bytes| {
-            format!("{label:9} {:>15} {:>12}", HumanCount(samples).to_string(), size(bytes).to_string())
+        self.markdown.around("diff", context, |page| self.compare(page, context, terminal))
+    }
+
+    fn compare(&self, page: &mut Markdown, context: &Context, terminal: &Terminal) -> Result<Outcome> {
+        let (old, new) = (Dataset::open_in(&self.old, context)?, Dataset::open_in(&self.new, context)?);
+        let found = diff(&old, &new, self.quick)?;
+        let row = |label: &str, samples, bytes| {
+            [label.into(), HumanCount(samples).to_string(), size(bytes).to_string()]
         };
-        let mut lines = vec![
-            format!("{:9} {:>15} {:>12}", "", "samples", "stored"),
+        let table = [
+            ["", "samples", "stored"].map(String::from),
             row("shared", found.shared_samples, found.shared_bytes),
             row("added", found.added_samples, found.added_bytes),
             row("removed", found.removed_samples, found.removed_bytes),
         ];
+        let mut lines = Vec::from_iter(
+            table.iter().map(|[label, samples, bytes]| format!("{label:9} {samples:>15} {bytes:>12}")),
+        );
         let columns = [
             ("added", &found.added_columns),
             ("removed", &found.removed_columns),
@@ -52,6 +62,12 @@ impl Diff {
         } else if lines.len() == 4 && found.added_samples + found.removed_samples == 0 {
             lines.push("they have the same samples in another order".to_owned());
         }
+        let named = |dataset: &Dataset| {
+            format!("{} version {}", code(&dataset.store().locate("")), dataset.version())
+        };
+        page.heading(None, &format!("{} → {}", named(&old), named(&new)));
+        page.table(&table);
+        page.block(lines[table.len()..].iter().cloned());
         terminal.result(&found, lines)?;
         Ok(Outcome::Done)
     }

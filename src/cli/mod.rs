@@ -11,6 +11,7 @@ mod flags;
 mod gc;
 mod index;
 mod info;
+mod markdown;
 mod store_flags;
 mod stream_flags;
 mod terminal;

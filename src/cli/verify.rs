@@ -1,13 +1,18 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use indicatif::HumanCount;
+
+use super::markdown::{Markdown, MarkdownFlag, code, mark};
 use super::terminal::Terminal;
 use super::{Outcome, values};
 use crate::base::error::Result;
-use crate::base::text::{counted, size};
-use crate::commands::verify::{Depth, Expectations, Problem, Report, repair, verify};
+use crate::base::observer::Observer;
+use crate::base::text::{counted, listed, size};
+use crate::commands::verify::{Depth, Expectations, Gate, GateReport, Problem, Report, repair, verify};
 use crate::input::schema_file;
 use crate::storage::Context;
+use crate::storage::scratch::work_files::Scratch;
 
 /// Check every byte of a dataset against its hash
 ///
@@ -32,6 +37,26 @@ pub(super) struct Verify {
     /// Fail unless the columns and types are those in this file, such as `info --json` prints
     #[arg(long, value_name = "FILE")]
     expect_schema: Option<PathBuf>,
+    /// Fail unless this SQL condition is true for every sample; null fails. It can be repeated
+    #[arg(long, value_name = "EXPR", allow_hyphen_values = true)]
+    expect: Vec<String>,
+    /// Fail if two samples have the same values in these columns. It can be repeated
+    #[arg(long, value_name = "A,B")]
+    expect_unique: Vec<String>,
+    /// Fail unless every value is a PNG, JPEG or WebP that decodes, or other media with a valid header
+    #[arg(long, value_delimiter = ',', value_name = "COLUMN")]
+    expect_media: Vec<String>,
+    /// Fail a gate that could not have failed, in place of a warning
+    #[arg(long)]
+    strict: bool,
+    /// About the most memory for the gates. An image fails if it takes over a quarter of it
+    #[arg(long, value_parser = values::size, value_name = "SIZE", default_value = "1GiB")]
+    memory: u64,
+    /// The folder in which --expect-unique sorts [default: $TMPDIR, or /tmp]
+    #[arg(long, value_name = "DIR")]
+    scratch: Option<PathBuf>,
+    #[command(flatten)]
+    markdown: MarkdownFlag,
     /// Restore what is damaged or missing from this copy of the dataset, and check again
     #[arg(long, value_name = "DATASET")]
     repair_from: Option<OsString>,
@@ -39,43 +64,105 @@ pub(super) struct Verify {
 
 impl Verify {
     pub fn run(self, context: &Context, terminal: &Terminal) -> Result<Outcome> {
+        self.markdown.clone().around("verify", context, |page| self.check(page, context, terminal))
+    }
+
+    fn check(self, page: &mut Markdown, context: &Context, terminal: &Terminal) -> Result<Outcome> {
         let depth = match (self.quick, self.deep) {
             (true, _) => Depth::Quick,
             (_, true) => Depth::Deep,
             _ => Depth::Full,
         };
         let schema = self.expect_schema.as_deref().map(schema_file::read).transpose()?;
-        let expectations = Expectations { samples: self.expect_samples, id: self.expect_id, schema };
+        let gates = (self.expect.into_iter().map(Gate::Expect))
+            .chain(self.expect_unique.into_iter().map(Gate::ExpectUnique))
+            .chain(self.expect_media.into_iter().map(Gate::ExpectMedia));
+        let expectations = Expectations {
+            samples: self.expect_samples,
+            id: self.expect_id,
+            schema,
+            gates: gates.collect(),
+            strict: self.strict,
+            memory: self.memory,
+            scratch: Scratch(self.scratch.unwrap_or_else(std::env::temp_dir).into()),
+        };
         let check = || verify(&self.dataset, depth, &expectations, context);
         let mut report = check()?;
         // A restored manifest can bring more damage to light.
-        while let Some(other) = self.repair_from.as_ref().filter(|_| !report.ok)
+        while let Some(other) =
+            self.repair_from.as_ref().filter(|_| report.problems.iter().any(|problem| problem.gate.is_none()))
             && let repaired = repair(&self.dataset, other, &report, context)?
             && !repaired.is_empty()
         {
             report = Report { repaired: [report.repaired, repaired].concat(), ..check()? };
         }
         let mut lines: Vec<String> = report.repaired.iter().map(|file| format!("{file}: repaired")).collect();
+        for gate in &report.gates {
+            gate.warning.iter().for_each(|warning| terminal.warn(&format!("{}: {warning}", gate.gate)));
+            lines.push(format!("{}: {}", gate.gate, gate.outcome));
+            lines.extend(details(gate).iter().map(|line| format!("  {line}")));
+        }
+        lines.extend(other_problems(&report));
+        write_markdown(&report, page);
         if report.ok {
-            lines.push(success(&report));
+            lines.push(format!("ok: {}", extent(&report)));
             terminal.summary(&report, lines)?;
             return Ok(Outcome::Done);
         }
-        lines.extend(report.problems.iter().map(|problem| describe(problem, &report)));
         lines.push(format!("failed: {}", counted(report.problems.len() as u64, "problem")));
         terminal.result(&report, lines)?;
         Ok(Outcome::DataAtFault)
     }
 }
 
-fn success(report: &Report) -> String {
+fn write_markdown(report: &Report, page: &mut Markdown) {
+    let verdict = if report.ok {
+        "passed".into()
+    } else {
+        format!("failed with {}", counted(report.problems.len() as u64, "problem"))
+    };
+    page.heading(Some(report.ok), &format!("{}: {verdict}", code(&report.place)));
+    if let Some((version, id)) = report.version.zip(report.id) {
+        page.paragraph(&format!("Version {version}, id `{:.16}`: {}.", id.to_string(), extent(report)));
+    }
+    for gate in &report.gates {
+        let mark = if gate.ok && gate.warning.is_some() { "⚠️" } else { mark(gate.ok) };
+        let line = format!("{mark} {} {}", code(&gate.gate.to_string()), gate.outcome);
+        page.item(&line, gate.warning.iter().cloned().chain(details(gate)));
+    }
+    page.block(other_problems(report).chain(report.repaired.iter().map(|file| format!("{file}: repaired"))));
+}
+
+/// Why its first samples fail, and how media were checked.
+fn details(gate: &GateReport) -> Vec<String> {
+    let causes = gate.tally.failures.chunk_by(|a, b| a.cause == b.cause).map(|alike| {
+        let noun = if alike.len() == 1 { "sample" } else { "samples" };
+        format!("{noun} {}: {}", listed(alike.iter().map(|failure| failure.sample)), alike[0].cause)
+    });
+    let formats = [("decoded whole", &gate.tally.decoded), ("checked by header only", &gate.tally.by_header)];
+    let formats = formats.into_iter().filter(|(_, counts)| !counts.is_empty()).map(|(how, counts)| {
+        format!(
+            "{how}: {}",
+            listed(counts.iter().map(|(format, count)| format!("{} {format}", HumanCount(*count))))
+        )
+    });
+    causes.chain(formats).collect()
+}
+
+/// Those that are not the failure of one of `report.gates`.
+fn other_problems(report: &Report) -> impl Iterator<Item = String> {
+    report.problems.iter().filter(|problem| problem.gate.is_none()).map(|problem| describe(problem, report))
+}
+
+/// How much was checked.
+fn extent(report: &Report) -> String {
     let checked = match report.depth {
         Depth::Quick => "sizes and indexes checked",
         Depth::Full => "every byte checked",
         Depth::Deep => "every byte checked and every sample decoded",
     };
     let (samples, shards) = (counted(report.samples.unwrap_or(0), "sample"), counted(report.shards, "shard"));
-    format!("ok: {samples}, {} in {shards}, {checked}", size(report.stored_bytes))
+    format!("{samples}, {} in {shards}, {checked}", size(report.stored_bytes))
 }
 
 fn describe(problem: &Problem, report: &Report) -> String {

@@ -1,20 +1,27 @@
-//! The gates that a CI job puts on a dataset.
+//! What a CI job expects of a dataset, and the part of that which its manifest answers.
 
 use shardctl_format::Schema;
 use shardctl_format::manifest::CURRENT_FILE;
 
-use super::Problem;
+use super::{Gate, Problem};
 use crate::base::text::listed;
 use crate::dataset::Dataset;
 use crate::dataset::meanings::{ClassNames, class_names};
+use crate::storage::scratch::work_files::Scratch;
 
-#[derive(Default)]
 pub(crate) struct Expectations {
     pub samples: Option<u64>,
     /// The id, or its start.
     pub id: Option<String>,
     /// Every column with its type, in any order, and the class names of some.
     pub schema: Option<(Schema, ClassNames)>,
+    /// Those that read the samples.
+    pub gates: Vec<Gate>,
+    /// Whether one of them fails if it could not have failed.
+    pub strict: bool,
+    /// About the most memory that they take, and where the rest goes.
+    pub memory: u64,
+    pub scratch: Scratch,
 }
 
 impl Expectations {

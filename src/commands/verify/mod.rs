@@ -1,16 +1,21 @@
 //! `verify`: every problem of a dataset, by file and sample range.
 
 mod expect;
+mod gates;
+mod media;
 mod pages;
 mod repair;
 mod samples;
 mod shards;
+mod unique;
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::ops::Range;
 
 pub(crate) use expect::Expectations;
+use gates::Gates;
+pub(crate) use gates::{Gate, GateReport};
 pub(crate) use repair::repair;
 use serde::Serialize;
 use shardctl_format::Hash;
@@ -52,6 +57,9 @@ pub(crate) struct Problem {
     /// In place of the version, if it is one that only a name keeps.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    /// If a gate failed, its position among the report's gates.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gate: Option<usize>,
 }
 
 impl Problem {
@@ -61,13 +69,23 @@ impl Problem {
     }
 
     fn new(file: &str, message: impl Into<String>) -> Self {
-        Self { file: file.to_owned(), message: message.into(), samples: None, version: None, name: None }
+        Self {
+            file: file.to_owned(),
+            message: message.into(),
+            samples: None,
+            version: None,
+            name: None,
+            gate: None,
+        }
     }
 }
 
 /// The keys are those of `--json`.
 #[derive(Default, Serialize)]
 pub(crate) struct Report {
+    /// The dataset, as messages name it.
+    #[serde(skip)]
+    pub place: String,
     pub ok: bool,
     pub depth: Depth,
     /// These three are absent if no manifest could be read.
@@ -78,6 +96,8 @@ pub(crate) struct Report {
     pub shards: u64,
     pub stored_bytes: u64,
     pub problems: Vec<Problem>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gates: Vec<GateReport>,
     /// The files that were restored from another copy.
     pub repaired: Vec<String>,
 }
@@ -91,7 +111,7 @@ pub(crate) fn verify(
 ) -> Result<Report> {
     let (root, version) = location::resolve(location, context);
     let store = storage::open(root, context)?;
-    let mut report = Report { depth, ..Report::default() };
+    let mut report = Report { place: store.locate(""), depth, ..Report::default() };
     let newest = match damage(versions::load(store.as_ref(), version.as_ref()))? {
         Ok(manifest) => Some(manifest),
         Err(error) => {
@@ -106,11 +126,15 @@ pub(crate) fn verify(
         let dataset = Dataset::new(context, store.clone(), manifest);
         (report.id, report.version, report.samples) =
             (Some(dataset.manifest().id()), Some(dataset.version()), Some(dataset.len()));
+        let gates = Gates::new(&dataset, expectations)?;
         report.problems.extend(expectations.unmet(&dataset));
         let mut checked = HashSet::new();
         shards::check(&dataset, &mut checked, &mut report)?;
         if depth == Depth::Deep && dataset.manifest().snapshot().is_some() {
             samples::check(&dataset, &mut report.problems)?;
+        }
+        if dataset.manifest().snapshot().is_some() {
+            gates.check(expectations, &mut report)?;
         }
         if let Some(Suffix::Name(name)) = &version {
             report
@@ -149,7 +173,7 @@ fn check_names(dataset: &Dataset, checked: &mut Checked, report: &mut Report) ->
 fn check_other_versions(dataset: &Dataset, checked: &mut Checked, report: &mut Report) -> Result<()> {
     let (context, store, newest) = (dataset.context(), dataset.store(), dataset.manifest());
     // Damage to the current manifest has been reported.
-    if report.problems.iter().all(|problem| problem.file != CURRENT_FILE)
+    if report.problems.iter().all(|problem| problem.file != CURRENT_FILE || problem.gate.is_some())
         && let Err(error) = damage(versions::check_newest(store.as_ref(), newest))?
     {
         report.problems.push(Problem::with_help(CURRENT_FILE, &error));

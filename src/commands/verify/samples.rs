@@ -13,17 +13,17 @@ use crate::base::error::{Error, Result, damage};
 use crate::base::large;
 use crate::base::panics::catch_bad_data;
 use crate::dataset::Dataset;
-use crate::read::{self, Fetched, NeedsBlocks, Piece, Wanted};
+use crate::read::{self, Fetched, NeedsBlocks, OpenPiece, Piece, Wanted};
 
 pub(super) fn check(dataset: &Dataset, problems: &mut Vec<Problem>) -> Result<()> {
     let (context, snapshot) = (dataset.context(), dataset.snapshot()?);
     let (schema, arrow, layout) = (snapshot.schema.clone(), snapshot.schema.to_arrow(), snapshot.layout());
     let stored = snapshot.tracks.iter().filter(|track| track.role.holds == Holds::Hashes);
     let with_hashes = HashSet::<usize>::from_iter(stored.map(|track| track.role.part));
-    let wanted = Arc::new(Wanted::columns(snapshot, &schema).streamed().with_hashes(with_hashes.clone()));
+    let wanted = Wanted::columns(snapshot, &schema).streamed().with_hashes(with_hashes.clone());
     let observer = context.observer.clone();
-    let contents = move |fetched: &mut Fetched, piece: &Piece| {
-        let (piece, mut contents) = (fetched.open(piece)?, vec![Content::default(); layout.parts.len() + 1]);
+    let contents = move |piece: &OpenPiece| {
+        let mut contents = vec![Content::default(); layout.parts.len() + 1];
         // As a reader gets them, so that restoring the types is checked too.
         let samples = Samples::from_batch(&piece.to_batch(&schema, &arrow)?)?.0;
         for (part, content) in contents.iter_mut().enumerate() {
@@ -44,39 +44,52 @@ pub(super) fn check(dataset: &Dataset, problems: &mut Vec<Problem>) -> Result<()
         }
         Ok(contents)
     };
+
+    context.observer.begin("decoding", Some(dataset.manifest().totals().span_bytes));
+    let mut whole = vec![Content::default(); snapshot.parts.len() + 1];
+    let decode = move |piece: &OpenPiece| catch_bad_data(|| contents(piece));
+    map_intact(dataset, wanted, problems, decode, |contents| {
+        whole.iter_mut().zip(&contents).for_each(|(whole, content)| whole.append(content));
+        Ok(())
+    })?;
+    if whole[0].samples() == dataset.len() && !whole.iter().eq(snapshot.contents()) {
+        problems.push(Problem::new(CURRENT_FILE, "the samples do not add up to the dataset's id"));
+    }
+    Ok(())
+}
+
+/// Gives `take`, in order, what `work` makes of each piece that none of `problems` concerns. Damage is added to them.
+pub(super) fn map_intact<T: Send + 'static>(
+    dataset: &Dataset,
+    wanted: Wanted,
+    problems: &mut Vec<Problem>,
+    work: impl Fn(&OpenPiece) -> Result<T> + Send + Sync + 'static,
+    mut take: impl FnMut(T) -> Result<()>,
+) -> Result<()> {
     let decode = move |fetched: &mut Fetched, piece: Piece| {
-        let contents = catch_bad_data(|| contents(fetched, &piece)).map_err(|error| {
+        let result = damage(fetched.open(&piece).and_then(|open| work(&open)))?.map_err(|error| {
             let at_fault = piece
                 .row_blocks()
                 .iter()
                 .find(|block| fetched.decode(block).is_err())
                 .or(piece.blocks().first());
-            (at_fault.map_or(CURRENT_FILE.into(), |block| block.shard.file.clone()), error)
+            Problem::new(at_fault.map_or(CURRENT_FILE, |block| &block.shard.file), error.cause())
         });
-        Ok((contents, piece))
+        Ok((result, piece))
     };
-
-    context.observer.begin("decoding", Some(dataset.manifest().totals().span_bytes));
-    let mut whole = vec![Content::default(); snapshot.parts.len() + 1];
-    let pieces = intact_samples(snapshot, problems)
-        .into_iter()
-        .flat_map(|samples| read::pieces(dataset, wanted.clone(), samples));
+    let (intact, wanted) = (intact_samples(dataset.snapshot()?, problems), Arc::new(wanted));
+    let pieces = intact.into_iter().flat_map(|samples| read::pieces(dataset, wanted.clone(), samples));
     for decoded in read::map_fetched(dataset, pieces, decode) {
-        let (contents, piece) = decoded?;
-        context.observer.advance(piece.stored_bytes());
-        match contents {
-            Ok(contents) => {
-                whole.iter_mut().zip(&contents).for_each(|(whole, content)| whole.append(content))
-            }
-            Err((file, error)) => problems.extend(damage::<()>(Err(error))?.err().map(|error| Problem {
+        let (result, piece) = decoded?;
+        dataset.context().observer.advance(piece.stored_bytes());
+        match result {
+            Ok(made) => take(made)?,
+            Err(problem) => problems.push(Problem {
                 samples: Some(piece.samples()),
                 version: Some(dataset.version()),
-                ..Problem::new(&file, error.cause())
-            })),
+                ..problem
+            }),
         }
-    }
-    if whole[0].samples() == dataset.len() && !whole.iter().eq(snapshot.contents()) {
-        problems.push(Problem::new(CURRENT_FILE, "the samples do not add up to the dataset's id"));
     }
     Ok(())
 }
