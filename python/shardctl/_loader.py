@@ -99,7 +99,11 @@ class Loader:
     @property
     def step(self) -> int:
         """How many global batches of this epoch lie before the next, which `locate` knows by this number."""
-        return int(self.state_dict()["position"]) // self._order.global_batch_size
+        self._update_ranks()
+        start: int = self._start["position"] if self._epoch == self._start["epoch"] else 0
+        whole, rest = divmod(start, self._order.global_batch_size)
+        # An epoch may have ended with a batch that was not full.
+        return whole + (rest > 0 and start == samples_per_epoch(self._start)) + self._received
 
     def set_epoch(self, epoch: int) -> None:
         """Makes `epoch` the next pass. A state that was loaded in that epoch keeps its place."""

@@ -70,7 +70,7 @@ class Packed(Numbered):
         return dict(self._totals)
 
     def texts(self, index: SupportsIndex) -> list[tuple[int, int, int]]:
-        """The texts in a sequence, in order. Each is `(number, start, stop)`, for `source[number]["tokens"][start:stop]`."""
+        """The texts of a sequence, in order: `(number, start, stop)` is `source[number]["tokens"][start:stop]`."""
         return self._open().texts(self._number(index))
 
     def __iter__(self) -> Iterator[Sample]:

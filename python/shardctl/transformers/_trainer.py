@@ -21,7 +21,7 @@ else:
 
 
 class TrainerMixin(_Base):  # type: ignore[misc]
-    """Makes a subclass of `transformers.Trainer` stream a `shardctl.Dataset`, `Packed` or `Mix`. It must be the first base:
+    """Makes a subclass of `transformers.Trainer` stream a `Dataset`, `Packed` or `Mix`. It must be the first base:
 
     >>> class SFTTrainer(shardctl.transformers.TrainerMixin, trl.SFTTrainer): ...
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use arrow_array::RecordBatch;
-use shardctl_format::{Samples, TOKENS, lists};
+use shardctl_format::{TOKENS, lists};
 
 use super::Loader;
 use super::packed::Packed;
@@ -152,8 +152,7 @@ impl Decoder {
             }
         }
         let (records, tokens) = filling.finish()?;
-        let plain = self.loader.columns().schema.plain();
-        let records = Samples::from_batch(&records)?.0.to_batch(&plain, &plain.to_arrow())?;
+        let records = packed.in_mix(records, &tokens, &self.loader.columns().schema.plain())?;
         let rows = Vec::from_iter((0..).take(records.num_rows()));
         Ok(DueRows::new(read.source, records, rows, tokens))
     }

@@ -151,9 +151,9 @@ impl Loader {
     pub fn locate(&self, epoch: u64, step: u64, texts: bool) -> Result<Vec<(String, u64)>> {
         let global = self.0.options.batch_size * self.0.options.world_size;
         let as_one_rank = StreamOptions::new(global).tail(self.0.options.tail);
+        let (start, end) = (self.steps(epoch).position(0), self.0.orders.positions(epoch));
         // After a resume with another batch size, batches do not start at multiples of this one.
-        let steps =
-            as_one_rank.steps(self.steps(epoch).position(0) % global..self.0.orders.positions(epoch))?;
+        let steps = as_one_rank.steps(if start < end { start % global } else { 0 }..end)?;
         let step = steps.get(step).ok_or_else(|| {
             Error::usage(format!("there is no step {step}: epoch {epoch} has {}, from 0", steps.batches()))
         })?;

@@ -123,14 +123,14 @@ impl<'a> Planner<'a> {
         let start = |Draw { source, unit, .. }| {
             let (dataset, is_whole) =
                 (&self.loader.datasets()[source], self.loader.sharing(source).has_whole_units());
-            let pool = &dataset.context().pool;
+            let (pool, wanted) = (&dataset.context().pool, self.loader.wanted(source));
             let unit = match self.loader.packed(source).cloned() {
                 Some(packed) => pool.spawn(async move {
-                    let pieces = packed.pieces(unit.clone()).await?;
+                    let pieces = packed.pieces(wanted, unit.clone()).await?;
                     Ok(Unit::packed(source, unit.start, packed.sample_bytes(), pieces, is_whole))
                 }),
                 None => {
-                    let pieces = locate(dataset, self.loader.wanted(source), unit);
+                    let pieces = locate(dataset, wanted, unit);
                     pool.spawn_if_slow(async move {
                         let groups = in_groups(pieces.await?.into_iter().map(Ok), u64::MAX, GROUP_RAW_BYTES);
                         Ok(Unit::new(source, groups.collect::<Result<_>>()?, is_whole))

@@ -156,6 +156,10 @@ def test_locate_gives_the_global_batches(abc):
         batches = [first + second for first, second in zip(*map(numbers, ranks), strict=True)]
         for step in 0, 2, 26:
             assert located(ranks[1], epoch, step) == located(stream, epoch, step) == batches[step]
+    for loader in Loader(a, 30), Loader(a, 30, tail="exact"):
+        assert [loader.step for _ in islice(loader, 14)] == list(range(1, 15))
+        loader.close()
+        assert loader.step == 14 and located(loader, 0, 13)[:10] == list(range(390, 400))
     with pytest.raises(UsageError, match="no step 27: epoch 0 has 27"):
         ranks[0].locate(0, 27)
     # Another batch size, so the batches no longer start at its multiples.

@@ -16,8 +16,8 @@ from shardctl import DataError, Loader, Mix, Packed, UsageError
 
 sys.path.insert(0, str(ROOT / "format-spec/reference"))
 
-import packing  # noqa: E402
-import reader  # noqa: E402
+import packing
+import reader
 
 
 def write_texts(location, texts, kind=None, masks=None, **options):
@@ -240,6 +240,24 @@ def test_weights_count_tokens_and_stats_show_them(tmp_path, texts):
         assert (loader.stats()["samples/0"], loader.stats()["tokens/0"]) == (len(source), total)
 
 
+def test_plain_texts_get_a_mask_beside_chats(tmp_path):
+    chats = write_texts(tmp_path / "chats", [[1, 2, 3]], pa.uint8(), masks=[[0, 1, 1]])
+    web = write_texts(tmp_path / "web", [[400, 500]])
+    [batch] = Loader(Mix({Packed(source, 4, split=False): 1 for source in (web, chats)}), 2)
+    assert (rows([batch]), rows([batch], "mask")) == ([[1, 2, 3, 0], [400, 500, 0, 0]], [[0, 1, 1, 0], [1, 1, 0, 0]])
+
+
+def test_an_epoch_from_a_bucket_fetches_the_data_once(tmp_path, bucket):
+    texts = [text or [1] for text in random_texts(8, 300, 900)]
+    local = write_texts(tmp_path / "texts", texts)
+    stored = sum(shard.stat().st_size for shard in (tmp_path / "texts/shards").iterdir())
+    # Two units may both fetch the block between them, so each needs several blocks, as it has in real data.
+    loader = Loader(Packed(write_texts(bucket, texts), 100), 16, shuffle=True, lanes=4)
+    assert loader.stats()["bytes"] < stored / 10
+    assert rows(loader) == rows(Loader(Packed(local, 100), 16, shuffle=True, lanes=4))
+    assert 0.9 * stored < loader.stats()["bytes"] < 1.1 * stored
+
+
 def test_unlike_sequences_are_not_mixed(tmp_path, texts):
     for other in Packed(texts, 16), texts:
         with pytest.raises(UsageError, match="packed to 32 tokens, and another dataset"):
@@ -250,6 +268,22 @@ def test_unlike_sequences_are_not_mixed(tmp_path, texts):
             writer.write(pa.table([[[ord(name)] * 9]], schema=pa.schema([field])))
     with pytest.raises(UsageError, match="another tokenizer"):
         Loader(Mix({Packed(tmp_path / name, 4): 1 for name in "ab"}), 4)
+
+
+@pytest.mark.parametrize(
+    ("length", "template", "warning"),
+    [(2, None, "texts packed to 2 tokens here, but texts packed to 4"), (4, "abc", "chats in template abc")],
+)
+def test_unlike_stored_sequences_are_mixed_with_a_warning(tmp_path, capfd, length, template, warning):
+    def write(name, length, template=None):
+        recipe = {"shardctl:tokenizer": "a"} | ({"shardctl:chat_template": template} if template else {})
+        field = pa.field("tokens", pa.list_(pa.uint8(), length), metadata=recipe)
+        with shardctl.Writer(tmp_path / name) as writer:
+            writer.write(pa.table([[[1] * length]], schema=pa.schema([field])))
+        return tmp_path / name
+
+    assert len(list(Loader(Mix({write("a", 4): 1, write("b", length, template): 1}), 2))) == 1
+    assert warning in capfd.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::UInt8Type;
 use arrow_array::{Array, ArrayRef, FixedSizeListArray, Int32Array, RecordBatch, UInt8Array, make_array};
-use arrow_buffer::MutableBuffer;
+use arrow_buffer::{MutableBuffer, NullBuffer};
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field};
 use shardctl_format::lists::{item_range, items};
@@ -25,6 +25,26 @@ pub(in crate::read::stream) struct Filling<'a> {
     tokens: MutableBuffer,
     /// Empty if no mask is packed.
     mask: Vec<u8>,
+}
+
+/// The column of masks of some texts.
+struct Masks<'a> {
+    lists: &'a ArrayRef,
+    /// For a row, its part of `values`.
+    range: Box<dyn Fn(usize) -> Range<usize>>,
+    /// A value that a byte cannot hold is null here.
+    values: UInt8Array,
+}
+
+impl<'a> Masks<'a> {
+    fn new(lists: &'a ArrayRef) -> Result<Self> {
+        let values = arrow_cast::cast(&items(lists), &DataType::UInt8)?.as_primitive::<UInt8Type>().clone();
+        Ok(Self { lists, range: item_range(lists), values })
+    }
+}
+
+fn has_null(nulls: Option<&NullBuffer>, from: usize, length: usize) -> bool {
+    nulls.is_some_and(|nulls| nulls.slice(from, length).null_count() > 0)
 }
 
 impl<'a> Filling<'a> {
@@ -59,9 +79,7 @@ impl<'a> Filling<'a> {
         let (packing, width) = (self.packed.packing(), self.packed.token_bytes());
         let (token_range, ids) = (item_range(records.column(0)), items(records.column(0)).to_data());
         let bytes = &ids.buffers()[0][ids.offset() * width..];
-        let as_bytes = |masks: &'_ ArrayRef| arrow_cast::cast(&items(masks), &DataType::UInt8);
-        let masks = records.columns().get(1);
-        let masks = masks.zip(masks.map(|masks| item_range(masks))).zip(masks.map(as_bytes).transpose()?);
+        let masks = records.columns().get(1).map(Masks::new).transpose()?;
         for segment in of_texts(&self.segments, texts) {
             let bad = |cause: &str| {
                 let location = self.packed.source().store().locate("");
@@ -72,26 +90,24 @@ impl<'a> Filling<'a> {
             let from = whole.start + segment.from as usize;
             if packing.kept(u32::try_from(whole.len()).unwrap_or(u32::MAX)) != segment.kept {
                 return bad("does not have the number of tokens that is recorded for it");
-            } else if ids.nulls().is_some_and(|nulls| nulls.slice(from, length).null_count() > 0) {
+            } else if has_null(ids.nulls(), from, length) {
                 return bad("has a null among its tokens");
             }
             self.tokens[to * width..][..length * width]
                 .copy_from_slice(&bytes[from * width..][..length * width]);
-            match &masks {
-                // A text without a mask is trained on as a whole.
-                Some(((lists, _), _)) if lists.is_null(row) => self.mask[to..][..length].fill(1),
-                Some(((_, range), _)) if range(row).len() != whole.len() => {
-                    return bad(&format!("has {} tokens, and a mask of {}", whole.len(), range(row).len()));
+            if let Some(Masks { lists, range, values }) = &masks {
+                let (own, mask) = (range(row), &mut self.mask[to..][..length]);
+                let from = own.start + segment.from as usize;
+                if lists.is_null(row) {
+                    // A text without a mask is trained on as a whole.
+                    mask.fill(1);
+                } else if own.len() != whole.len() {
+                    return bad(&format!("has {} tokens, and a mask of {}", whole.len(), own.len()));
+                } else if has_null(values.nulls(), from, length) {
+                    return bad("has a value in its mask that is not from 0 to 255");
+                } else {
+                    mask.copy_from_slice(&values.values()[from..][..length]);
                 }
-                Some(((_, range), values)) => {
-                    let (values, from) =
-                        (values.as_primitive::<UInt8Type>(), range(row).start + segment.from as usize);
-                    if values.nulls().is_some_and(|nulls| nulls.slice(from, length).null_count() > 0) {
-                        return bad("has a value in its mask that is not from 0 to 255");
-                    }
-                    self.mask[to..][..length].copy_from_slice(&values.values()[from..][..length]);
-                }
-                None => {}
             }
             self.filled += 1;
         }
@@ -120,12 +136,14 @@ impl<'a> Filling<'a> {
         let ids =
             ArrayData::builder(self.packed.0.token_type.clone()).len(count).add_buffer(self.tokens.into());
         let mask = packing.mask.then(|| Arc::new(UInt8Array::from(self.mask)) as ArrayRef);
-        let in_rows = |values: ArrayRef| {
-            let item = Arc::new(Field::new_list_field(values.data_type().clone(), true));
-            Ok(Arc::new(FixedSizeListArray::try_new(item, packing.length.cast_signed(), values, None)?)
-                as ArrayRef)
-        };
-        let columns = [Some(make_array(ids.build()?)), mask, positions].into_iter().flatten().map(in_rows);
-        Ok((RecordBatch::try_new(self.packed.schema(), columns.collect::<Result<_>>()?)?, tokens))
+        let columns = [Some(make_array(ids.build()?)), mask, positions].into_iter().flatten();
+        let columns = columns.map(|values| in_rows(values, packing.length)).collect::<Result<_>>()?;
+        Ok((RecordBatch::try_new(self.packed.schema(), columns)?, tokens))
     }
+}
+
+/// `values` as sequences of `length`.
+pub(super) fn in_rows(values: ArrayRef, length: u32) -> Result<ArrayRef> {
+    let item = Arc::new(Field::new_list_field(values.data_type().clone(), true));
+    Ok(Arc::new(FixedSizeListArray::try_new(item, length.cast_signed(), values, None)?))
 }

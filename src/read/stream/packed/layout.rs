@@ -126,7 +126,10 @@ impl Layout {
         let (starts, length) = (&self.summary.starts, u64::from(self.packing().length));
         let narrow = |number: u64| u32::try_from(number).unwrap_or(u32::MAX);
         let (mut segments, mut latest) = (Vec::new(), None::<(usize, Arc<Group>)>);
-        for (row, sequence) in (0..).zip(sequences) {
+        // In stored order each group is looked up once, and the segments come nearly sorted by their texts.
+        let mut sequences = Vec::from_iter(sequences.zip(0..));
+        sequences.sort_unstable();
+        for (sequence, row) in sequences {
             let (first, end) = (sequence * length, (sequence + 1) * length);
             let numbers = starts.partition_point(|start| *start <= first) - 1..;
             for number in numbers.take_while(|number| starts[*number] < end) {

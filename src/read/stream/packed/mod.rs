@@ -11,7 +11,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::{Array, Int64Array, RecordBatch};
+use arrow_array::{Array, Int64Array, RecordBatch, UInt8Array};
 use arrow_buffer::Buffer;
 use arrow_cast::CastOptions;
 use arrow_schema::{DataType, Field, SchemaRef};
@@ -20,8 +20,9 @@ use futures_lite::future::block_on;
 use layout::Layout;
 pub use layout::PackedTotals;
 use shardctl_format::order::{Fit, Packing};
-use shardctl_format::{Column, Kind, Schema};
+use shardctl_format::{Column, Kind, Samples, Schema};
 
+use crate::base::batch::Batch;
 use crate::base::error::{At, Error, Result};
 use crate::dataset::Dataset;
 use crate::read::decode::Columns;
@@ -167,11 +168,14 @@ impl Packed {
     }
 
     /// The pieces that hold the texts of `sequences`, each with the range of those that have one of its texts.
-    pub(super) async fn pieces(&self, sequences: Range<u64>) -> Result<Vec<(Piece, Range<u64>)>> {
+    pub(super) async fn pieces(
+        &self,
+        wanted: Arc<Wanted>,
+        sequences: Range<u64>,
+    ) -> Result<Vec<(Piece, Range<u64>)>> {
         let mut segments = self.0.layout.segments(sequences.clone()).await?;
         segments.sort_unstable_by_key(|segment| segment.text);
         let Some((first, last)) = segments.first().zip(segments.last()) else { return Ok(Vec::new()) };
-        let wanted = Arc::new(Wanted::columns(self.source().outline(), &self.0.source_columns.schema));
         let pieces = locate(self.source(), wanted, first.text..last.text + 1).await?;
         let with_sequences = |piece: Piece| {
             let rows =
@@ -186,6 +190,37 @@ impl Packed {
     pub(super) async fn filling(&self, sequences: impl ExactSizeIterator<Item = u64>) -> Result<Filling<'_>> {
         let rows = sequences.len();
         Filling::new(self, rows, self.0.layout.segments(sequences).await?)
+    }
+
+    /// `records` with the plain `columns` of a mix. `tokens` says how many tokens of each row are not padding.
+    pub(super) fn in_mix(
+        &self,
+        mut records: RecordBatch,
+        tokens: &[u32],
+        columns: &Schema,
+    ) -> Result<RecordBatch> {
+        let length = self.packing().length;
+        let mask = sequences_of(MASK, DataType::UInt8, length);
+        // Beside chats, plain texts are trained on as a whole.
+        if self.columns().column(MASK).is_none()
+            && columns.column(MASK).is_some_and(|own| own.data_type() == *mask.data_type())
+        {
+            let values = tokens.iter().flat_map(|tokens| (0..length).map(move |at| u8::from(at < *tokens)));
+            let mut batch = Batch::from(records);
+            batch.set_column(mask, fill::in_rows(Arc::new(UInt8Array::from_iter_values(values)), length)?)?;
+            records = batch.records;
+        }
+        let arrow = columns.to_arrow();
+        let types = |schema: &SchemaRef| {
+            Vec::from_iter(
+                schema.fields().iter().map(|field| (field.name().clone(), field.data_type().clone())),
+            )
+        };
+        // Converting looks at every token, even where it changes nothing.
+        if types(records.schema_ref()) == types(&arrow) {
+            return Ok(RecordBatch::try_new(arrow, records.columns().to_vec())?);
+        }
+        Ok(Samples::from_batch(&records)?.0.to_batch(columns, &arrow)?)
     }
 }
 
