@@ -69,6 +69,15 @@ def test_the_example_for_datasets(lay_out, tmp_path):
     assert finished_epochs(*launch(1, run_script, tmp_path)) == [0, 1, 2]
 
 
+def test_the_examples_of_the_page_on_tokens(tmp_path):
+    for seed, name in enumerate(["web", "code", "chats"]):
+        texts = [[seed + 1] * (100 + number % 300) for number in range(200)]
+        write(tmp_path / name, ({"tokens": text} | ({"mask": text} if name == "chats" else {}) for text in texts))
+    (tmp_path / "train.py").write_text("".join(blocks(ROOT / "docs/tokens.md", "python")))
+    lines = launch(1, run_script, tmp_path)[0].splitlines()
+    assert lines[0] == "0 chats are left out" and len(lines) > 8
+
+
 def test_the_examples_of_the_python_page(tmp_path):
     (tmp_path / "train.py").write_text("".join(blocks(ROOT / "docs/python.md", "python")))
     assert launch(1, run_script, tmp_path)[0].count("torch.Size([32])") == 3 * 32
