@@ -4,6 +4,7 @@ pub(crate) mod batch;
 pub(crate) mod error;
 pub(crate) mod large;
 pub(crate) mod media;
+pub(crate) mod megatron;
 pub(crate) mod memory_cache;
 pub(crate) mod observer;
 pub(crate) mod panics;

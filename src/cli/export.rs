@@ -10,7 +10,7 @@ use crate::commands::export::{ExportOptions, Format, bytes_a_thread, export};
 use crate::dataset::Dataset;
 use crate::storage::Context;
 
-/// Write a dataset as JSON Lines, Parquet, Arrow, WebDataset, MDS or plain files
+/// Write a dataset as JSON Lines, Parquet, Arrow, WebDataset, MDS, Megatron or plain files
 #[derive(clap::Args)]
 pub(super) struct Export {
     /// The dataset to read
@@ -30,7 +30,7 @@ pub(super) struct Export {
     /// Only the samples for which this SQL condition is true, such as "score > 0.8"
     #[arg(long = "where", value_name = "EXPR", allow_hyphen_values = true)]
     condition: Option<String>,
-    /// About how large a part is before compression [default: 512MiB, and 64MiB for MDS]
+    /// About how large a part is before compression [default: 512MiB; 64MiB for MDS; one part for Megatron]
     #[arg(long, value_parser = values::size, value_name = "SIZE")]
     part_size: Option<u64>,
     /// Replace the file, or the export in the folder

@@ -28,6 +28,8 @@ pub(crate) enum Format {
     Mds,
     /// A file for each sample, named by its `path` or its `__key__`
     Files,
+    /// Megatron's .bin and .idx, of token ids
+    Megatron,
 }
 
 impl Format {
@@ -80,39 +82,49 @@ impl Format {
             }
             (_, Some(size)) => Ok(size),
             (Self::Mds, None) => Ok(64 << 20),
+            // Megatron takes each pair for a dataset of its own.
+            (Self::Megatron, None) => Ok(u64::MAX),
             (_, None) => Ok(512 << 20),
         }
     }
 
-    /// What comes before and after the number in the name of a part, if the format has parts.
-    fn affixes(self) -> Option<(&'static str, &'static str)> {
+    /// What comes before the number in the names of a part's files, and after it in each, if the format has parts.
+    fn affixes(self) -> Option<(&'static str, &'static [&'static str])> {
         Some(match self {
-            Self::Jsonl => ("part-", ".jsonl"),
-            Self::Parquet => ("part-", ".parquet"),
-            Self::Arrow => ("part-", ".arrow"),
-            Self::Webdataset => ("part-", ".tar"),
-            Self::Mds => ("shard.", ".mds"),
+            Self::Jsonl => ("part-", &[".jsonl"]),
+            Self::Parquet => ("part-", &[".parquet"]),
+            Self::Arrow => ("part-", &[".arrow"]),
+            Self::Webdataset => ("part-", &[".tar"]),
+            Self::Mds => ("shard.", &[".mds"]),
+            Self::Megatron => ("part-", &[".bin", ".idx"]),
             Self::Files => return None,
         })
     }
 
-    pub(super) fn part_name(self, number: usize) -> String {
-        let (prefix, suffix) = self.affixes().unwrap_or_default();
-        format!("{prefix}{number:05}{suffix}")
+    /// The name of a file, by its number among the files of all parts.
+    pub(super) fn file_name(self, number: usize) -> String {
+        let (prefix, suffixes) = self.affixes().expect("the format has parts");
+        format!("{prefix}{:05}{}", number / suffixes.len(), suffixes[number % suffixes.len()])
     }
 
     /// The format of which `name` is a part, if an export could have given that name.
     pub(super) fn of_part(name: &str) -> Option<Self> {
         Self::value_variants().iter().copied().find(|format| {
-            let Some((prefix, suffix)) = format.affixes() else { return false };
-            let number = name.strip_prefix(prefix).and_then(|rest| rest.strip_suffix(suffix)?.parse().ok());
-            number.is_some_and(|number| format.part_name(number) == name)
+            let Some((prefix, suffixes)) = format.affixes() else { return false };
+            let digits = suffixes.iter().find_map(|suffix| name.strip_prefix(prefix)?.strip_suffix(suffix));
+            digits.is_some_and(|digits| {
+                digits.parse().is_ok_and(|number: usize| format!("{number:05}") == digits)
+            })
         })
     }
 
     /// The file of a folder that every reader opens first.
     pub(super) fn first_file(self) -> String {
-        if self == Self::Mds { MDS_INDEX.to_owned() } else { self.part_name(0) }
+        match self {
+            Self::Mds => MDS_INDEX.to_owned(),
+            Self::Megatron => self.file_name(1),
+            _ => self.file_name(0),
+        }
     }
 }
 
@@ -125,6 +137,7 @@ impl fmt::Display for Format {
             Self::Webdataset => "WebDataset",
             Self::Mds => "MDS",
             Self::Files => "files",
+            Self::Megatron => "Megatron",
         })
     }
 }

@@ -7,6 +7,7 @@ mod files;
 mod format;
 mod jsonl;
 mod mds;
+mod megatron;
 mod output;
 mod parquet;
 mod webdataset;
@@ -81,6 +82,11 @@ trait Target: Send + Sync + 'static {
     /// The last bytes of the current part, to which nothing may have been added.
     fn end_part(&self, state: &mut Self::State) -> Result<Vec<Bytes>>;
 
+    /// Writes the further files of the part that has just ended, if the format has any.
+    fn after_part(&self, _state: &mut Self::State, _output: &mut Output) -> Result<()> {
+        Ok(())
+    }
+
     /// The file that lists the parts, if the format has one.
     fn index(&self, _state: Self::State) -> Option<Bytes> {
         None
@@ -145,6 +151,7 @@ pub(crate) fn export(dataset: &Dataset, path: &OsStr, options: ExportOptions) ->
             let target = mds::Mds::new(&run.scan, observer)?;
             run.write(target)
         }
+        Format::Megatron => run.write(megatron::Megatron::new(&schema, observer)?),
         Format::Files => unreachable!("files have no parts"),
     }
 }
@@ -177,7 +184,8 @@ impl Export<'_> {
             });
         let end_part = |state: &mut T::State, output: &mut Output| {
             target.end_part(state)?.into_iter().try_for_each(|bytes| output.write(bytes))?;
-            output.end_part()
+            output.end_file()?;
+            target.after_part(state, output)
         };
         let (mut state, mut filled, mut written) = (T::State::default(), 0, 0);
         for result in context.pool.run(jobs) {

@@ -27,7 +27,7 @@ pub(super) struct Output {
     /// The name of the file that makes the export whole, and the file once it is written.
     first: (String, Option<Box<dyn NewFile>>),
     current: Option<Box<dyn NewFile>>,
-    ended_parts: usize,
+    ended_files: usize,
     /// The parts that are in the store: their names there, and the names that they should have.
     stored: Vec<(String, String)>,
     /// The files of the export that this one replaces.
@@ -66,7 +66,7 @@ impl Output {
             overwrite,
             first: (first, None),
             current: None,
-            ended_parts: 0,
+            ended_files: 0,
             stored: Vec::new(),
             replaced: Vec::new(),
             has_placeholder: false,
@@ -124,23 +124,23 @@ impl Output {
         self.current.take().map_or_else(|| self.store.create(), Ok)
     }
 
-    /// Adds to the current part.
+    /// Adds to the current file.
     pub fn write(&mut self, bytes: Bytes) -> Result<()> {
         self.bytes += bytes.len() as u64;
         let file = self.take_or_create()?;
         self.current.insert(file).write(bytes)
     }
 
-    pub fn end_part(&mut self) -> Result<()> {
+    pub fn end_file(&mut self) -> Result<()> {
         let file = self.take_or_create()?;
-        let name = self.parts.map(|format| format.part_name(self.ended_parts));
-        self.ended_parts += 1;
+        let name = self.parts.map(|format| format.file_name(self.ended_files));
+        self.ended_files += 1;
         let Some(name) = name.filter(|name| *name != self.first.0) else {
             self.first.1 = Some(file);
             return Ok(());
         };
         let stored = match self.store.tuning().renames {
-            true => waiting_name(&self.ended_parts.to_string()),
+            true => waiting_name(&self.ended_files.to_string()),
             false => self.make_way().map(|()| name.clone())?,
         };
         self.stored.push((stored.clone(), name));

@@ -168,7 +168,7 @@ impl Target for Mds {
             size += samples.bytes.len();
         }
         header.extend(description.as_bytes());
-        let name = Format::Mds.part_name(shards.finished.len());
+        let name = Format::Mds.file_name(shards.finished.len());
         entry["raw_data"] = json!({ "basename": name, "bytes": size, "hashes": {} });
         entry["samples"] = count.into();
         entry["zip_data"] = Value::Null;
