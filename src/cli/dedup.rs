@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::flags::{InputFlags, LayoutFlags, VersionFlags};
 use super::info::published;
+use super::markdown::{Markdown, MarkdownFlag};
 use super::terminal::Terminal;
 use super::{Outcome, values};
 use crate::base::error::{Error, Result};
@@ -94,6 +95,8 @@ pub(super) struct Dedup {
     versions: VersionFlags,
     #[command(flatten)]
     layout: LayoutFlags,
+    #[command(flatten)]
+    markdown: MarkdownFlag,
 }
 
 fn threshold(text: &str) -> Result<Similarity, String> {
@@ -124,6 +127,10 @@ struct Json<'a> {
 
 impl Dedup {
     pub fn run(self, context: &Context, terminal: &Terminal) -> Result<Outcome> {
+        self.markdown.clone().around("dedup", context, terminal, |page| self.work(page, context, terminal))
+    }
+
+    fn work(self, page: &mut Markdown, context: &Context, terminal: &Terminal) -> Result<Outcome> {
         let (started, stage, task) = (Instant::now(), self.stage, self.task);
         let target = self
             .name
@@ -143,11 +150,8 @@ impl Dedup {
                 curated.as_ref().map(|curated| (curated.id.to_string(), curated.version)).unzip();
             let (written_bytes, ok) =
                 (curated.map(|curated| curated.written_bytes), !request.fails_gate(&summary));
-            terminal.summary(
-                &Json { summary: &summary, id, version, written_bytes, dry_run: request.dry_run, ok },
-                lines,
-            )?;
-            return Ok(gate(&request, &summary, terminal));
+            let json = Json { summary: &summary, id, version, written_bytes, dry_run: request.dry_run, ok };
+            return end(&request, &json, lines, page, terminal);
         }
         let (summary, dataset) =
             match stage.map(|stage| run_stage(&request, stage, task, context)).transpose()? {
@@ -155,14 +159,15 @@ impl Dedup {
                 Some(Done::Resolved(summary)) => (*summary, None),
                 Some(Done::Signed { samples, skipped }) => {
                     let line = format!("signed {}", counted(samples, "sample"));
-                    return end_task(json!({ "samples": samples, "skipped": skipped }), line, terminal);
+                    return end_task(json!({ "samples": samples, "skipped": skipped }), line, page, terminal);
                 }
-                Some(Done::Matched) => return end_task(json!({}), "matched".into(), terminal),
+                Some(Done::Matched) => return end_task(json!({}), "matched".into(), page, terminal),
                 Some(Done::Written { samples, kept }) => {
                     let line = format!("wrote {} of {}", HumanCount(kept), counted(samples, "sample"));
                     return end_task(
                         json!({ "samples": samples, "kept": kept, "removed": samples - kept }),
                         line,
+                        page,
                         terminal,
                     );
                 }
@@ -174,9 +179,8 @@ impl Dedup {
         }
         let (id, version) = info.map(|info| (info.id.to_string(), info.version)).unzip();
         let (dry_run, ok) = (request.dry_run, !request.fails_gate(&summary));
-        terminal
-            .summary(&Json { summary: &summary, id, version, written_bytes: None, dry_run, ok }, lines)?;
-        Ok(gate(&request, &summary, terminal))
+        let json = Json { summary: &summary, id, version, written_bytes: None, dry_run, ok };
+        end(&request, &json, lines, page, terminal)
     }
 
     fn passages(&self) -> Result<Option<Passages>> {
@@ -228,21 +232,38 @@ impl Dedup {
     }
 }
 
-fn end_task(json: serde_json::Value, line: String, terminal: &Terminal) -> Result<Outcome> {
+fn end_task(
+    json: serde_json::Value,
+    line: String,
+    page: &mut Markdown,
+    terminal: &Terminal,
+) -> Result<Outcome> {
+    page.heading(None, &line);
     terminal.summary(&json, vec![line]).map(|()| Outcome::Done)
 }
 
-fn gate(request: &Request, summary: &Summary, terminal: &Terminal) -> Outcome {
-    if !request.fails_gate(summary) {
-        return Outcome::Done;
+/// Reports the result, and whether it passes `--max-duplicates`.
+fn end(
+    request: &Request,
+    json: &Json,
+    lines: Vec<String>,
+    page: &mut Markdown,
+    terminal: &Terminal,
+) -> Result<Outcome> {
+    let Summary { removed, samples, .. } = *json.summary;
+    let (part, share) =
+        (format!("{} of {}", HumanCount(removed), counted(samples, "sample")), percent(removed, samples));
+    let verdict = if json.ok { "" } else { ", which is more than --max-duplicates allows" };
+    let found = format!("{part} are duplicates ({share}){verdict}");
+    let against = if request.references.is_empty() { "" } else { "--against " };
+    page.heading(request.max_duplicates.map(|_| json.ok), &format!("{against}found that {found}"));
+    page.block(lines.iter().cloned());
+    terminal.summary(json, lines)?;
+    if json.ok {
+        return Ok(Outcome::Done);
     }
-    terminal.error(&Error::data(format!(
-        "{} of {} are duplicates ({}), which is more than --max-duplicates allows",
-        HumanCount(summary.removed),
-        counted(summary.samples, "sample"),
-        percent(summary.removed, summary.samples),
-    )));
-    Outcome::DataAtFault
+    terminal.error(&Error::data(found));
+    Ok(Outcome::DataAtFault)
 }
 
 fn percent(part: u64, whole: u64) -> String {

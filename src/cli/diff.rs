@@ -32,7 +32,7 @@ pub(super) struct Diff {
 
 impl Diff {
     pub fn run(self, context: &Context, terminal: &Terminal) -> Result<Outcome> {
-        self.markdown.around("diff", context, |page| self.compare(page, context, terminal))
+        self.markdown.around("diff", context, terminal, |page| self.compare(page, context, terminal))
     }
 
     fn compare(&self, page: &mut Markdown, context: &Context, terminal: &Terminal) -> Result<Outcome> {

@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
 
+use super::terminal::Terminal;
 use crate::base::error::{At, Result};
 use crate::base::text::printable;
 use crate::dataset::refuse_own_files;
@@ -23,11 +24,12 @@ pub(super) struct MarkdownFlag {
 }
 
 impl MarkdownFlag {
-    /// Writes the page that `run` fills. If that ends in an error, the file says so.
+    /// Writes the page that `run` fills, and the warnings. If it ends in an error, the file says so.
     pub fn around<T>(
         &self,
         command: &'static str,
         context: &Context,
+        terminal: &Terminal,
         run: impl FnOnce(&mut Markdown) -> Result<T>,
     ) -> Result<T> {
         let mut page = Markdown { command, text: String::new() };
@@ -40,6 +42,10 @@ impl MarkdownFlag {
             page.text.clear();
             page.heading(Some(false), "stopped with an error");
             page.block([error.to_string()].into_iter().chain(error.help()));
+        }
+        let warnings = terminal.warnings();
+        if !warnings.is_empty() {
+            page.item("⚠️ Warnings", warnings);
         }
         let written = file.write_all(page.text.as_bytes()).at(path.display());
         result.and_then(|value| written.map(|()| value))

@@ -15,16 +15,23 @@ use crate::base::text::{printable, printable_json};
 const WITH_TOTAL: &str =
     "{prefix} [{wide_bar}] {decimal_bytes}/{decimal_total_bytes}  {decimal_bytes_per_sec}  {eta} left";
 const WITHOUT_TOTAL: &str = "{prefix} {decimal_bytes}  {decimal_bytes_per_sec}  {elapsed}";
+const KEPT_WARNINGS: usize = 20;
 
 pub(super) struct Terminal {
     json: bool,
     quiet: bool,
     bar: Mutex<ProgressBar>,
+    warnings: Mutex<Vec<String>>,
 }
 
 impl Terminal {
     pub fn new(json: bool, quiet: bool) -> Self {
-        Self { json, quiet, bar: Mutex::new(ProgressBar::hidden()) }
+        Self { json, quiet, bar: Mutex::new(ProgressBar::hidden()), warnings: Mutex::default() }
+    }
+
+    /// The first few warnings that it has printed.
+    pub fn warnings(&self) -> Vec<String> {
+        lock(&self.warnings).clone()
     }
 
     /// Prints a result that was asked for: `json`, or else the `lines` for people.
@@ -93,6 +100,10 @@ impl Observer for Terminal {
 
     fn warn(&self, message: &str) {
         self.say("warning", message);
+        let mut warnings = lock(&self.warnings);
+        if warnings.len() < KEPT_WARNINGS {
+            warnings.push(message.to_owned());
+        }
     }
 
     fn note(&self, message: &str) {

@@ -64,7 +64,7 @@ pub(super) struct Verify {
 
 impl Verify {
     pub fn run(self, context: &Context, terminal: &Terminal) -> Result<Outcome> {
-        self.markdown.clone().around("verify", context, |page| self.check(page, context, terminal))
+        self.markdown.clone().around("verify", context, terminal, |page| self.check(page, context, terminal))
     }
 
     fn check(self, page: &mut Markdown, context: &Context, terminal: &Terminal) -> Result<Outcome> {
@@ -128,7 +128,7 @@ fn write_markdown(report: &Report, page: &mut Markdown) {
     for gate in &report.gates {
         let mark = if gate.ok && gate.warning.is_some() { "⚠️" } else { mark(gate.ok) };
         let line = format!("{mark} {} {}", code(&gate.gate.to_string()), gate.outcome);
-        page.item(&line, gate.warning.iter().cloned().chain(details(gate)));
+        page.item(&line, details(gate));
     }
     page.block(other_problems(report).chain(report.repaired.iter().map(|file| format!("{file}: repaired"))));
 }

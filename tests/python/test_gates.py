@@ -230,8 +230,8 @@ def rendered(path):
     """The HTML of a summary, in which the user's text is nowhere but in code."""
     parser, page = MarkdownIt("commonmark").enable("table"), path.read_text()
     tokens = [token for block in parser.parse(page) for token in block.children or [block]]
-    assert {token.type for token in tokens if "EVIL" in token.content} <= {"code_inline", "fence"}
-    assert "EVIL" in page and "\x1b" not in page and "<img" not in parser.render(page)
+    assert {token.type for token in tokens if "EVIL" in token.content.upper()} <= {"code_inline", "fence"}
+    assert "EVIL" in page.upper() and "\x1b" not in page and "<img" not in parser.render(page)
     return parser.render(page)
 
 
@@ -246,6 +246,11 @@ def test_markdown_keeps_the_users_text_as_text(cli):
     assert "failed with 4 problems</h3>" in page and page.count("<li>") == 2 and "fails for 2 of 2 samples" in page
     cli.run("diff", "old", name, "--markdown", summary)
     assert '<td>added</td>\n<td style="text-align:right">2</td>' in rendered(summary)
+    dedup = ["dedup", name, "--on", "text", "--dry-run", "--markdown", summary, "--max-duplicates"]
+    cli.run(*dedup, 0, code=1)
+    assert "❌ shardctl dedup" in rendered(summary) and "1 of 2 samples" in rendered(summary)
+    cli.run(*dedup, 1, "--quiet")
+    assert "✅ shardctl dedup" in rendered(summary) and "at 1 it never fails" in rendered(summary)
 
 
 def test_markdown_is_not_written_into_a_dataset_or_a_missing_folder(cli):
