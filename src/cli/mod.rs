@@ -12,6 +12,7 @@ mod gc;
 mod index;
 mod info;
 mod markdown;
+mod stats;
 mod store_flags;
 mod stream_flags;
 mod terminal;
@@ -79,6 +80,7 @@ enum Command {
     AddColumns(curate::AddColumns),
     Update(curate::Update),
     Info(info::ShowInfo),
+    Stats(stats::Stats),
     Cat(cat::Cat),
     Export(export::Export),
     Diff(diff::Diff),
@@ -152,6 +154,7 @@ fn dispatch(arguments: Arguments, terminal: &Arc<Terminal>) -> Result<Outcome> {
         Command::Cache(command) => return command.run(context, terminal),
         Command::Index(command) => command.run(context, terminal)?,
         Command::Info(command) => command.run(context, terminal)?,
+        Command::Stats(command) => command.run(context, terminal)?,
         Command::Cat(command) => command.run(context, terminal)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
