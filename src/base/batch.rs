@@ -72,12 +72,25 @@ impl Batch {
     /// Only the columns whose names are `kept`.
     pub fn project(&self, kept: impl Fn(&str) -> bool) -> Result<Self> {
         let fields = self.records.schema_ref().fields();
-        let positions = Vec::from_iter((0..fields.len()).filter(|at| kept(fields[*at].name())));
+        self.columns_at(&Vec::from_iter((0..fields.len()).filter(|at| kept(fields[*at].name()))))
+    }
+
+    /// The same with the columns `first` before the others, as far as it has them.
+    pub fn starting_with(&self, first: &[&str]) -> Result<Self> {
+        let fields = self.records.schema_ref().fields();
+        let mut positions = Vec::from_iter(0..fields.len());
+        positions.sort_by_key(|at| {
+            first.iter().position(|name| name == fields[*at].name()).unwrap_or(first.len())
+        });
+        self.columns_at(&positions)
+    }
+
+    fn columns_at(&self, positions: &[usize]) -> Result<Self> {
         let moved = |(column, first, retype): &(usize, usize, Arc<dyn Retype>)| {
-            Some((positions.binary_search(column).ok()?, *first, retype.clone()))
+            Some((positions.iter().position(|at| at == column)?, *first, retype.clone()))
         };
         Ok(Self {
-            records: self.records.project(&positions)?,
+            records: self.records.project(positions)?,
             retypes: self.retypes.iter().filter_map(moved).collect(),
         })
     }

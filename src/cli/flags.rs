@@ -1,5 +1,6 @@
 //! Flags that several commands share.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
@@ -9,7 +10,9 @@ use shardctl_format::block::Compression;
 use super::values;
 use crate::base::error::{Error, Result};
 use crate::dataset::refuse_own_files;
-use crate::input::{CsvOptions, Format, InputOptions, JsonLayout, JsonOptions, KeyEnd, OnError};
+use crate::input::{
+    CsvOptions, Format, InputOptions, JsonLayout, JsonOptions, KeyEnd, MediaOptions, OnError, PathPattern,
+};
 use crate::storage::Context;
 use crate::write::{Grouping, Mode, ShardOptions};
 
@@ -58,9 +61,11 @@ pub(super) struct InputFlags {
     /// How a JSON document holds its records [default: records]
     #[arg(long, value_name = "LAYOUT")]
     json_layout: Option<JsonLayout>,
-    /// Where a sample's key ends in the name of a file in a tar archive [default: first-dot]
+    /// Where a sample's key ends in the name of a file, in a tar archive or with --group-by-stem [default: first-dot]
     #[arg(long, value_name = "DOT")]
     key_ends: Option<KeyEnd>,
+    #[command(flatten)]
+    media: MediaFlags,
     /// Make every warning about the input an error
     #[arg(long)]
     strict: bool,
@@ -76,6 +81,52 @@ pub(super) struct InputFlags {
     /// Keep the records that are skipped in this file
     #[arg(long, value_name = "FILE")]
     rejects: Option<PathBuf>,
+}
+
+#[derive(Args)]
+struct MediaFlags {
+    /// Store the file that each row names in COLUMN as the column NEW; it can be given several times
+    #[arg(long, value_parser = attachment, value_name = "COLUMN=NEW")]
+    attach: Vec<(String, String)>,
+    /// The folder, bucket prefix or archive that those paths start from [default: the table's folder]
+    #[arg(long, requires = "attach", value_name = "FOLDER")]
+    attach_root: Option<OsString>,
+    /// Make one sample of files such as a.jpg, a.txt and a.json
+    #[arg(long, conflicts_with = "attach")]
+    group_by_stem: bool,
+    /// Read the files whose paths match, and make columns of the parts in braces: '{split}/{label}/*'
+    #[arg(long, value_name = "PATTERN")]
+    path_pattern: Option<PathPattern>,
+    /// Store a null for a file that is missing, and keep its sample
+    #[arg(long)]
+    allow_missing: bool,
+    /// Refuse an archive that expands to over 256MiB and over N times its size
+    #[arg(long, value_name = "N", default_value_t = MediaOptions::default().max_expansion)]
+    max_expansion: u64,
+}
+
+impl MediaFlags {
+    fn options(self, format: Option<Format>) -> Result<MediaOptions> {
+        let Self { attach, attach_root, group_by_stem, path_pattern, allow_missing, max_expansion } = self;
+        if let Some(format) =
+            format.filter(|format| group_by_stem && !matches!(format, Format::Files | Format::Webdataset))
+        {
+            return Err(Error::usage(format!(
+                "--group-by-stem takes whole files, and --format {format} does not"
+            )));
+        }
+        let mut targets = std::collections::HashSet::new();
+        if let Some((_, twice)) = attach.iter().find(|(_, target)| !targets.insert(target)) {
+            return Err(Error::usage(format!("--attach makes the column `{twice}` twice")));
+        }
+        Ok(MediaOptions { attach, attach_root, group_by_stem, path_pattern, allow_missing, max_expansion })
+    }
+}
+
+fn attachment(text: &str) -> Result<(String, String), &'static str> {
+    let names = text.rsplit_once('=').filter(|(source, target)| !source.is_empty() && !target.is_empty());
+    let (source, target) = names.ok_or("expected two column names, as in file_name=image")?;
+    Ok((source.into(), target.into()))
 }
 
 fn encoding(name: &str) -> Result<&'static Encoding, &'static str> {
@@ -147,20 +198,19 @@ impl InputFlags {
         Ok(InputOptions {
             format,
             columns,
-            needed: None,
-            condition: None,
             schema,
             encoding,
             csv,
             json,
             key_ends,
+            media: self.media.options(format)?,
             max_sample_size: max_sample_size.unwrap_or(InputOptions::default().max_sample_size),
             max_streamed_size: max_sample_size.unwrap_or(u64::MAX),
-            streams_except: None,
             max_values,
             strict,
             on_error,
             rejects,
+            ..InputOptions::default()
         })
     }
 }

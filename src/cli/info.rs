@@ -33,6 +33,10 @@ impl ShowInfo {
             let stored = column.size.as_ref().map(stored).unwrap_or_default();
             lines.push(format!("  {:width$}  {}  ({stored})", column.name, column.type_name));
         }
+        lines.extend((!info.class_names.is_empty()).then(|| "classes".to_owned()));
+        for (column, names) in &info.class_names {
+            lines.push(format!("  {column:width$}  {}: {}", HumanCount(names.len() as u64), listed(names)));
+        }
         // What a name points at is in no line of versions.
         let versions = if dataset.is_named() { &[] } else { &info.versions[..] };
         lines.extend(versions.first().map(|_| "versions".to_owned()));

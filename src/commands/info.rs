@@ -1,4 +1,4 @@
-//! `info`: what a dataset holds, from its manifest and the pages of its history.
+//! `info`: what a dataset holds, from its manifest, the pages of its history and its labels.
 
 use std::collections::HashSet;
 
@@ -8,8 +8,11 @@ use shardctl_format::track::Holds;
 use shardctl_format::{Column, Hash, TOKENIZER_KEY};
 
 use crate::base::error::{Result, damage};
-use crate::dataset::meanings::{ClassNames, class_names};
+use crate::dataset::meanings::{ClassNames, class_names, text_labels};
 use crate::dataset::{Dataset, pages, versions};
+
+/// `info` is meant to be quick, so it fetches no more than this for the names of the classes.
+const MOST_LABEL_BYTES: u64 = 16 << 20;
 
 /// The keys are those of `--json`.
 #[derive(Serialize)]
@@ -105,6 +108,18 @@ impl Info {
             let large = manifest.large_totals().find(|(name, _)| **name == column.name);
             size.stored_bytes =
                 size.stored_bytes.saturating_add(large.map_or(0, |(_, totals)| totals.stored_bytes));
+            if text_labels(manifest.schema()).is_some_and(|labels| labels.name == column.name) {
+                let observer = &dataset.context().observer;
+                match (size.stored_bytes <= MOST_LABEL_BYTES)
+                    .then(|| damage(dataset.class_names()))
+                    .transpose()?
+                {
+                    Some(Ok(names)) => info.class_names = names,
+                    Some(Err(error)) => observer.warn(&format!("the labels cannot be read: {error}")),
+                    None => observer
+                        .note("the labels take too long to read; `class_names` in Python lists the classes"),
+                }
+            }
             column.size = Some(size);
         }
         Ok(info)

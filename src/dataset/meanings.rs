@@ -32,6 +32,11 @@ pub(crate) fn class_names(schema: &Schema) -> ClassNames {
     found
 }
 
+/// The column `label`, if it has the names of classes and not their numbers.
+pub(crate) fn text_labels(schema: &Schema) -> Option<&Column> {
+    schema.column("label").filter(|column| !column.is_json() && column.plain().data_type().is_string())
+}
+
 fn find_class_names(feature: &Value, path: &str, found: &mut ClassNames) {
     match (feature, feature["_type"].as_str()) {
         (_, Some("ClassLabel")) => {

@@ -6,10 +6,11 @@ use jiter::Jiter;
 use shardctl_format::Hash;
 
 use super::compression::unpack;
+use super::discover::is_zip;
 use super::encoding::{self, BYTE_ORDER_MARK};
 use super::source::Source;
 use super::{
-    Format, Input, InputOptions, arrow, csv, json, jsonl, lines, parquet, text, tfrecord, unreadable,
+    Format, Input, InputOptions, arrow, csv, json, jsonl, lines, npy, parquet, text, tfrecord, unreadable,
     webdataset,
 };
 use crate::base::error::{Error, Result};
@@ -19,7 +20,8 @@ use crate::storage::Context;
 pub(super) struct Detected {
     source: Source,
     format: Format,
-    is_arrow_file: bool,
+    /// Whether it is the larger kind of its format: an Arrow file and no stream, or a `.npz` and no `.npy`.
+    is_archive: bool,
     /// For JSON that has records, whether none of the first is an object.
     has_bare_values: Option<bool>,
     /// The hash of its first bytes.
@@ -34,6 +36,7 @@ pub(super) fn detect(source: Source, given: Option<Format>, options: &InputOptio
     let known = given.or_else(|| Format::from_mark(&head)).or(named);
     if given.is_none()
         && Format::from_mark(&head).is_none()
+        && named != Some(Format::Npy)
         && let Some(other) = unreadable::by_mark(&head)
     {
         return Err(other.error().at(&source.name));
@@ -41,8 +44,8 @@ pub(super) fn detect(source: Source, given: Option<Format>, options: &InputOptio
         return Err(error.at(&source.name));
     }
     if let Some(format) = known.filter(|format| !format.is_text()) {
-        let is_arrow_file = head.starts_with(arrow::FILE_MARK);
-        return Ok(Detected { source, format, is_arrow_file, has_bare_values: None, preview, warnings });
+        let is_archive = head.starts_with(arrow::FILE_MARK) || format == Format::Npy && is_zip(&head);
+        return Ok(Detected { source, format, is_archive, has_bare_values: None, preview, warnings });
     }
     let (source, head) = encoding::to_utf8(source, head, known, options, &mut warnings)?;
     let start = head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&head).trim_ascii_start();
@@ -59,7 +62,7 @@ pub(super) fn detect(source: Source, given: Option<Format>, options: &InputOptio
         Format::Csv | Format::Tsv => source,
         _ => encoding::with_line_feeds(source, &head)?,
     };
-    Ok(Detected { source, format, is_arrow_file: false, has_bare_values, preview, warnings })
+    Ok(Detected { source, format, is_archive: false, has_bare_values, preview, warnings })
 }
 
 fn text_format(
@@ -169,7 +172,7 @@ pub(super) fn open_all(
     let are_bare =
         options.json.layout.is_none() && files.iter().all(|file| file.has_bare_values != Some(false));
     let types = Arc::new(csv_types(&mut files, options, context)?);
-    let open = |Detected { source, format, is_arrow_file, has_bare_values, .. }| -> Result<Input> {
+    let open = |Detected { source, format, is_archive, has_bare_values, .. }| -> Result<Input> {
         Ok(match format {
             Format::Jsonl if are_bare && has_bare_values.is_some() => {
                 lines::input(source, jsonl::decode_values)
@@ -179,16 +182,15 @@ pub(super) fn open_all(
             Format::Text => lines::input(source, text::decode),
             Format::Csv | Format::Tsv => types.input((source, usual_delimiter(format))),
             Format::Parquet => parquet::input(source)?,
-            Format::Arrow => arrow::input(source, is_arrow_file)?,
+            Format::Arrow => arrow::input(source, is_archive)?,
             Format::Webdataset => webdataset::input(source),
             Format::Tfrecord => tfrecord::input(source),
+            Format::Npy => npy::input(source, is_archive, options)?,
             Format::Mds => {
                 let error = Error::usage("MDS is read as a folder").at(&source.name);
                 return Err(error.with_help("name the folder that holds index.json"));
             }
-            Format::Files => {
-                return Err(Error::usage("--format files reads files, not a pipe").at(&source.name));
-            }
+            Format::Files | Format::Imagefolder => unreachable!("whole files are not looked into"),
         })
     };
     files.into_iter().map(open).collect()

@@ -33,6 +33,7 @@ pub(super) fn input(
             _ => format!("{name}: {record} {}", number + 1),
         }),
         open: Arc::new(move |options| open(&source, options)),
+        attached: None,
     }
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use clap::ValueEnum;
 
 use super::compression::Codec;
-use super::{arrow, tfrecord, webdataset};
+use super::{arrow, npy, tfrecord, webdataset};
 
 /// A format that samples are read from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
@@ -32,6 +32,10 @@ pub(crate) enum Format {
     Mds,
     /// TFRecord files of Example or SequenceExample messages
     Tfrecord,
+    /// Images, audio or video in Hugging Face's layout, with a metadata.csv or in class folders
+    Imagefolder,
+    /// NumPy's .npy and .npz: one sample a row
+    Npy,
 }
 
 impl fmt::Display for Format {
@@ -69,6 +73,7 @@ impl Format {
                 "tar" | "tgz" | "tbz2" | "txz" | "tzst" => Self::Webdataset,
                 "mds" => Self::Mds,
                 "tfrecord" | "tfrecords" | "tfrec" => Self::Tfrecord,
+                "npy" | "npz" => Self::Npy,
                 _ => return None,
             },
         )
@@ -80,6 +85,8 @@ impl Format {
             Some(Self::Tfrecord)
         } else if webdataset::starts(head) {
             Some(Self::Webdataset)
+        } else if head.starts_with(npy::MARK) {
+            Some(Self::Npy)
         } else if head.starts_with(b"PAR1") && head.iter().any(|byte| *byte < b'\t' || *byte == 0x15) {
             Some(Self::Parquet)
         } else {

@@ -5,6 +5,7 @@
 //! [`Inputs::read`] runs them all and keeps the order.
 
 mod arrow;
+mod attach;
 mod blob;
 mod cast;
 mod compression;
@@ -23,17 +24,21 @@ mod json;
 mod jsonl;
 mod lines;
 mod mds;
+mod media;
+mod npy;
 mod numbers;
 mod options;
 mod pandas;
 mod parquet;
 mod partition;
+mod path_columns;
 mod rejects;
 mod remote;
 mod rows;
 pub(crate) mod schema_file;
 mod share;
 mod source;
+mod stems;
 mod stream;
 mod tables;
 mod text;
@@ -48,7 +53,8 @@ use bytes::Bytes;
 pub(crate) use cast::cast_or_blame;
 pub(crate) use discover::{is_pipe, local_paths};
 pub(crate) use format::Format;
-pub(crate) use options::{CsvOptions, InputOptions, JsonLayout, JsonOptions, KeyEnd, OnError};
+pub(crate) use options::{CsvOptions, InputOptions, JsonLayout, JsonOptions, KeyEnd, MediaOptions, OnError};
+pub(crate) use path_columns::PathPattern;
 use serde_json::json;
 use shardctl_format::Hash;
 use shardctl_format::limits::MAX_COLUMNS;
@@ -74,6 +80,8 @@ struct Input {
     place: Arc<dyn Fn(u64) -> String + Send + Sync>,
     /// Reads metadata at most. The same input always gives the same parts and chunks.
     open: Arc<Open>,
+    /// Set if it is a table with the files that it names. `size` and `fingerprint` are then those of the table alone.
+    attached: Option<Arc<attach::Attached>>,
 }
 
 type Open = dyn Fn(&Arc<InputOptions>) -> Result<Contents> + Send + Sync;
@@ -137,6 +145,8 @@ struct Decoded {
     input_bytes: u64,
     /// The bytes that the handles in its batches stand for.
     streamed_bytes: u64,
+    /// Changes whenever the files that were attached to its records may have.
+    files_fingerprint: u64,
     /// What to warn of at the end, and how often it happened.
     warnings: BTreeMap<String, u64>,
     /// The columns that `--columns` left out.
@@ -245,9 +255,17 @@ impl Inputs {
         Self { options: Arc::new(options), ..self.clone() }
     }
 
+    /// Whether they have a [fingerprint](Self::fingerprint), without the work of making it.
+    pub fn can_be_read_twice(&self) -> bool {
+        self.inputs.iter().all(|input| input.fingerprint.is_some())
+    }
+
     /// Changes whenever the samples or the rejects may have. `None` if an input cannot be read twice.
     pub fn fingerprint(&self) -> Option<Hash> {
-        let inputs: Vec<Hash> = self.inputs.iter().map(|input| input.fingerprint).collect::<Option<_>>()?;
+        let mut inputs: Vec<Hash> =
+            self.inputs.iter().map(|input| input.fingerprint).collect::<Option<_>>()?;
+        let attached = self.inputs.iter().filter_map(|input| input.attached.as_ref());
+        inputs.extend(attached.map(|attached| attached.files_fingerprint(&self.options)));
         let rejects = self.options.rejects.as_ref().map(|path| path.as_os_str());
         Some(hash_of(json!([inputs, self.options.fingerprint(), rejects])))
     }

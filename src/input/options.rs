@@ -1,3 +1,4 @@
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use arrow_schema::DataType;
@@ -7,7 +8,7 @@ use serde_json::json;
 use shardctl_format::Error::TypeConflict;
 use shardctl_format::{Column, Hash, Schema};
 
-use super::{Format, hash_of};
+use super::{Format, PathPattern, hash_of};
 use crate::base::error::{Error, Result};
 use crate::expr::select::leads_into;
 use crate::storage::Context;
@@ -33,7 +34,7 @@ pub(crate) enum JsonLayout {
     Keyed,
 }
 
-/// Where the key ends in the name of a file in a tar archive.
+/// Where the key ends in the name of a file.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, clap::ValueEnum)]
 pub(crate) enum KeyEnd {
     /// As in WebDataset: cat.0.png has the key `cat`
@@ -67,6 +68,34 @@ pub(crate) struct CsvOptions {
     pub row_names: Option<String>,
 }
 
+/// How files become samples.
+#[derive(Clone)]
+pub(crate) struct MediaOptions {
+    /// Each column of paths, with the column that its files become.
+    pub attach: Vec<(String, String)>,
+    /// What those paths start from, if not the folder of their table.
+    pub attach_root: Option<OsString>,
+    pub group_by_stem: bool,
+    pub path_pattern: Option<PathPattern>,
+    /// Whether a missing file is a null, and not a bad record.
+    pub allow_missing: bool,
+    /// How many times its own size an archive may expand to.
+    pub max_expansion: u64,
+}
+
+impl Default for MediaOptions {
+    fn default() -> Self {
+        Self {
+            attach: Vec::new(),
+            attach_root: None,
+            group_by_stem: false,
+            path_pattern: None,
+            allow_missing: false,
+            max_expansion: 100,
+        }
+    }
+}
+
 /// Everything but the inputs that decides which samples they give.
 #[derive(Clone)]
 pub(crate) struct InputOptions {
@@ -84,6 +113,11 @@ pub(crate) struct InputOptions {
     pub csv: CsvOptions,
     pub json: JsonOptions,
     pub key_ends: Option<KeyEnd>,
+    pub media: MediaOptions,
+    /// Whether to warn of a column that only points at files. That matters only where the samples are stored.
+    pub warns_of_paths: bool,
+    /// Whether attached files are looked for, and not read.
+    pub only_finds_files: bool,
     /// The most bytes of a sample that are held in memory.
     pub max_sample_size: u64,
     /// The same with the values that are streamed.
@@ -110,6 +144,9 @@ impl Default for InputOptions {
             csv: CsvOptions::default(),
             json: JsonOptions::default(),
             key_ends: None,
+            media: MediaOptions::default(),
+            warns_of_paths: false,
+            only_finds_files: false,
             max_sample_size: 1 << 30,
             max_streamed_size: u64::MAX,
             streams_except: None,
@@ -133,6 +170,9 @@ impl InputOptions {
             csv,
             json,
             key_ends,
+            media,
+            warns_of_paths: _,
+            only_finds_files: _,
             max_sample_size,
             max_streamed_size,
             streams_except: _,
@@ -146,7 +186,22 @@ impl InputOptions {
         let (format, encoding) = (format.map(|format| format.to_string()), encoding.map(Encoding::name));
         let limits =
             json!([max_sample_size, max_streamed_size, max_values, strict, *on_error == OnError::Skip]);
-        hash_of(json!([format, columns, schema, encoding, csv, json, key_ends, limits]))
+        let MediaOptions {
+            attach,
+            attach_root,
+            group_by_stem,
+            path_pattern,
+            allow_missing,
+            max_expansion: _,
+        } = media;
+        let pattern = path_pattern.as_ref().map(|pattern| &pattern.text);
+        let media = json!([attach, attach_root.is_some(), group_by_stem, pattern, allow_missing]);
+        hash_of(json!([format, columns, schema, encoding, csv, json, key_ends, media, limits]))
+    }
+
+    /// Whether the files are samples or fields, whatever they hold.
+    pub(super) fn takes_whole_files(&self) -> bool {
+        self.format == Some(Format::Files) || self.media.group_by_stem
     }
 
     /// Tells of something in the input that may not be read as it was meant. `--strict` makes it an error.

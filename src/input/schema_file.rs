@@ -8,7 +8,7 @@ use serde_json::Value;
 use shardctl_format::{Column, Schema};
 
 use crate::base::error::{At, Error, Result};
-use crate::dataset::meanings::ClassNames;
+use crate::dataset::meanings::{ClassNames, text_labels};
 
 /// A data file may be named by mistake.
 const MOST_BYTES: u64 = 64 << 20;
@@ -46,5 +46,8 @@ pub(crate) fn read(path: &Path) -> Result<(Schema, ClassNames)> {
     };
     let schema = Schema::new(pairs.into_iter().map(column).collect::<Result<_>>()?)
         .map_err(|error| invalid(error.to_string()).with_source(error))?;
-    Ok((schema, serde_json::from_value(value["class_names"].clone()).unwrap_or_default()))
+    let mut classes: ClassNames = serde_json::from_value(value["class_names"].clone()).unwrap_or_default();
+    // Labels that are text mean what they say, so their set is no part of the schema.
+    classes.retain(|name, _| text_labels(&schema).is_none_or(|labels| labels.name != *name));
+    Ok((schema, classes))
 }

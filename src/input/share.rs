@@ -31,9 +31,11 @@ impl Inputs {
             let bytes =
                 wanted.start.saturating_sub(start).min(size)..wanted.end.saturating_sub(start).min(size);
             if !bytes.is_empty() {
-                shares.push(
-                    Share { whole: input.clone(), options: self.options.clone(), size, bytes }.into_input(),
-                );
+                shares.push(match &input.attached {
+                    Some(attached) => attached.share(bytes),
+                    None => Share { whole: input.clone(), options: self.options.clone(), size, bytes }
+                        .into_input(),
+                });
             }
             start += size;
         }
@@ -77,6 +79,7 @@ impl Share {
             fingerprint: self.whole.fingerprint.map(|whole| hash_of(json!([whole, self.bytes]))),
             place: Arc::new(place),
             open: Arc::new(move |_| Ok(Contents { columns: None, parts: self.divide()?.1 })),
+            attached: None,
         }
     }
 
@@ -147,7 +150,7 @@ pub(super) fn scaled(value: u64, numerator: u64, denominator: u64) -> u64 {
 }
 
 /// The records of a chunk, which stands for `extent` of its input, that are in `bytes`.
-fn trimmed(mut decoded: Decoded, extent: &Range<u64>, bytes: &Range<u64>) -> Result<Decoded> {
+pub(super) fn trimmed(mut decoded: Decoded, extent: &Range<u64>, bytes: &Range<u64>) -> Result<Decoded> {
     let of = |total: u64, byte: u64| {
         scaled(total, byte.clamp(extent.start, extent.end) - extent.start, extent.end - extent.start)
     };

@@ -2,15 +2,16 @@
 
 use std::fs::{self, File};
 use std::io::{self, Cursor, Read};
+use std::num::NonZeroU64;
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use shardctl_format::Hash;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::remote::RemoteFile;
 use crate::base::error::{At, Error, Result};
@@ -47,28 +48,33 @@ enum Origin {
     },
     /// A copy in a temporary file that has no name, so that not even a kill leaves it behind.
     Spooled(Arc<File>),
+    /// Some of the bytes of a source that has a size.
+    Slice(Source, Range<u64>),
 }
 
-/// Changes whenever the file may have.
-pub(super) fn fingerprint_of(path: &Path, file: &fs::Metadata) -> Result<Hash> {
+/// Changes whenever the content at a path may have. It is short, since a listing has one for each file.
+pub(super) fn short_fingerprint(facts: &[u8]) -> Option<NonZeroU64> {
+    NonZeroU64::new(xxh3_64(facts) | 1)
+}
+
+pub(super) fn fingerprint_of(file: &fs::Metadata) -> Option<NonZeroU64> {
     // The change time cannot be set back, as the modification time can.
-    let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()].map(i64::to_le_bytes);
-    let absolute = std::path::absolute(path).at(path.display())?;
-    Ok(Hash::of(&[times.as_flattened(), &file.len().to_le_bytes(), absolute.as_os_str().as_bytes()].concat()))
+    let facts = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec(), file.len().cast_signed()];
+    short_fingerprint(facts.map(i64::to_le_bytes).as_flattened())
 }
 
 /// A file on this machine that has to stay as it was found.
 #[derive(Clone)]
 pub(super) struct LocalFile {
     pub path: PathBuf,
-    pub fingerprint: Option<Hash>,
+    pub fingerprint: Option<NonZeroU64>,
 }
 
 impl LocalFile {
     /// Called after a read, so that it vouches for the bytes of that read.
     fn check(&self, now: io::Result<fs::Metadata>) -> Result<()> {
         match now {
-            Ok(now) if Some(fingerprint_of(&self.path, &now)?) == self.fingerprint => Ok(()),
+            Ok(now) if fingerprint_of(&now) == self.fingerprint => Ok(()),
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
             _ => Err(changed()),
         }
@@ -86,9 +92,19 @@ impl Source {
         Self { name: name.into(), stored_size, fingerprint, origin: Arc::new(origin), transforms: Vec::new() }
     }
 
-    pub fn file(file: LocalFile, size: u64) -> Self {
-        let (name, fingerprint) = (file.path.display().to_string(), file.fingerprint);
-        Self::new(&name, Origin::File(file), Some(size), fingerprint)
+    pub fn file(file: LocalFile, size: u64, fingerprint: Option<Hash>) -> Self {
+        Self::new(&file.path.display().to_string(), Origin::File(file), Some(size), fingerprint)
+    }
+
+    /// `range` of a source that has a [size](Self::size), as a file of its own.
+    pub fn slice(&self, name: &str, range: Range<u64>) -> Self {
+        let fingerprint = self.fingerprint.map(|whole| super::hash_of(serde_json::json!([whole, range])));
+        Self::new(
+            name,
+            Origin::Slice(self.clone(), range.clone()),
+            Some(range.end - range.start),
+            fingerprint,
+        )
     }
 
     pub fn remote(name: String, file: RemoteFile, fingerprint: Option<Hash>) -> Self {
@@ -103,14 +119,22 @@ impl Source {
 
     /// What `transform` makes of these bytes.
     pub fn transformed(
-        mut self,
+        self,
         transform: impl Fn(Stream) -> io::Result<Stream> + Send + Sync + 'static,
     ) -> Result<Self> {
         if self.is_pipe() {
             return Self::pipe(&self.name, transform(self.stream(0)?).at(&self.name)?);
         }
+        Ok(self.with_transform(transform))
+    }
+
+    /// As [`Self::transformed`], for a source that is no pipe.
+    pub fn with_transform(
+        mut self,
+        transform: impl Fn(Stream) -> io::Result<Stream> + Send + Sync + 'static,
+    ) -> Self {
         self.transforms.push(Arc::new(transform));
-        Ok(self)
+        self
     }
 
     pub fn is_remote(&self) -> bool {
@@ -143,6 +167,9 @@ impl Source {
         match &*self.origin {
             Origin::File(file) => file.read(range),
             Origin::Remote(file) => file.read_at(range).at(&self.name),
+            Origin::Slice(whole, own) if range.start <= range.end && range.end <= own.end - own.start => {
+                whole.read_at(own.start + range.start..own.start + range.end)
+            }
             _ => {
                 let (mut bytes, length) = (Vec::new(), range.end.saturating_sub(range.start));
                 if self.stored(range.start)?.take(length).read_to_end(&mut bytes)? as u64 != length {
@@ -171,6 +198,10 @@ impl Source {
             }
             Origin::Spooled(file) => Box::new(FileFrom { file: file.clone(), position: start, found: None }),
             Origin::Remote(file) => file.stream(start),
+            Origin::Slice(whole, own) => {
+                let start = own.start.saturating_add(start).min(own.end);
+                Box::new(whole.stream(start)?.take(own.end - start))
+            }
             Origin::Pipe { head, rest } => {
                 let rest = lock(rest).take();
                 let rest = rest.ok_or_else(|| Error::usage("a pipe can only be read once").at(&self.name))?;

@@ -48,7 +48,7 @@ const ALL: &[Unreadable] = &[
         "a zip archive or a workbook",
         &["zip", "xlsx", "ods"],
         b"PK\x03\x04",
-        "unpack it, or save the sheet as CSV",
+        "name a zip archive itself as the input, with the extension .zip, or save the sheet as CSV",
     ),
     container("a workbook", &["xls"], b"\xd0\xcf\x11\xe0", TO_CSV),
     container("a 7z archive", &["7z"], b"7z\xbc\xaf", UNPACK),

@@ -8,6 +8,7 @@
 //! A [`Scan`], a [`Lookup`] and a [`stream`] differ only in the plans that they make. The chunks of a large
 //! value are further blocks of its piece, unless the reader takes a handle and reads the [`value`] as a file.
 
+mod classes;
 pub(crate) mod decode;
 mod fetch;
 mod locate;

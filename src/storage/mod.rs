@@ -89,6 +89,11 @@ pub(crate) trait Store: Send + Sync {
     /// What a listing would say of a file, or `None` if there is none.
     fn stat(&self, name: &str) -> Result<Option<Listed>>;
 
+    /// Starts a [`Self::stat`], so that many can be under way at once.
+    fn start_stat(&self, name: &str) -> Pending<Option<Listed>> {
+        Pending::new(std::future::ready(self.stat(name)))
+    }
+
     /// The length of a file, or `None` if there is none.
     fn size(&self, name: &str) -> Result<Option<u64>> {
         Ok(self.stat(name)?.map(|file| file.size))

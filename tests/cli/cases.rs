@@ -20,8 +20,11 @@ fn check(case: &Path) {
     }
     if let Some(message) = text("expected-message.txt") {
         let plain = sandbox.run(&format!("convert {input} -o plain --quiet"));
-        assert!(plain.code <= 1 && plain.stderr.contains(message.trim()), "{}", plain.stderr);
-        sandbox.run(&format!("convert {input} -o strict --strict")).exits(1, &[message.trim()]);
+        assert!(plain.code <= 2 && plain.stderr.contains(message.trim()), "{}", plain.stderr);
+        // A warning becomes an error of the data, and an error stays what it is.
+        sandbox
+            .run(&format!("convert {input} -o strict --strict"))
+            .exits(plain.code.max(1), &[message.trim()]);
         assert!(!sandbox.path("strict").exists());
     }
     if let Some(expected) = text("expected.jsonl") {
@@ -38,7 +41,7 @@ fn check(case: &Path) {
 fn each_case_gives_its_samples_its_warning_or_its_error() {
     let entries = fs::read_dir(fixture("cases")).unwrap().map(|entry| entry.unwrap().path());
     let cases: Vec<_> = entries.filter(|path| path.is_dir()).collect();
-    assert!(cases.len() >= 34);
+    assert!(cases.len() >= 39);
     let failed: Vec<_> =
         cases.iter().filter(|case| std::panic::catch_unwind(|| check(case)).is_err()).collect();
     assert!(failed.is_empty(), "{failed:?}");

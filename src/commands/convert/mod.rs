@@ -132,6 +132,7 @@ impl Conversion {
                 .preparation
                 .condition()
                 .filter(|_| self.inputs.len() == 1 && self.mode != Mode::Append),
+            warns_of_paths: true,
             ..self.options.clone()
         };
         let mut paths = self.preparation.paths();

@@ -22,6 +22,8 @@ pub(super) enum Codec {
     Bzip2,
     Xz,
     Zlib,
+    /// Without a header, as in zip.
+    Deflate,
     Brotli,
     /// One block of Snappy, as in MDS.
     Snappy,
@@ -77,6 +79,7 @@ impl Codec {
             Self::Bzip2 => "bzip2",
             Self::Xz => "xz",
             Self::Zlib => "zlib",
+            Self::Deflate => "Deflate",
             Self::Brotli => "Brotli",
             Self::Snappy | Self::SnappyFrames | Self::HadoopSnappy => "Snappy",
             Self::Lz4Frames | Self::HadoopLz4 => "LZ4",
@@ -84,9 +87,11 @@ impl Codec {
     }
 
     pub fn around(self, source: Source) -> Result<Source> {
-        source.transformed(move |stored| {
-            Ok(Box::new(Decompressed { codec: self, stream: self.decoder(stored)? }))
-        })
+        source.transformed(move |stored| self.decompress(stored))
+    }
+
+    pub fn decompress(self, stored: Stream) -> io::Result<Stream> {
+        Ok(Box::new(Decompressed { codec: self, stream: self.decoder(stored)? }))
     }
 
     fn decoder(self, stream: Stream) -> io::Result<Stream> {
@@ -94,6 +99,7 @@ impl Codec {
         Ok(match self {
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(stored)),
             Self::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(stored)),
+            Self::Deflate => Box::new(flate2::bufread::DeflateDecoder::new(stored)),
             Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(stored)),
             Self::Xz => Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(stored)),
             Self::Brotli => Box::new(brotli::Decompressor::new(stored, BUFFER_BYTES)),

@@ -9,6 +9,7 @@ use super::listing::Entry;
 use super::{Finder, Found, Listing};
 use crate::base::error::{At, Error, Result};
 use crate::base::text::listed;
+use crate::input::attach::TableFolder;
 use crate::input::{Format, mds};
 use crate::storage::UNFINISHED_FOLDER;
 
@@ -100,6 +101,11 @@ impl Finder<'_> {
             })
         };
         match kind {
+            Container::Dataset if listing.is_archive() => {
+                return Err(Error::usage("a dataset cannot be read inside an archive")
+                    .at(place)
+                    .with_help("unpack it"));
+            }
             Container::Dataset => self.add_dataset(&listing.location(folder))?,
             Container::Mds => {
                 let index: mds::MdsIndex = listing.parse(marker)?;
@@ -115,6 +121,7 @@ impl Finder<'_> {
                         source,
                         format: Some(Format::Arrow),
                         partition: Vec::new(),
+                        folder: TableFolder::current(),
                     });
                 }
             }

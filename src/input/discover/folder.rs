@@ -2,32 +2,31 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
+use std::sync::Arc;
 
 use super::containers::Container;
+use super::image_folder::is_metadata;
 use super::listing::Entry;
-use super::{Finder, Found, Listing, numbering, table_formats};
+use super::{Finder, Listing, numbering, table_formats};
 use crate::base::error::{Error, Result};
-use crate::base::text::{counted, listed};
-use crate::input::Format;
+use crate::base::text::listed;
 use crate::input::compression::unpack;
-use crate::input::{files, unreadable};
+use crate::input::{Format, InputOptions, unreadable};
 
 const SPLITS: [&str; 6] = ["train", "test", "validation", "valid", "val", "dev"];
 
-fn steps(file: &Entry) -> impl DoubleEndedIterator<Item = String> {
-    file.path.iter().map(|step| step.to_string_lossy().to_lowercase())
+fn steps(file: &Entry) -> impl DoubleEndedIterator<Item = &[u8]> {
+    file.path.as_os_str().as_encoded_bytes().split(|byte| *byte == b'/')
 }
 
 fn name(file: &Entry) -> String {
-    steps(file).next_back().unwrap_or_default()
+    String::from_utf8_lossy(steps(file).next_back().unwrap_or_default()).to_lowercase()
 }
 
 /// What operating systems and tools leave in any folder.
-fn is_litter(file: &Entry) -> bool {
-    steps(file).any(|step| {
-        step.starts_with('.')
-            || matches!(step.as_str(), "__macosx" | "thumbs.db" | "desktop.ini" | "_success")
-    })
+pub(super) fn is_litter(file: &Entry) -> bool {
+    const NAMES: [&[u8]; 4] = [b"__macosx", b"thumbs.db", b"desktop.ini", b"_success"];
+    steps(file).any(|step| step.starts_with(b".") || NAMES.iter().any(|name| name.eq_ignore_ascii_case(step)))
 }
 
 fn is_documentation(file: &Entry) -> bool {
@@ -43,7 +42,7 @@ fn accompanies_records(file: &Entry) -> bool {
     let extension = name.rsplit('.').next().unwrap_or_default();
     is_litter(file)
         || is_documentation(file)
-        || steps(file).any(|step| step.starts_with('_') && !step.contains('='))
+        || steps(file).any(|step| step.starts_with(b"_") && !step.contains(&b'='))
         || matches!(extension, "md" | "crc" | "md5" | "sha256" | "md5sums" | "sha256sums" | "idx" | "lock")
         || matches!(name.as_str(), "dataset_info.json" | "dataset_infos.json" | "features.json")
 }
@@ -53,73 +52,54 @@ impl Finder<'_> {
         if self.add_containers(&listing)? {
             return Ok(());
         }
-        let guessed = self.options.format.is_none();
-        if self.options.format != Some(Format::Files) {
-            self.warn(&listing, table_formats::check(&listing, !guessed)?)?;
+        let options = self.options;
+        if !options.takes_whole_files() {
+            self.warn(&listing, table_formats::check(&listing, options.format.is_some())?)?;
         }
         self.warn(&listing, unfinished_download(&listing))?;
-        // Spark leaves out the parts that are empty, and this file says that it has written all others.
-        let is_complete = listing.files.iter().any(|file| name(file) == "_success");
-        let chosen = match self.options.format {
-            Some(Format::Files) => None,
+        let chosen = match options.format {
+            _ if options.takes_whole_files() => None,
+            Some(Format::Imagefolder) => return self.add_image_folder(listing),
             Some(Format::Mds) => {
                 return Err(Error::usage("the folder has no index.json of MDS").at(&listing.name));
             }
-            wanted => choose_records(&listing, wanted)?,
+            _ => choose_records(&listing, options)?,
         };
-        let is_sample = |file: &Entry| {
-            !(is_litter(file) || guessed && steps(file).count() == 1 && is_documentation(file))
-        };
-        let is_part = |file: &Entry, formats: &[Option<Format>]| {
-            !accompanies_records(file) && formats.contains(&Format::from_name(&name(file)))
-        };
-        let is_kept =
-            |file: &Entry| chosen.as_ref().map_or_else(|| is_sample(file), |formats| is_part(file, formats));
-        let passed_over: Vec<Entry> = listing.files.extract_if(.., |file| !is_kept(file)).collect();
-        self.note_passed_over(&listing, &passed_over.iter().collect::<Vec<_>>());
-        if listing.files.is_empty() {
-            return Err(Error::usage("the folder holds no file to read").at(&listing.name));
-        }
-        self.warn_of_splits(
-            &listing,
-            listing.files.iter().map(|file| file.path.as_path()),
-            chosen.is_some(),
-        )?;
-        if chosen.is_some() && !is_complete {
+        let Some(formats) = chosen else { return self.add_folder_of_samples(listing) };
+        // Spark leaves out the parts that are empty, and this file says that it has written all others.
+        let is_complete = listing.files.iter().any(|file| name(file) == "_success");
+        let whole = (!options.media.attach.is_empty()).then(|| Arc::new(listing.clone()));
+        self.keep(&mut listing, |_, file| {
+            !accompanies_records(file) && formats.contains(&format_of(file, options))
+        })?;
+        self.warn_of_splits(&listing, listing.files.iter().map(|file| &*file.path), true)?;
+        if !is_complete {
             self.warn(&listing, numbering::missing_parts(&listing, true))?;
-        } else if chosen.is_none() {
-            self.warn(&listing, guessed.then(|| unreadable_records(&listing)).transpose()?.flatten())?;
-            self.warn(&listing, one_label(&listing).filter(|_| self.options.wants("label")))?;
         }
-        self.add_files(listing, chosen.is_none())
+        self.add_records(listing, whole)
     }
 
-    /// Adds the files of `listing`: each as a sample, or each as a file of records.
-    pub(super) fn add_files(&mut self, listing: Listing, as_samples: bool) -> Result<()> {
-        if let Some(rejects) = &self.rejects
-            && let Some(file) = listing.files.iter().find(|file| listing.is_same_file(file, rejects))
+    fn add_folder_of_samples(&mut self, mut listing: Listing) -> Result<()> {
+        let (is_guessed, media) = (self.options.format.is_none(), &self.options.media);
+        self.keep(&mut listing, |listing, file| {
+            listing.leads_out(file)
+                || !(is_litter(file) || is_guessed && steps(file).count() == 1 && is_documentation(file))
+        })?;
+        // Grouping the archives themselves would make no sense.
+        if media.group_by_stem
+            && let Some(archives) = self.archives(&listing)?
         {
-            let error = Error::usage("this is an input, and --rejects would overwrite it");
-            return Err(error.at(listing.locate(&file.path)));
+            return self.add_archives(archives);
         }
-        let is_repeat = |file: &&Entry| file.fingerprint.is_some_and(|file| !self.seen_files.insert(file));
-        let repeats: Vec<_> =
-            listing.files.iter().filter(is_repeat).map(|file| file.path.display()).collect();
-        let twice = repeats
-            .first()
-            .map(|_| format!("these files are named twice, and so are read twice: {}", listed(&repeats)));
-        self.warn(&listing, twice)?;
-        if as_samples {
-            self.found.push(Found::Input(files::input(listing)));
-            return Ok(());
+        self.warn_of_splits(&listing, listing.files.iter().map(|file| &*file.path), false)?;
+        if !media.group_by_stem {
+            self.warn(&listing, is_guessed.then(|| unreadable_records(&listing)).transpose()?.flatten())?;
+            self.warn(
+                &listing,
+                one_label(&listing).filter(|_| self.options.wants("label") && media.path_pattern.is_none()),
+            )?;
         }
-        self.warn(&listing, numbering::out_of_order(&listing))?;
-        self.found.extend(listing.files.iter().map(|file| Found::File {
-            source: listing.source(file),
-            format: self.options.format,
-            partition: crate::input::partition::of_path(&file.path),
-        }));
-        Ok(())
+        self.add_whole_files(listing)
     }
 
     /// Adds the folder if it is a container, or else the containers in it. Says whether there were any.
@@ -157,15 +137,6 @@ impl Finder<'_> {
         Ok(true)
     }
 
-    fn note_passed_over(&self, listing: &Listing, files: &[&Entry]) {
-        let paths = || files.iter().map(|file| &file.path).chain(&listing.unlisted);
-        if paths().next().is_some() {
-            let (count, names) =
-                (counted(paths().count() as u64, "file"), listed(paths().map(|path| path.display())));
-            self.context.observer.note(&format!("{}: passed over {count}: {names}", listing.name));
-        }
-    }
-
     /// Training on the test set is too costly a mistake to let pass without a word.
     fn warn_of_splits<'a>(
         &self,
@@ -173,15 +144,24 @@ impl Finder<'_> {
         paths: impl Iterator<Item = &'a Path>,
         by_file_name: bool,
     ) -> Result<()> {
-        let split = |path: &Path| {
-            let path = if by_file_name { path } else { path.parent()? }.to_string_lossy().to_lowercase();
+        let mut previous = None;
+        let split = |path: &'a Path| {
+            let path = if by_file_name { path } else { path.parent()? };
+            let path =
+                (previous.replace(path) != Some(path)).then(|| path.to_string_lossy().to_lowercase())?;
             let mut words = path.split(|letter: char| !letter.is_alphabetic());
             words.find_map(|word| SPLITS.into_iter().find(|split| *split == word))
         };
         let splits: BTreeSet<&str> = paths.filter_map(split).collect();
+        let help = if by_file_name {
+            ""
+        } else {
+            "; --path-pattern '{split}/{label}/*' makes columns of the folders"
+        };
+        let is_doubtful = splits.len() > 1 && self.options.media.path_pattern.is_none();
         self.warn(
             listing,
-            (splits.len() > 1).then(|| format!("the splits {} all go into one dataset", listed(splits))),
+            is_doubtful.then(|| format!("the splits {} all go into one dataset{help}", listed(splits))),
         )
     }
 }
@@ -195,7 +175,7 @@ fn unfinished_download(listing: &Listing) -> Option<String> {
         Some("dvc") => {
             !listing.files.iter().any(|other| other.path.starts_with(file.path.with_extension("")))
         }
-        _ => steps(file).any(|step| step == "_temporary"),
+        _ => steps(file).any(|step| step.eq_ignore_ascii_case(b"_temporary")),
     };
     let mut placeholders =
         listing.files.iter().filter(is_placeholder).map(|file| file.path.display()).peekable();
@@ -236,19 +216,31 @@ fn one_label(listing: &Listing) -> Option<String> {
     (folders.clone().all(|folder| folder.starts_with(wrapper)) && folders.any(|folder| folder != first)).then(
         || {
             let (label, inner) = (wrapper.display(), listing.locate(wrapper.as_ref()));
-            format!("the only label is `{label}`; with {inner} as the input, its sub-folders are the labels")
+            let way = if listing.is_archive() {
+                "--path-pattern '*/{label}/*'".into()
+            } else {
+                format!("{inner} as the input")
+            };
+            format!("the only label is `{label}`; with {way}, its sub-folders are the labels")
         },
     )
 }
 
+/// The format that the name of a file in a folder stands for.
+fn format_of(file: &Entry, options: &InputOptions) -> Option<Format> {
+    // A folder of arrays usually has one for each sample.
+    Format::from_name(&name(file))
+        .filter(|format| *format != Format::Npy || options.format == Some(Format::Npy))
+}
+
 /// The formats, by name, of the files that hold the records. `None` if each file is a sample.
-fn choose_records(listing: &Listing, wanted: Option<Format>) -> Result<Option<Vec<Option<Format>>>> {
+fn choose_records(listing: &Listing, options: &InputOptions) -> Result<Option<Vec<Option<Format>>>> {
     let mut kinds: BTreeMap<Option<Format>, &Entry> = BTreeMap::new();
     for file in listing.files.iter().filter(|file| !accompanies_records(file)) {
-        kinds.entry(Format::from_name(&name(file))).or_insert(file);
+        kinds.entry(format_of(file, options)).or_insert(file);
     }
     let formats: Vec<Option<Format>> = kinds.keys().copied().collect();
-    if let Some(wanted) = wanted {
+    if let Some(wanted) = options.format {
         // Parts are often named `.json` though they are JSON Lines, or have no extension at all.
         let fits =
             [Some(wanted), wanted.sibling(), None].into_iter().find(|format| kinds.contains_key(format));
@@ -260,13 +252,22 @@ fn choose_records(listing: &Listing, wanted: Option<Format>) -> Result<Option<Ve
         [] => return Ok(None),
         [None] => return Ok(holds_records(listing, kinds[&None])?.then_some(formats)),
         [Some(only)] if only != Format::Text => return Ok(Some(formats)),
+        [None, Some(table)] if !options.media.attach.is_empty() => return Ok(Some(vec![Some(table)])),
         _ if formats.iter().all(is_part) => return Ok(Some(formats)),
         _ => {}
     }
     let way = |(format, file): (&Option<Format>, &&Entry)| {
         Some(format!("--format {} reads the records in files such as {}", (*format)?, file.path.display()))
     };
-    let ways: Vec<String> = kinds.iter().filter_map(way).collect();
+    let mut ways: Vec<String> = kinds.iter().filter_map(way).collect();
+    if let Some(table) = listing.files.iter().find(|file| is_metadata(file)) {
+        ways.insert(
+            0,
+            format!("--format imagefolder reads {} with the files that it names", table.path.display()),
+        );
+    } else if kinds.contains_key(&None) {
+        ways.insert(0, "--group-by-stem makes one sample of files such as a.jpg and a.txt".into());
+    }
     let example =
         kinds.get(&None).map(|file| format!(", such as {}", file.path.display())).unwrap_or_default();
     let help = format!("{}; --format files makes a sample of each file{example}", ways.join("; "));
@@ -280,7 +281,7 @@ fn holds_records(listing: &Listing, file: &Entry) -> Result<bool> {
     Ok(match Format::from_mark(&head) {
         // Other kinds of file are tar archives too.
         Some(Format::Webdataset) => is_bare,
-        Some(_) => true,
+        Some(format) => format != Format::Npy,
         None => is_bare && head.starts_with(b"{\""),
     })
 }

@@ -1,7 +1,10 @@
 //! From the names on a command line to inputs.
 
+mod archive;
 mod containers;
+mod files;
 mod folder;
+mod image_folder;
 mod listing;
 mod numbering;
 mod patterns;
@@ -13,13 +16,17 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use archive::Kind;
+pub(super) use archive::{is_zip, zip_sources};
 use containers::Container;
+pub(super) use image_folder::{is_media_file, no_file_names};
 pub(super) use listing::{Entry, Listing};
 use patterns::{WILDCARDS, expand_braces, expand_glob, no_such_file};
 pub(crate) use patterns::{is_pipe, local_paths};
 use shardctl_format::Hash;
 use shardctl_format::manifest::CURRENT_FILE;
 
+use super::attach::{self, TableFolder};
 use super::detect::{Detected, detect};
 use super::partition::{self, Partition};
 use super::remote::ReadAhead;
@@ -53,11 +60,23 @@ impl Inputs {
             datasets: Vec::new(),
             loose_files: Vec::new(),
             seen_files: HashSet::new(),
+            has_used_pattern: false,
         };
         names.iter().try_for_each(|name| finder.add(name))?;
         finder.end_loose_files()?;
+        if options.media.path_pattern.is_some() && !finder.has_used_pattern {
+            return Err(Error::usage(
+                "--path-pattern is for folders and archives of files, and no input is one",
+            ));
+        }
+        let root = options.media.attach_root.as_deref().map(|name| finder.attach_root(name)).transpose()?;
         let Finder { found, mut previews, datasets, .. } = finder;
-        let inputs = open(found, &mut previews, &options, context)?.into();
+        let folders = Vec::from_iter(found.iter().map(|found| match found {
+            Found::File { folder, .. } => Some(folder.clone()),
+            Found::Input(_) => None,
+        }));
+        let tables = open(found, &mut previews, &options, context)?.into_iter().zip(folders).collect();
+        let inputs = attach::add_files(tables, root, &options, context)?.into();
         let inputs = Self { inputs, options, previews: previews.into(), datasets: datasets.into() };
         inputs.check_columns()?;
         Ok(inputs)
@@ -86,6 +105,8 @@ enum Found {
         source: Source,
         format: Option<Format>,
         partition: Partition,
+        /// What the paths in it start from.
+        folder: TableFolder,
     },
 }
 
@@ -130,8 +151,9 @@ struct Finder<'a> {
     datasets: Vec<Dataset>,
     /// Files that were named one after the other. They share a root, whoever expanded the glob.
     loose_files: Vec<PathBuf>,
-    /// The fingerprints of the files so far.
-    seen_files: HashSet<Hash>,
+    /// The hashes of the full names of the files so far.
+    seen_files: HashSet<u64>,
+    has_used_pattern: bool,
 }
 
 impl Finder<'_> {
@@ -203,8 +225,21 @@ impl Finder<'_> {
 
     fn add_pipe(&mut self, source: Source) -> Result<()> {
         self.end_loose_files()?;
-        self.found.push(Found::File { source, format: self.options.format, partition: Partition::new() });
-        Ok(())
+        let (format, folder) = (self.options.format, TableFolder::current());
+        let is_folder = match format {
+            Some(Format::Imagefolder) => true,
+            Some(Format::Npy) => false,
+            _ => self.options.takes_whole_files() || is_zip(&source.head()?),
+        };
+        if !is_folder {
+            self.found.push(Found::File { source, format, partition: Partition::new(), folder });
+            return Ok(());
+        }
+        let source = source.seekable()?;
+        let no_archive =
+            || Error::usage("files can come through a pipe only as a zip or tar archive").at(&source.name);
+        let kind = Kind::by_content(&source)?.ok_or_else(no_archive)?;
+        self.add_archives(vec![(source, kind)])
     }
 
     fn add_dataset(&mut self, location: &OsStr) -> Result<()> {
@@ -226,11 +261,47 @@ impl Finder<'_> {
 
     /// Adds files that were named or matched, and that may be only some of their folder's.
     fn add_named_files(&mut self, listing: Listing) -> Result<()> {
-        let as_samples = self.options.format == Some(Format::Files);
-        if !as_samples && listing.files.len() > 1 {
+        let is_images = self.options.format == Some(Format::Imagefolder);
+        if is_images || self.options.takes_whole_files() {
+            return match self.archives(&listing)? {
+                Some(archives) => self.add_archives(archives),
+                None if is_images => self.add_image_folder(listing),
+                None => self.add_whole_files(listing),
+            };
+        } else if listing.files.len() > 1 {
             self.warn(&listing, table_formats::around(&listing))?;
             self.warn(&listing, numbering::missing_parts(&listing, false))?;
         }
-        self.add_files(listing, as_samples)
+        self.add_records(listing, None)
+    }
+
+    /// The folder, prefix or archive that `--attach-root` names.
+    fn attach_root(&self, name: &OsStr) -> Result<TableFolder> {
+        let (path, url) = (Path::new(name), name.to_str().filter(|_| crate::storage::is_url(name)));
+        let listing = match url {
+            Some(url) if Kind::by_name(path).is_some() => {
+                let (folder, file) = url.rsplit_once('/').unwrap_or_default();
+                let store = crate::storage::open(folder.as_ref(), self.context)?;
+                let file = store.stat(file)?.ok_or_else(|| no_such_file(store.locate(file)))?;
+                Listing::of_store(folder, store, vec![file], ReadAhead::default())
+            }
+            Some(url) => {
+                let store = crate::storage::open(name, self.context)?;
+                return Ok(TableFolder::root(Listing::of_store(
+                    url,
+                    store,
+                    Vec::new(),
+                    ReadAhead::default(),
+                )));
+            }
+            None if path.is_dir() => return Ok(TableFolder::root(Listing::local(path))),
+            None if path.is_file() => Listing::of_files(&[path.into()])?,
+            None => return Err(no_such_file(name.display())),
+        };
+        let source = listing.source(&listing.files[0]);
+        let neither =
+            || Error::usage("--attach-root takes a folder, or a zip or tar archive").at(&source.name);
+        let kind = Kind::by_content(&source)?.ok_or_else(neither)?;
+        self.open_archive(source, kind).map(TableFolder::root)
     }
 }

@@ -89,7 +89,7 @@ pub(super) fn missing_parts(listing: &Listing, is_whole: bool) -> Vec<String> {
 pub(super) fn out_of_order(listing: &Listing) -> Option<String> {
     listing.files.windows(2).find_map(|pair| {
         let (first, second) = (&pair[0].path, &pair[1].path);
-        let (one, other) = first.iter().zip(second).find(|(one, other)| one != other)?;
+        let (one, other) = first.iter().zip(second.iter()).find(|(one, other)| one != other)?;
         // The folders of a partitioned table have no order.
         let numbers = numbers(one.as_ref()).zip(numbers(other.as_ref()));
         let mut numbers = numbers.filter(|((series, _), _)| !series.before.contains('='));

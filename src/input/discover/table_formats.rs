@@ -35,7 +35,8 @@ struct DeltaFile {
 
 /// The folders that hold a file or folder of this name.
 fn holding(listing: &Listing, name: &str) -> BTreeSet<PathBuf> {
-    let paths = listing.files.iter().map(|file| &file.path).chain(&listing.unlisted);
+    let paths =
+        listing.files.iter().map(|file| &*file.path).chain(listing.unlisted.iter().map(PathBuf::as_path));
     paths
         .filter_map(|path| path.ancestors().find(|part| part.ends_with(name))?.parent().map(Path::to_owned))
         .collect()
@@ -81,7 +82,7 @@ pub(super) fn check(listing: &Listing, has_format: bool) -> Result<Vec<String>> 
         }
         warnings.push(may_be_stale("a Hudi"));
     }
-    let mut paths = listing.files.iter().map(|file| file.path.as_path());
+    let mut paths = listing.files.iter().map(|file| &*file.path);
     if paths
         .clone()
         .any(|path| name(path).ends_with(".metadata.json") && path.with_file_name("").ends_with("metadata"))

@@ -118,7 +118,9 @@ impl Finder<'_> {
         if files.is_empty() {
             return Err(no_such_file(store.locate("")));
         }
-        self.add_folder(Listing::of_store(location, store, files, self.read_ahead.clone()))
+        let mut listing = Listing::of_store(location, store, files, self.read_ahead.clone());
+        listing.is_whole = true;
+        self.add_folder(listing)
     }
 }
 

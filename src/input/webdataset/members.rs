@@ -12,7 +12,7 @@ const BLOCK: usize = 512;
 const LARGEST_EXTENSION: u64 = 1 << 20;
 const MEMBER: &str = "a member of the tar archive";
 
-pub(super) struct Member {
+pub struct Member {
     pub name: Vec<u8>,
     pub size: u64,
     /// Whether it has content of its own, which a link has not.
@@ -20,7 +20,7 @@ pub(super) struct Member {
 }
 
 /// Whether `head` starts with a tar header.
-pub(in crate::input) fn starts(head: &[u8]) -> bool {
+pub fn starts(head: &[u8]) -> bool {
     head.first_chunk().is_some_and(is_header)
 }
 
@@ -33,7 +33,7 @@ fn is_header(block: &[u8; BLOCK]) -> bool {
 }
 
 /// The next member that is not a folder. [`load_content`] or [`skip_content`] must follow.
-pub(super) fn next(reader: &mut Reader) -> Result<Option<Member>> {
+pub fn next(reader: &mut Reader) -> Result<Option<Member>> {
     let (mut name, mut size, mut after_end_mark) = (None, None, false);
     loop {
         // Reading on past an end mark finds archives that were concatenated, and checks a gzip trailer.
@@ -92,16 +92,16 @@ fn sparse(start: u64) -> Error {
         .with_help("pack the archive again without --sparse")
 }
 
-pub(super) fn load_content(reader: &mut Reader, size: u64, purpose: Purpose) -> Result<Blob> {
+pub fn load_content(reader: &mut Reader, size: u64, purpose: Purpose) -> Result<Blob> {
     let options = reader.options.clone();
     let content = blob::load(size, Origin::Streamed(reader), purpose, &options).wait()?;
     reader.skip(padding(size), MEMBER).map(|()| content)
 }
 
-pub(super) fn skip_content(reader: &mut Reader, size: u64) -> Result<()> {
+pub fn skip_content(reader: &mut Reader, size: u64) -> Result<()> {
     reader.skip(size.saturating_add(padding(size)), MEMBER)
 }
 
-fn padding(size: u64) -> u64 {
+pub fn padding(size: u64) -> u64 {
     size.wrapping_neg() % BLOCK as u64
 }

@@ -187,6 +187,12 @@ impl Store for RemoteStore {
         Ok(stat.wait()?.map(|file| Listed { name: name.to_owned(), ..file }))
     }
 
+    fn start_stat(&self, name: &str) -> Pending<Option<Listed>> {
+        let stat = self.request(name, |backend, key| async move { if_present(backend.stat(&key).await) });
+        let name = name.to_owned();
+        runtime::start(stat.in_turn(0).map_ok(|file| file.map(|file| Listed { name, ..file })))
+    }
+
     fn list(&self, folder: &str) -> Result<Vec<Listed>> {
         let (mut files, mut next) = (Vec::new(), None);
         // Each page is a request of its own, so that a failure repeats only that page.

@@ -1,5 +1,7 @@
 //! The formats that `convert` reads, and the ways of naming them.
 
+mod archives;
+mod attach;
 mod compressions;
 mod containers;
 mod csv;
@@ -7,6 +9,7 @@ mod documents;
 mod folders;
 mod globs;
 mod large;
+mod media;
 mod schema;
 mod suspicious;
 mod text;

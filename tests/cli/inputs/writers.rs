@@ -116,3 +116,26 @@ pub fn csv(samples: &[Value]) -> String {
     let rows = samples.iter().map(|sample| format!("{},{}\n", sample["id"], sample["text"]));
     std::iter::once("id,text\n".to_owned()).chain(rows).collect()
 }
+
+/// A zip archive of deflated members, whatever their names.
+pub fn zip(members: &[(&str, &[u8])]) -> Vec<u8> {
+    let (mut archive, mut list) = (Vec::new(), Vec::new());
+    let (short, long) = (|n: usize| (n as u16).to_le_bytes(), |n: usize| (n as u32).to_le_bytes());
+    for (name, content) in members {
+        // Between its header and its length, gzip has the deflated bytes and their CRC-32.
+        let gzip = gzip(content);
+        let (packed, checksum) = gzip[10..gzip.len() - 4].split_at(gzip.len() - 18);
+        let start = [20, 0, 0, 8, 8, 0, 0, 0, 33, 0];
+        let header =
+            [&start, checksum, &long(packed.len()), &long(content.len()), &short(name.len()), &[0; 2]]
+                .concat();
+        list.extend(
+            [b"PK\x01\x02\x14\0", &header[..], &[0; 10], &long(archive.len()), name.as_bytes()].concat(),
+        );
+        archive.extend([b"PK\x03\x04", &header[..], name.as_bytes(), packed].concat());
+    }
+    let count = short(members.len());
+    let end = [&b"PK\x05\x06\0\0\0\0"[..], &count, &count, &long(list.len()), &long(archive.len()), &[0; 2]]
+        .concat();
+    [archive, list, end].concat()
+}

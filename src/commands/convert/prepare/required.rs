@@ -26,7 +26,7 @@ impl RequiredPaths {
     /// be read twice, so there [`Self::watch`] and [`Self::check`] do it along the way.
     pub fn look_in(inputs: &Inputs, paths: Vec<String>, context: &Context) -> Result<Arc<Self>> {
         let required = Arc::new(Self { paths, seen: Mutex::default() });
-        if required.paths.is_empty() || inputs.fingerprint().is_none() {
+        if required.paths.is_empty() || !inputs.can_be_read_twice() {
             return Ok(required);
         }
         let (watching, mut batches) = (required.clone(), 0);
