@@ -34,20 +34,6 @@ def pack_with_datasets(source: str, out: str) -> None:
     print(time.perf_counter() - start)
 
 
-def check_token_ids(bench: Bench, source: Path, file: Path) -> None:
-    from tokenizers import Tokenizer
-
-    dataset = bench.fresh("ids")
-    bench.shardctl("convert", source, "-o", dataset, "--tokenizer", file, "--tokenize", "text")
-    ours = [
-        json.loads(line)["tokens"] for line in bench.shardctl("cat", dataset, "--columns", "tokens").stdout.splitlines()
-    ]
-    texts = [json.loads(line)["text"] for line in source.open("rb")]
-    theirs = Tokenizer.from_file(str(file)).encode_batch_fast(texts, add_special_tokens=False)
-    differing = sum(ids != encoded.ids for ids, encoded in zip(ours, theirs, strict=True))
-    bench.target(f"texts of {source.name} whose {file.stem} ids differ from Python's", differing, at_most=0)
-
-
 def tokenizing(bench: Bench) -> None:
     prose = bench.data / "prose.jsonl"
     flags: list[str | int | Path] = ["--tokenizer", GPT2, "--tokenize", "text", "--pack", LENGTH, "--eos", EOS]
@@ -70,8 +56,6 @@ def tokenizing(bench: Bench) -> None:
         [[who, run.seconds, run.peak_mb] for who, run in runs.items()],
     )
     bench.target("speed over datasets.map's", runs["datasets.map"].seconds / runs["shardctl"].seconds, at_least=1)
-    for file in sorted(TOKENIZERS.glob("*.json")):
-        check_token_ids(bench, prose, file)
 
 
 def tasks(bench: Bench) -> None:

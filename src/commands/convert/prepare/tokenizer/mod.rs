@@ -1,10 +1,18 @@
 //! From text to token ids, with the `tokenizer.json` of a Hugging Face model.
+//!
+//! The ids are those of the `tokenizers` crate, version 0.23. [`byte_level`] gives them faster for most language models.
+//! Version 1.0 of the crate cannot take the place of either. It has no offsets, which a chat's mask needs. It gives
+//! BERT other ids for some characters, which would change datasets. And its BPE is slower than [`byte_level`].
+
+mod byte_level;
 
 use std::ops::Range;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use arrow_schema::DataType;
+use byte_level::{ByteLevel, Vocabulary, Worker};
 use shardctl_format::Hash;
 use tokenizers::{Model, OffsetType, PreTokenizer};
 
@@ -23,13 +31,41 @@ pub(crate) enum SpecialTokens {
 }
 
 pub(super) struct Tokenizer {
-    library: tokenizers::Tokenizer,
+    byte_level: Option<ByteLevel>,
+    library: Library,
     pub hash: Hash,
     /// The narrowest type that holds every id.
     pub id_type: DataType,
     pub eos: Option<u32>,
     pub special_tokens: SpecialTokens,
     special_texts: AhoCorasick,
+}
+
+/// The crate's tokenizer, which is slow to load and so is loaded only for a text that needs it.
+struct Library {
+    json: Vec<u8>,
+    parses_special: bool,
+    loaded: OnceLock<Result<tokenizers::Tokenizer, String>>,
+}
+
+impl Library {
+    fn get(&self) -> Result<&tokenizers::Tokenizer> {
+        let load = || {
+            let mut library = tokenizers::Tokenizer::from_bytes(&self.json)?;
+            // A file may ask for both, and they would cut documents short or add tokens.
+            library.with_truncation(None)?.with_padding(None);
+            library.set_encode_special_tokens(!self.parses_special);
+            tokenizers::Result::Ok(library)
+        };
+        let checked =
+            || catch_bad_data(|| load().map_err(Error::data)).map_err(|error| error.cause().to_string());
+        self.loaded.get_or_init(checked).as_ref().map_err(not_a_tokenizer)
+    }
+}
+
+fn not_a_tokenizer(cause: impl std::fmt::Display) -> Error {
+    Error::usage(format!("this is not a tokenizer file: {cause}"))
+        .with_help("--tokenizer takes the tokenizer.json of a Hugging Face model")
 }
 
 impl Tokenizer {
@@ -40,40 +76,41 @@ impl Tokenizer {
         special_tokens: SpecialTokens,
         is_chat: bool,
     ) -> Result<Self> {
-        let broken = |cause: &dyn std::fmt::Display| {
-            let error = Error::usage(format!("this is not a tokenizer file: {cause}")).at(path.display());
-            error.with_help("--tokenizer takes the tokenizer.json of a Hugging Face model")
-        };
         if !path.is_file() {
-            return Err(broken(&"there is no such file"));
+            return Err(not_a_tokenizer("there is no such file").at(path.display()));
         }
-        let bytes = std::fs::read(path).at(path.display())?;
-        let loaded = catch_bad_data(|| {
-            tokenizers::Tokenizer::from_bytes(&bytes).map_err(|error| Error::data(&error).with_source(error))
-        });
-        let mut library = loaded.map_err(|error| broken(&error.cause()).with_source(error))?;
-        // A file may ask for both, and they would cut documents short or add tokens.
-        library.with_truncation(None).map_err(|error| broken(&error))?;
-        library.with_padding(None);
-        library.set_encode_special_tokens(special_tokens == SpecialTokens::Text && !is_chat);
-        let id_type = match library.get_vocab(true).into_values().max().unwrap_or_default() {
+        let json = std::fs::read(path).at(path.display())?;
+        let (hash, parses_special) = (Hash::of(&json), special_tokens == SpecialTokens::Parse || is_chat);
+        let library = Library { json, parses_special, loaded: OnceLock::new() };
+        let (byte_level, vocabulary, added) = match ByteLevel::load(&library.json) {
+            Some((byte_level, vocabulary)) => {
+                let added = Vec::from_iter(byte_level.added_tokens().cloned());
+                (Some(byte_level), vocabulary, added)
+            }
+            None => {
+                let library = library.get().at(path.display())?;
+                let added = library.get_added_tokens_decoder().into_values().collect();
+                (None, Vocabulary::from_iter(library.get_vocab(true)), added)
+            }
+        };
+        let id_type = match vocabulary.values().copied().max().unwrap_or_default() {
             0..=0xff => DataType::UInt8,
             0x100..=0xffff => DataType::UInt16,
             _ => DataType::UInt32,
         };
-        let added = library.get_added_tokens_decoder().into_values();
-        let mut special = Vec::from_iter(added.filter(|token| token.special).map(|token| token.content));
+        let mut special =
+            Vec::from_iter(added.into_iter().filter(|token| token.special).map(|token| token.content));
         special.sort();
         let id_of = |token: &str| {
-            library.token_to_id(token).ok_or_else(|| {
+            vocabulary.get(token).copied().ok_or_else(|| {
                 let error = Error::usage(format!("--eos `{token}` is not one token of this tokenizer"));
                 error.at(path.display()).with_help(format!("its special tokens: {}", listed(&special)))
             })
         };
         let eos = eos.map(id_of).transpose()?;
         let special_texts = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&special);
-        let special_texts = special_texts.map_err(|error| broken(&error))?;
-        Ok(Self { library, hash: Hash::of(&bytes), id_type, eos, special_tokens, special_texts })
+        let special_texts = special_texts.map_err(not_a_tokenizer).at(path.display())?;
+        Ok(Self { byte_level, library, hash, id_type, eos, special_tokens, special_texts })
     }
 
     /// Where the text of a special token starts in `text`.
@@ -82,19 +119,25 @@ impl Tokenizer {
     }
 
     pub fn encoder(&self) -> Encoder<'_> {
-        Encoder { tokenizer: self }
+        let worker =
+            self.byte_level.as_ref().map(|byte_level| byte_level.worker(self.library.parses_special));
+        Encoder { tokenizer: self, worker }
     }
 }
 
 /// A tokenizer in the hands of one thread.
 pub(super) struct Encoder<'a> {
     pub tokenizer: &'a Tokenizer,
+    worker: Option<Worker<'a>>,
 }
 
 impl Encoder<'_> {
     /// Appends the ids of `text`.
     pub fn encode(&mut self, text: &str, ids: &mut Vec<u32>) -> Result<()> {
-        ids.extend(checked(|| self.tokenizer.library.encode_fast(text, false))?.get_ids());
+        if self.worker.as_mut().and_then(|worker| worker.encode(text, ids)).is_none() {
+            let library = self.tokenizer.library.get()?;
+            ids.extend(checked(|| library.encode_fast(text, false))?.get_ids());
+        }
         Ok(())
     }
 
@@ -107,7 +150,11 @@ impl Encoder<'_> {
         separator: Option<&str>,
         ids: &mut Vec<u32>,
     ) -> Result<Vec<Range<usize>>> {
-        let library = &self.tokenizer.library;
+        let worker = self.worker.as_mut().filter(|_| separator.is_none());
+        if let Some(offsets) = worker.and_then(|worker| worker.encode_with_offsets(text, ids)) {
+            return Ok(offsets);
+        }
+        let library = self.tokenizer.library.get()?;
         let encoding = checked(|| {
             let mut words =
                 library.get_added_vocabulary().extract_and_normalize(library.get_normalizer(), text);
