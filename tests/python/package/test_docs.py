@@ -44,6 +44,9 @@ def web(tmp_path):
 def lay_out_files(folder, page=None):
     shutil.copytree(ROOT / "fixtures", folder / "fixtures")
     shutil.copy(ROOT / ".tools/tokenizers/gpt2.json", folder / "tokenizer.json")
+    (folder / "SmolLM2").mkdir()
+    for ending, name in [("json", "tokenizer.json"), ("config.json", "tokenizer_config.json")]:
+        shutil.copy(ROOT / f".tools/tokenizers/SmolLM2-135M-Instruct.{ending}", folder / "SmolLM2" / name)
     rows = [json.loads(line) | {"meta": {"url": f"u{number % 9}"}} for number, line in enumerate(REVIEWS.open())]
     (folder / "fixed.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     (folder / "gsm8k.jsonl").write_text(json.dumps({"question": rows[0]["text"]}) + "\n")

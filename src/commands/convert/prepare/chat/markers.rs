@@ -19,6 +19,12 @@ pub(super) fn find(text: &str) -> impl Iterator<Item = Range<usize>> {
     starts.map(|start| start..start + 20 + NUMBER_DIGITS).filter(|marker| text.get(marker.clone()).is_some())
 }
 
+/// What lies between each two markers of `text`, as places in the text without its markers.
+pub(super) fn enclosed(text: &str) -> Vec<Range<usize>> {
+    let edges = find(text).enumerate().map(|(before, edge)| edge.start - before * edge.len());
+    Vec::from_iter(edges).chunks_exact(2).map(|pair| pair[0]..pair[1]).collect()
+}
+
 /// `text` without its markers.
 pub(super) fn remove(text: &str) -> String {
     let (mut plain, mut copied) = (String::with_capacity(text.len()), 0);

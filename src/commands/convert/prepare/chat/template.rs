@@ -73,9 +73,7 @@ impl ChatTemplate {
             return finder.find(messages, &run);
         }
         let marked = run(messages, false)?;
-        let edges = markers::find(&marked).enumerate().map(|(before, edge)| edge.start - before * edge.len());
-        let turns = Vec::from_iter(edges).chunks_exact(2).map(|pair| pair[0]..pair[1]).collect();
-        Ok(Rendered { text: markers::remove(&marked), turns })
+        Ok(Rendered { text: markers::remove(&marked), turns: markers::enclosed(&marked) })
     }
 
     fn run(&self, name: &str, messages: &[Value], tools: Option<&Value>, prompt: bool) -> Result<String> {

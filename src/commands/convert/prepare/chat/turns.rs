@@ -26,20 +26,28 @@ pub(super) struct TurnFinder {
     has_prompt: bool,
     /// Whether it writes an end mark after the last turn. If not, the next tag is what ends a turn.
     closes_last_turn: bool,
+    /// Some templates end every text with the prompt, asked or not. It belongs to no turn.
+    forced_prompt: String,
 }
 
 impl TurnFinder {
     pub fn new(source: &str, run: Run<'_>) -> Self {
-        let probe = run(&[context! { role => "user", content => "Hi" }, marked_reply()], false);
+        let question = context! { role => "user", content => markers::marker(0) };
+        let probe = with_marked_reply(&[question], run).unwrap_or_default();
+        let forced_prompt = match Vec::from_iter(probe.split(&markers::marker(0)))[..] {
+            [_, between, after] if between == after => after[leading_tag(after).len()..].trim_start(),
+            _ => "",
+        };
         Self {
             has_prompt: source.contains("add_generation_prompt"),
-            closes_last_turn: !probe.is_ok_and(|text| text.trim_end().ends_with(&markers::marker(0))),
+            closes_last_turn: !probe.trim_end().ends_with(&markers::marker(0)),
+            forced_prompt: forced_prompt.to_owned(),
         }
     }
 
     pub fn find(&self, messages: &[Value], run: Run<'_>) -> Result<Rendered> {
         let text = run(messages, false)?;
-        let marked = Vec::from_iter(messages.iter().enumerate().map(with_marker));
+        let (plain, marked) = (messages, Vec::from_iter(messages.iter().enumerate().map(with_marker)));
         // Markers are of no use if the template looks at them and writes something else.
         let (messages, whole) = match run(&marked, false) {
             Ok(whole) if markers::remove(&whole) == text => (&marked[..], whole),
@@ -57,7 +65,13 @@ impl TurnFinder {
             })?;
             turns.push(in_text(turn.start)..in_text(turn.end));
         }
+        turns.extend(moved_replies(plain, &text, &turns, run));
+        turns.sort_by_key(|turn| turn.start);
         Ok(Rendered { text, turns })
+    }
+
+    fn without_forced_prompt<'a>(&self, text: &'a str) -> &'a str {
+        text.strip_suffix(&self.forced_prompt).unwrap_or(text)
     }
 
     /// Where the message at `position` lies in `whole`, the text of all `messages`.
@@ -86,34 +100,37 @@ impl TurnFinder {
             let header = &prompt[common_prefix(prompt, &tail_of(earlier).unwrap_or_default())..];
             region.find(header)? + header.len()
         } else {
-            // A prompt may go on to open the reasoning, which the finished turn lacks. All before must agree.
+            // A prompt may go on to open the reasoning, which the finished turn lacks. All before must agree,
+            // except for an end mark where this message continues the turn before it.
             let agreed = common_prefix(prompt, region);
-            (agreed >= common_prefix(prompt, &tail_of(earlier)?)).then_some(agreed)?
+            (agreed >= common_prefix(prompt, unclosed(&tail_of(earlier)?))).then_some(agreed)?
         };
         if is_last {
-            return Some(offset + start..whole.len());
+            return Some(offset + start..self.without_forced_prompt(whole).len().max(offset + start));
         }
 
         let stopped = tail_of(&messages[..=position])?;
+        let stopped = self.without_forced_prompt(&stopped);
         let end = if !self.closes_last_turn {
             // The turn's text may differ from that in `stopped` at its start, but not at its end.
             let ending = &stopped[stopped.floor_char_boundary(stopped.len().saturating_sub(8))..];
-            let end = if region.starts_with(&stopped) {
+            let end = if region.starts_with(stopped) {
                 stopped.len()
             } else {
                 region.rfind(ending)? + ending.len()
             };
             end + leading_tag(&region[end..]).len()
-        } else if region.starts_with(&stopped) {
+        } else if region.starts_with(stopped) {
             stopped.len()
         } else {
             // The last turn is written differently. This one ends with the same mark, or with that of other messages.
             let before = tail_of(earlier).unwrap_or_default();
-            let end_of = |mark: &str| Some(start + region[start..].rfind(mark)? + mark.len());
-            let by_mark = [&stopped, &before].into_iter().filter_map(|text| end_of(end_mark(text)?)).max();
-            // Or the template only adds a mark to the end of the whole text.
-            let open = stopped.strip_suffix(end_mark(&stopped).unwrap_or_default())?;
-            by_mark.or(region.starts_with(open).then_some(open.len()))?
+            let (mut marks, open) = ([stopped, &before].into_iter().filter_map(end_mark), unclosed(stopped));
+            match region.strip_prefix(open) {
+                // If there is no mark, the template only adds one to the end of the whole text.
+                Some(rest) => open.len() + marks.find(|mark| rest.starts_with(mark)).map_or(0, str::len),
+                None => marks.filter_map(|mark| Some(region.rfind(mark)? + mark.len())).max()?,
+            }
         };
         (start <= end).then_some(offset + start..offset + end)
     }
@@ -125,7 +142,7 @@ impl TurnFinder {
         {
             return Some(prompt);
         }
-        let mut text = run(&[earlier, &[marked_reply()]].concat(), false).ok()?;
+        let mut text = with_marked_reply(earlier, run)?;
         text.truncate(text.find(&markers::marker(0))?);
         Some(text)
     }
@@ -135,8 +152,47 @@ fn is_reply(message: &Value) -> bool {
     message.get_attr("role").is_ok_and(|role| role.as_str() == Some("assistant"))
 }
 
-fn marked_reply() -> Value {
-    context! { role => "assistant", content => markers::marker(0) }
+/// The text of `earlier` and of a reply that is only a marker. Some templates take content only as a list of parts.
+fn with_marked_reply(earlier: &[Value], run: Run<'_>) -> Option<String> {
+    let parts = vec![context! { type => "text", text => markers::marker(0) }];
+    [Value::from(markers::marker(0)), Value::from(parts)].into_iter().find_map(|content| {
+        run(&[earlier, &[context! { role => "assistant", content }]].concat(), false).ok()
+    })
+}
+
+/// What the assistant says while it calls tools, where the template puts that after their results and so
+/// outside of `turns`. Each is given with its end mark.
+fn moved_replies(messages: &[Value], text: &str, turns: &[Range<usize>], run: Run<'_>) -> Vec<Range<usize>> {
+    let enclose = |message: &Value| {
+        let calls_tools = is_reply(message) && message.get_attr("tool_calls").ok()?.is_true();
+        let content = message.get_attr("content").ok().filter(|_| calls_tools)?;
+        let said = Some(content.as_str()?.trim_matches(is_space)).filter(|said| !said.is_empty())?;
+        let marked = content.as_str()?.replacen(said, &format!("{0}{said}{0}", markers::marker(0)), 1);
+        replaced(message, &Value::from("content"), &Value::from(marked))
+    };
+    let enclosed = Vec::from_iter(messages.iter().map(enclose));
+    if enclosed.iter().all(Option::is_none) {
+        return Vec::new();
+    }
+    let marked =
+        enclosed.into_iter().zip(messages).map(|(marked, plain)| marked.unwrap_or_else(|| plain.clone()));
+    let whole = run(&Vec::from_iter(marked), false).ok().filter(|whole| markers::remove(whole) == text);
+    let mut moved = whole.as_deref().map(markers::enclosed).unwrap_or_default();
+    moved.retain(|said| turns.iter().all(|turn| turn.end <= said.start || said.end <= turn.start));
+    for said in &mut moved {
+        let rest = &text[said.end..];
+        said.end = text.len() - rest[leading_tag(rest).len()..].trim_start_matches('\n').len();
+    }
+    moved
+}
+
+/// A copy of `object` with another `value` for `key`.
+fn replaced(object: &Value, key: &Value, value: &Value) -> Option<Value> {
+    let member = |name: Value| {
+        let member = if name == *key { value.clone() } else { object.get_item(&name).unwrap_or_default() };
+        (name, member)
+    };
+    Some(Value::from_pairs(object.try_iter().ok()?.map(member)))
 }
 
 /// `message` with a marker early in its text, unless it is the assistant's.
@@ -155,11 +211,7 @@ fn insert(value: &Value, marker: &str) -> Option<Value> {
     }
     let mut items = Vec::from_iter(value.try_iter().ok()?);
     if let Some(holder) = items.iter().find(|key| matches!(key.as_str(), Some("content" | "text"))) {
-        let marked = insert(&value.get_item(holder).ok()?, marker)?;
-        let member = |key: &Value| {
-            if key == holder { marked.clone() } else { value.get_item(key).unwrap_or_default() }
-        };
-        return Some(Value::from_pairs(items.iter().map(|key| (key.clone(), member(key)))));
+        return replaced(value, holder, &insert(&value.get_item(holder).ok()?, marker)?);
     }
     let mut parts = items.iter().enumerate().filter(|(_, part)| part.as_str().is_none());
     let (position, marked) = parts.find_map(|(position, part)| Some((position, insert(part, marker)?)))?;
@@ -175,6 +227,11 @@ fn leading_tag(text: &str) -> &str {
 fn end_mark(text: &str) -> Option<&str> {
     let tag = TAG.find_iter(text).last().filter(|tag| tag.end() == text.trim_end().len())?;
     Some(&text[tag.start()..])
+}
+
+/// `text` without its [`end_mark`].
+fn unclosed(text: &str) -> &str {
+    &text[..text.len() - end_mark(text).map_or(0, str::len)]
 }
 
 /// How many bytes both start with, without a part of a character or of a tag.
