@@ -47,6 +47,14 @@ def time_maker(kind: str, unit: str, zone: str | None) -> Callable[[int], object
     return make
 
 
+def _as_array(value: Any) -> Any:
+    """Neither NumPy nor Arrow has bfloat16, and float32 holds each of its values exactly."""
+    if str(getattr(value, "dtype", "")) == "torch.bfloat16":
+        value = value.float()
+    array = np.asarray(value)
+    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+
+
 def simplify(value: Any) -> tuple[str, object]:
     """What kind of value it is, and its content: a plain value, a count, or an array's shape and bytes."""
     if isinstance(value, np.ma.MaskedArray):
@@ -59,7 +67,7 @@ def simplify(value: Any) -> tuple[str, object]:
         return "plain", dict(value)
     if hasattr(value, "__array__") and not isinstance(value, np.generic):
         try:
-            array = np.asarray(value)
+            array = _as_array(value)
         except (TypeError, RuntimeError) as error:
             raise DataError(f"NumPy cannot hold this {type(value).__name__}: {error}") from error
         return array.dtype.name, (array.shape, array.astype(array.dtype.newbyteorder("="), copy=False).tobytes())

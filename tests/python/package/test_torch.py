@@ -1,6 +1,8 @@
 import warnings
 from itertools import islice
 
+import ml_dtypes
+import numpy as np
 import pytest
 import shardctl
 import torch
@@ -104,11 +106,21 @@ def test_a_harmed_shard_raises_from_a_worker(data, tmp_path, harm):
 
 def test_a_tensor_that_numpy_cannot_hold_is_a_data_error(tmp_path):
     with shardctl.Writer(tmp_path / "data") as writer:
-        for tensor in torch.ones(2, dtype=torch.bfloat16), torch.ones(2, requires_grad=True):
+        for tensor in torch.ones(2).to_sparse(), torch.ones(2, requires_grad=True):
             with pytest.raises(shardctl.DataError, match="weights"):
                 writer.write({"weights": tensor})
         writer.write({"weights": torch.ones(2)})
     assert len(shardctl.Dataset(tmp_path / "data")) == 1
+
+
+def test_every_bfloat16_keeps_its_value(tmp_path):
+    bits = np.arange(1 << 16, dtype=np.uint16).reshape(256, 256)
+    with shardctl.Writer(tmp_path / "data") as writer:
+        writer.write({"embedding": torch.from_numpy(bits).view(torch.bfloat16).T})
+        writer.write({"embedding": bits.view(ml_dtypes.bfloat16).T})
+    for row in shardctl.Dataset(tmp_path / "data")[:2]:
+        assert row["embedding"].dtype == np.float32
+        assert np.array_equal(row["embedding"].view(np.uint32), bits.T.astype(np.uint32) << 16)
 
 
 def test_a_repeated_order_gets_a_warning_unless_it_was_asked_for(data):
