@@ -98,6 +98,7 @@ class Dataset(Numbered):
     # What `filter` and the like have chosen. Each narrows what the one before has left.
     _subsets: tuple[str, ...] = ()
     _files: tuple[str, ...] = ()
+    _class_names: dict[str, list[str]] | None = None
 
     def __init__(
         self,
@@ -129,6 +130,7 @@ class Dataset(Numbered):
 
     def _describe(self, opened: _native.Dataset) -> None:
         self._opened = PerProcess(opened)
+        self._class_names = None
         self._pinned, self._samples, self._types = opened.pinned, opened.samples, dict(opened.types())
         self._id, self._version = opened.id, opened.version
 
@@ -136,6 +138,16 @@ class Dataset(Numbered):
     def version(self) -> int:
         """The number of this version, from 1."""
         return self._version
+
+    @property
+    def class_names(self) -> dict[str, list[str]]:
+        """By column: the names that Hugging Face has noted, and the sorted values of a text column `label`.
+
+        The first use reads that column.
+        """
+        if self._class_names is None:
+            self._class_names = self._open().class_names()
+        return copy.deepcopy(self._class_names)
 
     def stats(self) -> dict[str, float]:
         """What reading has cost this process: `requests`, `bytes`, `cache_hits`, `retries` and `hedges`."""

@@ -1,5 +1,6 @@
 //! One open version of a dataset, with its chosen columns.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -138,6 +139,11 @@ impl Dataset {
     fn subset_of(&self, py: Python<'_>, numbers: Vec<u64>) -> PyResult<String> {
         let dataset = self.inner()?.clone();
         interruptibly(py, move || dataset.subset_of(numbers))
+    }
+
+    fn class_names(&self, py: Python<'_>) -> PyResult<BTreeMap<String, Vec<String>>> {
+        let dataset = self.inner()?.clone();
+        interruptibly(py, move || dataset.class_names())
     }
 
     fn subset_since(&self, py: Python<'_>, version: u64) -> PyResult<String> {
