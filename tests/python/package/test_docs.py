@@ -17,6 +17,7 @@ from pyarrow.fs import S3FileSystem
 
 PAGES = [page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))] if "```sh" in page.read_text()]
 REVIEWS = ROOT / "fixtures/reviews.jsonl"
+MEDIA = "fixtures/cases/media"
 CONVERT = "shardctl convert fixtures/reviews.jsonl -q -o"
 SPLITS = f"{CONVERT} train --where 'id < 5'; {CONVERT} test --where 'id > 5'"
 THREE_VERSIONS = "for _ in 1 2 3; do " + CONVERT + " {} --append; done"
@@ -28,6 +29,8 @@ GIVEN = {
     "dedup.md": f"{SPLITS}; {CONVERT} s3://bucket/web",
     "inputs.md": f"{THREE_VERSIONS.format('corpus')}",
     "large-values.md": "mkdir videos; head -c 3000000 /dev/urandom >videos/take.mp4",
+    "media.md": f"cp -r {MEDIA}-split-folders/input pets; cp -r {MEDIA}-imagefolder/input photos; mkdir pairs;"
+    f"cp photos/a.png pairs; echo one >pairs/a.txt; cp {MEDIA}-zip/input.zip pets.zip",
     "streaming.md": "; ".join(f"{CONVERT} s3://bucket/{name}" for name in ("corpus", "web", "code")),
     "versions.md": f"{CONVERT} s3://bucket/corpus",
 }
