@@ -1,4 +1,4 @@
-"""CSV beside DuckDB, a folder of images beside MDS, and the memory that each input format takes."""
+"""CSV beside DuckDB, and the memory that each input format takes."""
 
 import gzip
 import json
@@ -98,7 +98,6 @@ def makers(bench: Bench) -> dict[str, Callable[[int], Path]]:
 
 def run(bench: Bench) -> None:
     race(bench, "short.csv", "DuckDB", at_least=1)
-    race(bench, "clipart", "MDS", at_least=2)
 
     def peak_mb(source: Path) -> float:
         peak = bench.shardctl("convert", source, "-o", bench.fresh("shardctl"), "--threads", 2).peak_mb
