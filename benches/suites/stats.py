@@ -42,6 +42,7 @@ def errors(column: dict[str, Any], parquet: Path) -> Iterator[tuple[bool, float]
 
 
 def run(bench: Bench) -> None:
+    duckdb.execute("SET enable_progress_bar = false")
     inputs = {"code": bench.data / "code.parquet"} | {
         name: bench.fresh(f"{name}.parquet") for name in ("short", "numbers")
     }
