@@ -10,8 +10,8 @@ use super::discover::is_zip;
 use super::encoding::{self, BYTE_ORDER_MARK};
 use super::source::Source;
 use super::{
-    Format, Input, InputOptions, arrow, csv, json, jsonl, lines, npy, parquet, text, tfrecord, unreadable,
-    webdataset,
+    Format, Input, InputOptions, arrow, csv, json, jsonl, lines, megatron, npy, parquet, text, tfrecord,
+    unreadable, webdataset,
 };
 use crate::base::error::{Error, Result};
 use crate::storage::Context;
@@ -186,6 +186,7 @@ pub(super) fn open_all(
             Format::Webdataset => webdataset::input(source),
             Format::Tfrecord => tfrecord::input(source),
             Format::Npy => npy::input(source, is_archive, options)?,
+            Format::Megatron => megatron::input(source)?,
             Format::Mds => {
                 let error = Error::usage("MDS is read as a folder").at(&source.name);
                 return Err(error.with_help("name the folder that holds index.json"));

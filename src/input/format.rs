@@ -5,7 +5,7 @@ use std::fmt;
 use clap::ValueEnum;
 
 use super::compression::Codec;
-use super::{arrow, npy, tfrecord, webdataset};
+use super::{arrow, megatron, npy, tfrecord, webdataset};
 
 /// A format that samples are read from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
@@ -36,6 +36,8 @@ pub(crate) enum Format {
     Imagefolder,
     /// NumPy's .npy and .npz: one sample a row
     Npy,
+    /// Megatron's pairs of .bin and .idx: one sample a sequence
+    Megatron,
 }
 
 impl fmt::Display for Format {
@@ -87,6 +89,8 @@ impl Format {
             Some(Self::Webdataset)
         } else if head.starts_with(npy::MARK) {
             Some(Self::Npy)
+        } else if megatron::starts(head) {
+            Some(Self::Megatron)
         } else if head.starts_with(b"PAR1") && head.iter().any(|byte| *byte < b'\t' || *byte == 0x15) {
             Some(Self::Parquet)
         } else {

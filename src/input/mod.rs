@@ -25,6 +25,7 @@ mod jsonl;
 mod lines;
 mod mds;
 mod media;
+mod megatron;
 mod npy;
 mod numbers;
 mod options;

@@ -33,6 +33,8 @@ pub(super) struct Source {
     pub stored_size: Option<u64>,
     /// Changes whenever its bytes may have. `None` if that cannot be told.
     pub fingerprint: Option<Hash>,
+    /// The second file, in a format that has two.
+    pub companion: Option<Arc<Self>>,
     origin: Arc<Origin>,
     /// What the stored bytes go through, in order.
     transforms: Vec<Transform>,
@@ -89,7 +91,14 @@ impl LocalFile {
 
 impl Source {
     fn new(name: &str, origin: Origin, stored_size: Option<u64>, fingerprint: Option<Hash>) -> Self {
-        Self { name: name.into(), stored_size, fingerprint, origin: Arc::new(origin), transforms: Vec::new() }
+        Self {
+            name: name.into(),
+            stored_size,
+            fingerprint,
+            companion: None,
+            origin: Arc::new(origin),
+            transforms: Vec::new(),
+        }
     }
 
     pub fn file(file: LocalFile, size: u64, fingerprint: Option<Hash>) -> Self {

@@ -1,5 +1,6 @@
 //! From the files that were chosen in a folder to inputs.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -12,6 +13,11 @@ use crate::input::files::{Files, plain};
 use crate::input::partition;
 use crate::input::path_columns::PathColumns;
 use crate::input::stems::{Stems, has_field};
+
+/// How a file is known among those that have been added.
+pub(super) fn name_hash(listing: &Listing, path: &Path) -> u64 {
+    xxh3_64(listing.full_name(path).as_encoded_bytes())
+}
 
 impl Finder<'_> {
     /// Leaves the files for which `is_kept` holds, and says which are passed over.
@@ -73,9 +79,7 @@ impl Finder<'_> {
             let error = Error::usage("this is an input, and --rejects would overwrite it");
             return Err(error.at(listing.locate(&file.path)));
         }
-        let is_repeat = |file: &&Entry| {
-            !self.seen_files.insert(xxh3_64(listing.full_name(&file.path).as_encoded_bytes()))
-        };
+        let is_repeat = |file: &&Entry| !self.seen_files.insert(name_hash(listing, &file.path));
         let repeats = Vec::from_iter(listing.files.iter().filter(is_repeat).map(|file| file.path.display()));
         let twice = repeats
             .first()
@@ -124,14 +128,15 @@ impl Finder<'_> {
             return Ok(());
         }
         self.keep_matching(&mut listing)?;
+        let sources = self.paired_sources(&mut listing)?;
         self.check_files(&listing)?;
         let columns = self.use_pattern().unwrap_or(PathColumns::NONE);
-        self.found.extend(listing.files.iter().map(|file| {
+        self.found.extend(listing.files.iter().zip(sources).map(|(file, source)| {
             let (mut partition, path) = (partition::of_path(&file.path), plain(&file.path));
             partition
                 .extend(columns.of(&path).into_iter().map(|(name, text)| (name.into(), Some(text.into()))));
             let folder = TableFolder::of(root, &file.path, None);
-            Found::File { source: listing.source(file), format: self.options.format, partition, folder }
+            Found::File { source, format: self.options.format, partition, folder }
         }));
         Ok(())
     }

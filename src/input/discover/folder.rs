@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::containers::Container;
 use super::image_folder::is_metadata;
 use super::listing::Entry;
-use super::{Finder, Listing, numbering, table_formats};
+use super::{Finder, Listing, numbering, pairs, table_formats};
 use crate::base::error::{Error, Result};
 use crate::base::text::listed;
 use crate::input::compression::unpack;
@@ -60,6 +60,7 @@ impl Finder<'_> {
         let chosen = match options.format {
             _ if options.takes_whole_files() => None,
             Some(Format::Imagefolder) => return self.add_image_folder(listing),
+            Some(Format::Megatron) => Some(Vec::new()),
             Some(Format::Mds) => {
                 return Err(Error::usage("the folder has no index.json of MDS").at(&listing.name));
             }
@@ -69,8 +70,9 @@ impl Finder<'_> {
         // Spark leaves out the parts that are empty, and this file says that it has written all others.
         let is_complete = listing.files.iter().any(|file| name(file) == "_success");
         let whole = (!options.media.attach.is_empty()).then(|| Arc::new(listing.clone()));
-        self.keep(&mut listing, |_, file| {
-            !accompanies_records(file) && formats.contains(&format_of(file, options))
+        self.keep(&mut listing, |_, file| match options.format {
+            Some(Format::Megatron) => !is_litter(file) && pairs::other_half(&file.path).is_some(),
+            _ => !accompanies_records(file) && formats.contains(&format_of(file, options)),
         })?;
         self.warn_of_splits(&listing, listing.files.iter().map(|file| &*file.path), true)?;
         if !is_complete {
@@ -94,6 +96,7 @@ impl Finder<'_> {
         self.warn_of_splits(&listing, listing.files.iter().map(|file| &*file.path), false)?;
         if !media.group_by_stem {
             self.warn(&listing, is_guessed.then(|| unreadable_records(&listing)).transpose()?.flatten())?;
+            self.warn(&listing, is_guessed.then(|| pairs::taken_for_samples(&listing)).flatten())?;
             self.warn(
                 &listing,
                 one_label(&listing).filter(|_| self.options.wants("label") && media.path_pattern.is_none()),

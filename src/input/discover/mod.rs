@@ -7,6 +7,7 @@ mod folder;
 mod image_folder;
 mod listing;
 mod numbering;
+mod pairs;
 mod patterns;
 mod table_formats;
 mod urls;
@@ -191,6 +192,9 @@ impl Finder<'_> {
                     .iter()
                     .filter(|path| !is_output(path))
                     .try_for_each(|path| self.add_path(path))?;
+            } else if let Some(index) = self.index_of_prefix(&name).filter(|index| Path::new(index).is_file())
+            {
+                self.add_path(index.as_ref())?;
             } else {
                 return Err(no_such_file(name));
             }

@@ -75,6 +75,10 @@ impl Finder<'_> {
                     None => everything.insert(store.list("")?),
                 };
                 files.extend(matching(everything, name, &store.locate(name))?);
+            } else if let Some(index) = self.index_of_prefix(name)
+                && let Some(file) = (url.stat(&store, &index).run)()?
+            {
+                files.push(file);
             } else {
                 self.add_remote_files(&root, &store, std::mem::take(&mut files))?;
                 self.add_prefix(&url.with(name), url.is_web)?;

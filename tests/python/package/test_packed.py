@@ -313,3 +313,10 @@ def test_bad_texts_are_named(tmp_path):
         Packed(write_texts(tmp_path / "c", [[1, 2]], masks=[[1]]), 2)[0]
     with pytest.warns(UserWarning, match="no sequence of 9"):
         assert list(Loader(Packed(write_texts(tmp_path / "d", [[1, 2]]), 9), 1)) == []
+
+
+def test_megatrons_files_go_to_a_bucket_and_come_back_to_be_packed(tmp_path, cli, bucket, texts):
+    cli.run("export", "texts", "-o", bucket, "--format", "megatron", "--part-size", "40KB")
+    for names in [bucket], [f"{bucket}/part-0000{{0,1}}"], [f"{bucket}/*.bin", f"{bucket}/*.idx"]:
+        cli.run("convert", *names, "--format", "megatron", "-o", "back", "--overwrite")
+        assert sequences(Packed(tmp_path / "back", 64)) == sequences(Packed(texts, 64))
