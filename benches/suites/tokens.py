@@ -24,11 +24,12 @@ def encode_with_gigatoken(source: str, file: str) -> None:
     print(time.perf_counter() - start)
 
 
-def with_all_bytes(bench: Bench, file: Path) -> Path:
-    """gigatoken refuses a vocabulary that lacks a byte, as SmolLM2's does."""
+def for_gigatoken(bench: Bench, file: Path) -> Path:
+    """gigatoken refuses SmolLM2's file, so it gets one with all bytes that does not split numbers into digits."""
     from tokenizers.pre_tokenizers import ByteLevel
 
     tokenizer = json.loads(file.read_bytes())
+    tokenizer["pre_tokenizer"] = tokenizer["pre_tokenizer"].get("pretokenizers", [tokenizer["pre_tokenizer"]])[-1]
     vocabulary = tokenizer["model"]["vocab"]
     for byte in sorted(ByteLevel.alphabet()):
         vocabulary.setdefault(byte, len(vocabulary))
@@ -61,7 +62,7 @@ def speed(bench: Bench, source: Path, file: Path) -> None:
     runs = bench.race(
         {
             "shardctl": partial(convert, bench, bench.binary, source, file),
-            "gigatoken": partial(gigatoken, source, with_all_bytes(bench, file)),
+            "gigatoken": partial(gigatoken, source, for_gigatoken(bench, file)),
             "first release": partial(convert, bench, FIRST_RELEASE, sample, file),
         }
     )
