@@ -40,7 +40,7 @@ def tiny_model(tokenizer: str) -> Any:
         "num_attention_heads": 2,
     }
     words = tokenizers.Tokenizer.from_file(tokenizer).get_vocab_size()
-    return transformers.AutoModelForCausalLM.from_config(transformers.LlamaConfig(words, **sizes))
+    return transformers.LlamaForCausalLM(transformers.LlamaConfig(words, **sizes))  # type: ignore[no-untyped-call]
 
 
 def main() -> None:
