@@ -5,6 +5,7 @@ import random
 import re
 import runpy
 import sys
+from functools import partial
 
 import shardctl
 import tokenizers
@@ -21,12 +22,15 @@ def write_lines(path, samples):
     path.write_text("".join(json.dumps(sample) + "\n" for sample in samples))
 
 
-def test_a_model_is_pretrained_on_a_schedule_and_then_tuned_on_chats(tmp_path, cli, monkeypatch, capsys):
+def test_a_model_is_pretrained_on_a_schedule_and_then_tuned_on_chats(tmp_path, cli, monkeypatch, capsys, request):
     def run(script, arguments):
         monkeypatch.setattr(sys, "argv", [script, *arguments.split()])
         runpy.run_path(str(ROOT / "examples/tokens" / script), run_name="__main__")
         return capsys.readouterr().out
 
+    # With so small a model, further threads only wait for each other.
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)
     monkeypatch.chdir(tmp_path)
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: n for n, word in enumerate(WORDS)}, "<end>"))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
