@@ -64,6 +64,7 @@ pub(crate) struct Worked {
     output: Output,
 }
 
+#[expect(clippy::large_enum_variant, reason = "there is one for a whole batch")]
 enum Output {
     Samples(Prepared),
     Tokens(Tokens),
