@@ -60,11 +60,27 @@ fn valid_encoder(column: &Column, array: &ArrayRef) -> Result<Encoder> {
             };
             list(array, Box::new(entry))
         }
-        Kind::List => list(array, encoder(&column.children[0], array.as_list::<i32>().values())?),
-        Kind::FixedSizeList(_) => {
-            list(array, encoder(&column.children[0], array.as_fixed_size_list().values())?)
-        }
+        Kind::List => list_of(array, &column.children[0], array.as_list::<i32>().values())?,
+        Kind::FixedSizeList(_) => list_of(array, &column.children[0], array.as_fixed_size_list().values())?,
         _ => scalar(array)?,
+    })
+}
+
+/// Token ids come by the billion, so their types have a loop of their own.
+fn list_of(array: &ArrayRef, item: &Column, values: &ArrayRef) -> Result<Encoder> {
+    fn naturals<T: ArrowPrimitiveType<Native: Into<u32>>>(array: &ArrayRef, values: &ArrayRef) -> Encoder {
+        let (items, values) = (item_range(array), values.as_primitive::<T>().values().clone());
+        Box::new(move |row, out| {
+            out.start_list();
+            out.naturals(&values[items(row)]);
+            out.end();
+        })
+    }
+    Ok(match (values.data_type(), values.null_count()) {
+        (DataType::UInt8, 0) => naturals::<UInt8Type>(array, values),
+        (DataType::UInt16, 0) => naturals::<UInt16Type>(array, values),
+        (DataType::UInt32, 0) => naturals::<UInt32Type>(array, values),
+        _ => list(array, encoder(item, values)?),
     })
 }
 

@@ -203,6 +203,23 @@ impl Encoding {
         self.bytes.push(value.to_le_bytes()[0]);
     }
 
+    /// As [`Self::integer`] for each, without a branch on its size, which a processor could not predict.
+    fn naturals(&mut self, values: &[impl Copy + Into<u32>]) {
+        for some in values.chunks(1024) {
+            let mut end = self.bytes.len();
+            self.bytes.resize(end + 8 * some.len(), 0);
+            let room = self.bytes.as_mut_slice();
+            for value in some.iter().map(|value| u64::from((*value).into())) {
+                let digits = (0..5).fold(0, |digits, at| digits | (value << at) & (0x7f << (8 * at)));
+                let more = (digits | 1).ilog2() / 8;
+                let varint = digits | 0x8080_8080 & ((1 << (8 * more)) - 1);
+                room[end..end + 8].copy_from_slice(&(varint << 8 | u64::from(tag::NATURAL)).to_le_bytes());
+                end += 2 + more as usize;
+            }
+            self.bytes.truncate(end);
+        }
+    }
+
     fn sized(&mut self, tag: u8, bytes: &[u8]) {
         self.varint(tag, bytes.len() as u64);
         // The slack saves a large value from being moved when the next few bytes follow.
@@ -242,5 +259,20 @@ impl Encoding {
         let exponent = (digits.len() - trimmed.len()) as i128 - i128::from(scale);
         let text = if trimmed.is_empty() { "0e0".to_owned() } else { format!("{trimmed}e{exponent}") };
         self.sized(tag::DECIMAL, text.as_bytes());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_naturals_are_encoded_as_each_is_alone() {
+        let edges = (0..32).flat_map(|bits| [(1u32 << bits) - 1, 1 << bits]);
+        let values = Vec::from_iter(edges.chain([u32::MAX]).chain((0..3000).map(|number| number * 7919)));
+        let (mut together, mut alone) = (Encoding::default(), Encoding::default());
+        together.naturals(&values);
+        values.iter().for_each(|value| alone.integer((*value).into()));
+        assert_eq!(together.bytes, alone.bytes);
     }
 }
