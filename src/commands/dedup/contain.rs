@@ -3,6 +3,7 @@
 //! Chunks are too coarse for a sentence, so this goes by grams: every 16 consecutive bytes of
 //! normalised text. A text contains a reference if it has enough of the reference's grams.
 
+use super::bloom::BloomFilter;
 use super::pair::{Likeness, Relation, Similarity};
 use super::search::{Found, Method};
 use super::sketch::{keep_smallest, mix};
@@ -49,8 +50,8 @@ impl Method for Containment {
 /// Some of the references, each with its number.
 pub(super) struct Index {
     references: Vec<(u64, Box<[u32]>)>,
-    /// A Bloom filter of the references' grams. It rules out most of a text's grams cheaply.
-    filter: Vec<u64>,
+    /// Of the references' grams.
+    filter: BloomFilter,
     /// Grams, each with the position of a reference, in order.
     postings: Vec<(u32, usize)>,
     threshold: Similarity,
@@ -60,11 +61,7 @@ impl Index {
     fn new(references: Vec<(u64, Box<[u32]>)>, threshold: Similarity) -> Self {
         let mut all: Vec<u32> = references.iter().flat_map(|(_, grams)| grams.iter().copied()).collect();
         all.sort_unstable();
-        let mut filter = vec![0; (all.len() / 2).next_power_of_two()];
-        for gram in &all {
-            let (word, bit) = Self::place(*gram, filter.len());
-            filter[word] |= bit;
-        }
+        let filter = BloomFilter::of(all.iter().copied());
         // A text that contains a reference lacks at most a few of its grams, so it is enough to list
         // one more than that. Listing the rarest keeps a template that many references share from
         // making each a candidate.
@@ -82,17 +79,9 @@ impl Index {
         Self { references, filter, postings, threshold }
     }
 
-    fn place(gram: u32, words: usize) -> (usize, u64) {
-        ((gram >> 6) as usize & (words - 1), 1 << (gram & 63))
-    }
-
     /// The first reference that `text` contains.
     fn search(&self, text: &[u8]) -> Option<(u64, Similarity)> {
-        let passes = |gram: &u32| {
-            let (word, bit) = Self::place(*gram, self.filter.len());
-            self.filter[word] & bit != 0
-        };
-        let mut present: Vec<u32> = grams(text).filter(passes).collect();
+        let mut present: Vec<u32> = grams(text).filter(|gram| self.filter.may_have(*gram)).collect();
         present.sort_unstable();
         present.dedup();
         let (mut first, mut tried) = (None::<(usize, Similarity)>, std::collections::HashSet::new());

@@ -8,6 +8,7 @@
 //! [`search`] looks for the references inside the inputs, and [`passages`] for repeated parts of texts.
 
 mod blind_spots;
+mod bloom;
 mod chunks;
 mod contain;
 mod content;

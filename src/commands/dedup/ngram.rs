@@ -10,8 +10,10 @@ use std::ops::Range;
 use foldhash::fast::RandomState;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::bloom::BloomFilter;
 use super::pair::{Likeness, Relation, Similarity};
 use super::search::{Found, Method};
+use super::sketch::mix;
 use super::words::Words;
 
 /// A run is looked up by this many bytes, if it has them. Few texts share so many by chance.
@@ -27,6 +29,8 @@ pub(super) struct Gram {
     prefix: u64,
     length: usize,
     hash: u64,
+    /// See [`Ngrams::head`].
+    head: u32,
 }
 
 pub(super) struct Index {
@@ -34,6 +38,7 @@ pub(super) struct Index {
     references: Vec<(u64, usize)>,
     /// In order, each with the position of the first reference that has it.
     grams: Vec<(Gram, usize)>,
+    heads: BloomFilter,
     /// For the short grams and for the long ones: where those with each prefix lie.
     prefixes: [HashMap<u64, Range<usize>, RandomState>; 2],
 }
@@ -42,6 +47,16 @@ impl Ngrams {
     /// How many bytes the prefix of a short gram has, and that of a long one.
     fn prefix_lengths(self) -> [usize; 2] {
         [self.0.min(LONG_PREFIX - 1), LONG_PREFIX]
+    }
+
+    /// A cheap hash of the first of `letters`: as many as every run has, up to 16.
+    #[inline]
+    fn head(self, letters: &[u8]) -> u32 {
+        let padded = || std::array::from_fn(|at| letters.get(at).copied().unwrap_or_default());
+        let first = u128::from_le_bytes(letters.first_chunk().copied().unwrap_or_else(padded));
+        let kept = (first << (8 * 16usize.saturating_sub(self.0))).to_le_bytes();
+        let [low, high] = [0, 1].map(|half| u64::from_le_bytes(kept.as_chunks().0[half]));
+        (mix(low, high) >> 32) as u32
     }
 }
 
@@ -55,7 +70,12 @@ impl Method for Ngrams {
         let gram = |run: &[usize]| {
             let letters = &letters[run[0]..run[self.0]];
             let prefix = &letters[..self.prefix_lengths()[usize::from(letters.len() >= LONG_PREFIX)]];
-            Gram { prefix: xxh3_64(prefix), length: letters.len(), hash: xxh3_64(letters) }
+            Gram {
+                prefix: xxh3_64(prefix),
+                length: letters.len(),
+                hash: xxh3_64(letters),
+                head: self.head(letters),
+            }
         };
         let mut grams: Vec<Gram> = bounds.windows(self.0 + 1).map(gram).collect();
         grams.sort_unstable();
@@ -77,15 +97,18 @@ impl Method for Ngrams {
             prefixes[usize::from(gram.length >= LONG_PREFIX)].insert(gram.prefix, start..end);
             start = end;
         }
-        Index { references, grams, prefixes }
+        let heads = BloomFilter::of(grams.iter().map(|(gram, _)| gram.head));
+        Index { references, grams, heads, prefixes }
     }
 
     fn search(self, index: &Index, text: &[u8]) -> Option<Found> {
         let words = Words::of(text);
         // The position of the first reference so far, and the first words that the text shares with it.
         let (mut first, mut shared) = (None::<(usize, Range<usize>)>, Vec::new());
-        for (prefixes, length) in index.prefixes.iter().zip(self.prefix_lengths()) {
-            for (word, start) in words.bounds.iter().enumerate().take_while(|_| !prefixes.is_empty()) {
+        let may_start =
+            |(_, start): &(usize, &usize)| index.heads.may_have(self.head(&words.letters[**start..]));
+        for (word, start) in words.bounds.iter().enumerate().filter(may_start) {
+            for (prefixes, length) in index.prefixes.iter().zip(self.prefix_lengths()) {
                 let Some(prefix) = words.letters.get(*start..start + length) else { break };
                 let Some(candidates) = prefixes.get(&xxh3_64(prefix)) else { continue };
                 for ((gram, position), run) in runs_at(&words, word, &index.grams[candidates.clone()]) {
