@@ -98,6 +98,7 @@ class Dataset(Numbered):
     # What `filter` and the like have chosen. Each narrows what the one before has left.
     _subsets: tuple[str, ...] = ()
     _files: tuple[str, ...] = ()
+    _opened: PerProcess[_native.Dataset]
     _class_names: dict[str, list[str]] | None = None
 
     def __init__(

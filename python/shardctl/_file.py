@@ -110,7 +110,9 @@ def _dataset(pinned: str, subsets: tuple[str, ...], options: tuple[tuple[str, ob
 
 
 def _unpickle(size: int, origin: Any, position: int) -> File:
-    file = File(size, origin if isinstance(origin, bytes) else (_dataset(*origin[0]), *origin[1:]))
+    if not isinstance(origin, bytes):
+        origin = (_dataset(*origin[0]), *origin[1:])
+    file = File(size, origin)
     file.seek(position)
     return file
 

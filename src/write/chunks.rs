@@ -1,7 +1,7 @@
 //! Storing the chunks of large values, each once: one that the destination has is pointed at.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -81,8 +81,8 @@ impl KnownChunks {
         let Some((old, own)) = self.catalog.dataset.as_ref().zip(self.catalog.shards.get(shard)) else {
             return Ok(found);
         };
-        if !self.intact.contains_key(&shard) {
-            self.intact.insert(shard, is_intact(old, own)?);
+        if let Entry::Vacant(unknown) = self.intact.entry(shard) {
+            unknown.insert(is_intact(old, own)?);
         }
         Ok(found.filter(|_| self.intact[&shard]))
     }
