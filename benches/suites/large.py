@@ -17,7 +17,7 @@ from link import link, minio
 
 READ_CLIP = """
 import hashlib, sys, shardctl, video
-file = shardctl.Dataset("s3://bench/videos", cache_size=0).open(0, "data") if len(sys.argv) < 2 else sys.argv[1]
+file = shardctl.Dataset("s3://test/videos", cache_size=0).open(0, "data") if len(sys.argv) < 2 else sys.argv[1]
 print(hashlib.sha256(b"".join(video.middle_clip(file))).hexdigest())
 """
 
@@ -35,7 +35,7 @@ def clips_and_edits(bench: Bench) -> None:
     second = folder(bench, "edited") / "renamed.mp4"
     second.write_bytes(content[: len(content) // 3] + b"four" + content[len(content) // 3 :])
     with minio(folder(bench, "minio")) as server, link(server) as counted:
-        env, url = counted.env | {"PYTHONPATH": f"{HERE}:{os.environ.get('PYTHONPATH', '')}"}, "s3://bench/videos"
+        env, url = counted.env | {"PYTHONPATH": f"{HERE}:{os.environ.get('PYTHONPATH', '')}"}, "s3://test/videos"
         bench.shardctl("convert", first.parent, "--format", "files", "-o", url, "--quiet", env=env)
         counted.take_counts()
         decoded = measure(sys.executable, "-c", READ_CLIP, env=env).stdout
@@ -104,8 +104,10 @@ def one_huge_file(bench: Bench) -> None:
         [job, run.seconds, run.cpu_seconds, run.peak_mb or ""] for job, run in runs.items()
     ]
     bench.table("One file of 5 GB", ["", "seconds", "CPU seconds", "MB of memory"], rows)
+    # The one that syncs can be the faster, since it gets the pages that the other has just freed.
+    peer = min(runs["cp and b3sum"].seconds, runs["cp, b3sum and sync"].seconds)
     for job in ("convert", "export"):
-        bench.target(f"{job}, speed over cp and b3sum", runs["cp and b3sum"].seconds / runs[job].seconds, at_least=0.5)
+        bench.target(f"{job}, speed over cp and b3sum", peer / runs[job].seconds, at_least=0.5)
     bench.target("MB of memory", max(run.peak_mb for run in runs.values()), at_most=400)
 
 

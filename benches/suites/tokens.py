@@ -1,4 +1,4 @@
-"""Tokenizing beside gigatoken and the first release, and the ids beside those of Python's `tokenizers`."""
+"""Tokenizing beside gigatoken and the `tokenizers` crate, and the ids beside those of Python's `tokenizers`."""
 
 import json
 import sys
@@ -10,7 +10,6 @@ from pathlib import Path
 from harness import HERE, Bench, Measurement, measure, megabytes
 
 TOKENIZERS = HERE.parent / ".tools/tokenizers"
-FIRST_RELEASE = HERE.parent / ".tools/bin/shardctl-first-release"
 FAST = ["gpt2", "SmolLM2-135M-Instruct"]
 
 
@@ -38,6 +37,14 @@ def for_gigatoken(bench: Bench, file: Path) -> Path:
     return completed
 
 
+def for_the_crate(bench: Bench, file: Path) -> Path:
+    """With a normalizer that does nothing, `convert` leaves all to the `tokenizers` crate, as the first release did."""
+    idle = {"type": "Strip", "strip_left": False, "strip_right": False}
+    changed = bench.fresh("for-the-crate.json")
+    changed.write_text(json.dumps(json.loads(file.read_bytes()) | {"normalizer": idle}))
+    return changed
+
+
 def thinned(bench: Bench, source: Path, size_mb: float) -> Path:
     """Lines from all over `source`, for the contestants that would take minutes over the whole."""
     sample = bench.fresh("sample.jsonl")
@@ -46,9 +53,9 @@ def thinned(bench: Bench, source: Path, size_mb: float) -> Path:
     return sample
 
 
-def convert(bench: Bench, binary: Path, source: Path, file: Path) -> Measurement:
+def convert(bench: Bench, source: Path, file: Path) -> Measurement:
     flags: list[str | Path] = ["--tokenizer", file, "--tokenize", "text", "--quiet"]
-    return measure(binary, "convert", source, "-o", bench.fresh("tokens"), *flags)
+    return bench.shardctl("convert", source, "-o", bench.fresh("tokens"), *flags)
 
 
 def gigatoken(source: Path, file: Path) -> Measurement:
@@ -61,19 +68,19 @@ def speed(bench: Bench, source: Path, file: Path) -> None:
     sample = thinned(bench, source, 16)
     runs = bench.race(
         {
-            "shardctl": partial(convert, bench, bench.binary, source, file),
+            "shardctl": partial(convert, bench, source, file),
             "gigatoken": partial(gigatoken, source, for_gigatoken(bench, file)),
-            "first release": partial(convert, bench, FIRST_RELEASE, sample, file),
+            "the crate": partial(convert, bench, sample, for_the_crate(bench, file)),
         }
     )
-    sizes = dict.fromkeys(runs, megabytes(source)) | {"first release": megabytes(sample)}
+    sizes = dict.fromkeys(runs, megabytes(source)) | {"the crate": megabytes(sample)}
     rate = {who: sizes[who] / run.seconds for who, run in runs.items()}
     bench.table(
         f"Tokenize {source.name} with {file.stem}",
         ["", "input MB", "seconds", "MB/s", "CPU seconds", "peak MB"],
         [[who, sizes[who], run.seconds, rate[who], run.cpu_seconds, run.peak_mb] for who, run in runs.items()],
     )
-    bench.target("speed over the first release's", rate["shardctl"] / rate["first release"], at_least=15)
+    bench.target("speed over the crate's", rate["shardctl"] / rate["the crate"], at_least=15)
     bench.target("speed over gigatoken's", rate["shardctl"] / rate["gigatoken"], at_least=1)
     bench.target("peak MB", runs["shardctl"].peak_mb, at_most=500)
 
@@ -81,7 +88,7 @@ def speed(bench: Bench, source: Path, file: Path) -> None:
 def check_ids(bench: Bench, source: Path, file: Path) -> None:
     from tokenizers import Tokenizer
 
-    convert(bench, bench.binary, source, file)
+    convert(bench, source, file)
     ours = bench.shardctl("cat", bench.scratch / "tokens", "--columns", "tokens").stdout.splitlines()
     texts = [json.loads(line)["text"] for line in source.read_bytes().splitlines()]
     theirs = Tokenizer.from_file(str(file)).encode_batch_fast(texts, add_special_tokens=False)
