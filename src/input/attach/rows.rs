@@ -7,6 +7,7 @@ use arrow_array::{Array, StringArray};
 use arrow_schema::{DataType, Field};
 use bytes::Bytes;
 use shardctl_format::JsonWriter;
+use unicode_normalization::{is_nfc, is_nfd};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::folder::{Located, Locator};
@@ -114,7 +115,7 @@ impl Rows {
                 let looking = self.locator.find(&name)?;
                 return Ok(Pending::new(async move {
                     let found = looking.await?.map(Content::File);
-                    found.map_or_else(|| missing(format!("the file `{name:.300}` is missing")), Ok)
+                    found.map_or_else(|| missing(not_found(&name)), Ok)
                 }));
             }
         };
@@ -226,4 +227,14 @@ impl Rows {
 
 fn wait_for_all<T>(row: Vec<Vec<Pending<T>>>) -> Row<T> {
     row.into_iter().map(|column| column.into_iter().map(Pending::wait).collect()).collect()
+}
+
+fn not_found(name: &str) -> String {
+    // Both forms look the same, so the file would seem to be right there.
+    let hint = match (is_nfc(name), is_nfd(name)) {
+        (true, true) => "",
+        (true, false) => ", or has its name in Unicode's form NFD, as from macOS, where the table has NFC",
+        (false, _) => ", or has its name in Unicode's form NFC, which the table does not",
+    };
+    format!("the file `{name:.300}` is missing{hint}")
 }

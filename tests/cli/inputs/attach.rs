@@ -77,6 +77,15 @@ fn a_missing_file_is_a_bad_record() {
 }
 
 #[test]
+fn a_name_that_may_differ_only_in_its_unicode_form_is_said_to() {
+    for (stored, named, form) in [("\u{e9}", "e\u{301}", "form NFC"), ("e\u{301}", "\u{e9}", "form NFD")] {
+        let sandbox = with_table("t.csv", &format!("file,n\n{named}.png,1\n"));
+        sandbox.write(&format!("in/{stored}.png"), [1]);
+        sandbox.run("convert in/t.csv --attach file=image -o ds").exits(1, &["is missing", form]);
+    }
+}
+
+#[test]
 fn no_path_leads_out_of_the_folder() {
     let sandbox = with_table("t.jsonl", "");
     symlink("../in-secret", sandbox.path("in/folder")).unwrap();
