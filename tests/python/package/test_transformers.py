@@ -169,7 +169,7 @@ def misuse(data, folder):
 def test_what_would_not_have_our_order_is_refused(small_data, tmp_path):
     advice = [
         "must come before",
-        "--pack",
+        "shardctl.Packed",
         "cannot have world_size",
         "a sampler of its own",
         "a loader of its own",
