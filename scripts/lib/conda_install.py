@@ -1,0 +1,15 @@
+"""Installs a package of conda-forge, with what it depends on: conda_install.py FOLDER PACKAGE"""
+
+import asyncio
+import sys
+from pathlib import Path
+
+import rattler
+
+
+async def install(folder: Path, package: str) -> None:
+    records = await rattler.solve(["conda-forge"], [package], virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(records, folder, show_progress=False)
+
+
+asyncio.run(install(Path(sys.argv[1]).resolve(), sys.argv[2]))
