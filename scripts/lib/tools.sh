@@ -28,6 +28,8 @@ if [ ! -x .venv/bin/uv ]; then
 fi
 mkdir -p .tools/bin
 export VIRTUAL_ENV="$PWD/.venv" PATH="$PWD/.venv/bin:$PWD/.tools/bin:$PATH"
+# Many container images set this. Each process that a test starts would then compile PyTorch's sources anew.
+unset PYTHONDONTWRITEBYTECODE
 
 # usage: from_conda NAME PACKAGE        installs a package of conda-forge into .tools/NAME
 from_conda() {
@@ -37,7 +39,7 @@ from_conda() {
 
 # usage: need PROGRAM PACKAGE        installs the program, unless it is on the PATH
 need() {
-    if ! env which "$1" >/dev/null; then
+    if ! which "$1" >/dev/null; then
         from_conda "$1" "$2"
         ln -sf "../$1/bin/$1" .tools/bin/
     fi
