@@ -24,7 +24,7 @@ use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use terminal::Terminal;
 
 use crate::base::error::{ErrorKind, Result};
@@ -100,10 +100,16 @@ enum Outcome {
     DataAtFault = 1,
 }
 
+fn program() -> clap::Command {
+    store_flags::with_storage_class(Arguments::command())
+}
+
 /// Runs the command line `arguments`, the program's name first, and gives the exit code.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let arguments = match Arguments::try_parse_from(arguments) {
-        Ok(arguments) => arguments,
+    let parsed = (program().try_get_matches_from(arguments))
+        .and_then(|matches| Ok((Arguments::from_arg_matches(&matches)?, matches)));
+    let (arguments, matches) = match parsed {
+        Ok(parsed) => parsed,
         Err(error) => {
             // With a closed pipe there is nobody to tell.
             let _ = error.print();
@@ -117,7 +123,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         }
     }));
     let terminal = Arc::new(Terminal::new(arguments.json, arguments.quiet));
-    match catch_bugs(|| dispatch(arguments, &terminal)) {
+    match catch_bugs(|| dispatch(arguments, &matches, &terminal)) {
         Ok(outcome) => outcome as u8,
         Err(error) => {
             terminal.error(&error);
@@ -131,10 +137,10 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     }
 }
 
-fn dispatch(arguments: Arguments, terminal: &Arc<Terminal>) -> Result<Outcome> {
+fn dispatch(arguments: Arguments, matches: &ArgMatches, terminal: &Arc<Terminal>) -> Result<Outcome> {
     let context = &Context {
         observer: terminal.clone(),
-        store_options: arguments.store.options(),
+        store_options: arguments.store.options(matches),
         ..Context::new(arguments.threads)?
     };
     match arguments.command {
@@ -158,7 +164,7 @@ fn dispatch(arguments: Arguments, terminal: &Arc<Terminal>) -> Result<Outcome> {
         Command::Cat(command) => command.run(context, terminal)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Arguments::command(), "shardctl", &mut script);
+            clap_complete::generate(shell, &mut program(), "shardctl", &mut script);
             terminal.stream([Ok(script)])?;
         }
     }

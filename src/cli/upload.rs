@@ -33,6 +33,12 @@ impl Upload {
             dry_run: self.dry_run,
         };
         let report = upload(&self.dataset, &self.destination, options, context)?;
+        if context.store_options.storage_class.is_some() && report.reused_bytes > 0 {
+            let reused = size(report.reused_bytes);
+            context.observer.warn(&format!(
+                "{reused} of shards were already there, and keep their storage class; a lifecycle rule of the bucket changes it"
+            ));
+        }
         terminal.summary(&report, describe(&report, started))?;
         Ok(Outcome::Done)
     }

@@ -99,6 +99,11 @@ pub(crate) trait Store: Send + Sync {
         Ok(self.stat(name)?.map(|file| file.size))
     }
 
+    /// Whether it can keep a file in the class that [`StoreOptions::storage_class`] names.
+    fn has_storage_classes(&self) -> bool {
+        false
+    }
+
     /// Whether a file or a folder is in the way at `name`. In a bucket nothing ever is.
     fn obstacle(&self, _name: &str) -> Option<FileType> {
         None

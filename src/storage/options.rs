@@ -11,6 +11,8 @@ pub(crate) struct StoreOptions {
     pub profile: Option<String>,
     /// How long a request is tried again for. If it is set, it also applies to a store that never answered.
     pub retry_for: Option<Duration>,
+    /// The class of new shards and parity files. All other files get the bucket's default.
+    pub storage_class: Option<String>,
 }
 
 /// How to use a store without waste.

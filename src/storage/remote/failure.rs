@@ -7,6 +7,8 @@ use http::{HeaderMap, StatusCode};
 
 use crate::base::error::Error;
 
+const ARCHIVED_IN_S3: &str = "InvalidObjectState";
+
 /// How one try ends.
 pub(super) type Tried<T> = Result<T, Failure>;
 
@@ -63,7 +65,8 @@ impl Refusal {
 
     /// Whether a login might have got another answer.
     pub fn is_denial(&self) -> bool {
-        matches!(self.status.as_u16(), 401 | 403) || self.code == "PublicAccessNotPermitted"
+        matches!(self.status.as_u16(), 401 | 403) && self.code != ARCHIVED_IN_S3
+            || self.code == "PublicAccessNotPermitted"
     }
 
     fn explain(&self) -> (&'static str, Option<&'static str>) {
@@ -75,6 +78,26 @@ impl Refusal {
                 ("the store does not know this access key", Some(KEYS))
             }
             ("SignatureDoesNotMatch" | "AuthenticationFailed", _) => ("the secret key is wrong", Some(KEYS)),
+            (ARCHIVED_IN_S3, _) => (
+                "the file is archived",
+                Some(
+                    "restore it and the files beside it with `aws s3api restore-object --bucket BUCKET --key KEY \
+                     --restore-request Days=7`, and try again when that has ended, which takes hours",
+                ),
+            ),
+            ("BlobArchived", _) => (
+                "the file is archived",
+                Some(
+                    "restore it and the files beside it with `az storage blob set-tier --container-name CONTAINER \
+                     --name KEY --tier Cool`, and try again when that has ended, which takes hours",
+                ),
+            ),
+            ("BlobBeingRehydrated", _) => {
+                ("the file is still being restored from the archive", Some("try again later; it takes hours"))
+            }
+            ("InvalidStorageClass", _) => {
+                ("the store has no such storage class", Some("write --storage-class as the store's docs do"))
+            }
             ("RequestTimeTooSkewed", _) => ("this machine's clock is wrong", None),
             ("AuthorizationHeaderMalformed" | "InvalidRegion", _) | (_, 301) => {
                 ("the bucket is in another region", Some("set AWS_REGION to the bucket's region"))

@@ -193,6 +193,10 @@ impl Store for RemoteStore {
         runtime::start(stat.in_turn(0).map_ok(|file| file.map(|file| Listed { name, ..file })))
     }
 
+    fn has_storage_classes(&self) -> bool {
+        true
+    }
+
     fn list(&self, folder: &str) -> Result<Vec<Listed>> {
         let (mut files, mut next) = (Vec::new(), None);
         // Each page is a request of its own, so that a failure repeats only that page.

@@ -10,9 +10,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::TryFutureExt;
 use object_store::multipart::PartId;
-use object_store::{ObjectStoreExt, PutPayload};
+use object_store::{Attribute, Attributes, ObjectStoreExt, PutPayload};
+use shardctl_format::manifest::SHARDS_FOLDER;
 
 use super::RemoteStore;
+use super::address::Service;
 use super::failure::{Failure, if_present};
 use super::retry::Request;
 use crate::base::error::{At, Error, Result};
@@ -30,6 +32,13 @@ const ABORT_BUDGET: Duration = Duration::from_secs(3);
 
 fn dropped() -> Error {
     Error::conflict("the unfinished upload is gone, as after a `gc`").with_help("run the command again")
+}
+
+/// What the file `name` is stored with. Manifests and pages get no class, since every reader starts with them.
+fn attributes(store: &RemoteStore, name: &str) -> Attributes {
+    let is_bulk = name.split_once('/').is_some_and(|(folder, _)| [SHARDS_FOLDER, "parity"].contains(&folder));
+    let class = store.context.store_options.storage_class.clone().filter(|_| is_bulk);
+    Attributes::from_iter(class.map(|class| (Attribute::StorageClass, class)))
 }
 
 /// A file whose name is not known yet, and which so cannot be sent yet.
@@ -81,6 +90,7 @@ pub(super) struct Named {
     store: RemoteStore,
     name: String,
     size: u64,
+    attributes: Attributes,
     progress: Arc<dyn Observer>,
     /// The same for all parts but the last, as some stores demand.
     part_bytes: usize,
@@ -94,12 +104,17 @@ pub(super) struct Named {
 
 impl Named {
     pub fn new(store: RemoteStore, name: &str, size: u64, progress: Arc<dyn Observer>) -> Self {
+        let attributes = attributes(&store, name);
+        // `object_store` cannot give a class to a file that is sent to Azure in parts.
+        let goes_whole = !attributes.is_empty() && matches!(store.address.service, Service::Azure(_));
+        let most_parts = if goes_whole { 1 } else { MOST_PARTS };
         Self {
             store,
             name: name.to_owned(),
             size,
+            attributes,
             progress,
-            part_bytes: usize::try_from(PART_BYTES.max(size.div_ceil(MOST_PARTS))).unwrap_or(usize::MAX),
+            part_bytes: usize::try_from(PART_BYTES.max(size.div_ceil(most_parts))).unwrap_or(usize::MAX),
             unsent: Vec::new(),
             unsent_bytes: 0,
             upload: None,
@@ -121,8 +136,10 @@ impl Named {
     }
 
     fn send_part(&mut self) -> Result<()> {
-        let create =
-            |bucket: Arc<dyn super::Objects>, path| async move { Ok(bucket.create_multipart(&path).await?) };
+        let attributes = self.attributes.clone();
+        let create = |bucket: Arc<dyn super::Objects>, path| async move {
+            Ok(bucket.create_multipart_opts(&path, attributes.into()).await?)
+        };
         let upload =
             self.upload.take().map_or_else(|| self.store.bucket_request(&self.name, create).wait(), Ok)?;
         self.upload = Some(upload.clone());
@@ -183,10 +200,10 @@ impl NewFile for Named {
         if let Some(upload) = self.upload.clone() {
             return self.complete(upload);
         }
-        let whole = self.take_unsent();
+        let (whole, attributes) = (self.take_unsent(), self.attributes.clone());
         let put = self
             .store
-            .bucket_request(&self.name, |bucket, path| async move { Ok(bucket.put(&path, whole).await?) });
+            .bucket_request(&self.name, |bucket, path| async move { Ok(bucket.put_opts(&path, whole, attributes.into()).await?) });
         self.send(self.size, put).wait().map(drop)
     }
 }

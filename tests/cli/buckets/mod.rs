@@ -2,6 +2,7 @@
 
 mod bucket;
 mod changes;
+mod classes;
 mod clouds;
 mod compatibles;
 mod diff;
