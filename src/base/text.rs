@@ -33,6 +33,14 @@ pub(crate) fn printable(text: &str) -> String {
     safe
 }
 
+/// The first `characters` of `text`, with a mark if there are more.
+pub(crate) fn shortened(text: &str, characters: usize) -> String {
+    match text.char_indices().nth(characters) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
 /// "1 shard", "1,200 shards".
 pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })

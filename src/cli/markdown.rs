@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use super::terminal::Terminal;
 use crate::base::error::{At, Result};
-use crate::base::text::printable;
+use crate::base::text::{printable, shortened};
 use crate::dataset::refuse_own_files;
 use crate::storage::Context;
 
@@ -113,11 +113,7 @@ pub(super) fn code(text: &str) -> String {
 }
 
 fn one_line(text: &str) -> String {
-    let mut line = printable(text);
-    if let Some((end, _)) = line.char_indices().nth(MOST_CHARACTERS_A_LINE) {
-        line.replace_range(end.., "…");
-    }
-    line
+    shortened(&printable(text), MOST_CHARACTERS_A_LINE)
 }
 
 /// More backticks than `text` has in a row, so that nothing in it can end the code.

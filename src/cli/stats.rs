@@ -3,7 +3,8 @@ use std::path::PathBuf;
 
 use super::terminal::Terminal;
 use crate::base::error::{At, Result};
-use crate::commands::stats::cards::{Bars, Card, List, Plot, Share, shortened};
+use crate::base::text::shortened;
+use crate::commands::stats::cards::{Bars, Card, List, Plot, Share};
 use crate::commands::stats::{BINS, Options, Report, Side, stats};
 use crate::storage::Context;
 

@@ -59,6 +59,12 @@ impl Wanted {
         self.taking(Handles::Streamed(columns))
     }
 
+    /// As [`Self::columns`], with a handle in place of every large value.
+    pub fn columns_as_handles(version: &Snapshot, columns: &Schema) -> Self {
+        let names = columns.columns.iter().map(|column| column.name.clone()).collect();
+        Self::columns(version, columns).taking(Handles::Columns(names))
+    }
+
     /// The same, with a handle in place of each large value of `columns`.
     pub fn with_handles(self, columns: &[String]) -> Self {
         self.taking(Handles::Columns(columns.to_vec()))

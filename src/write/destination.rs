@@ -44,7 +44,9 @@ impl Destination {
             return Err(Error::usage("a dataset is a folder, and this is a file").at(store.locate("")));
         }
         if context.store_options.storage_class.is_some() && !store.has_storage_classes() {
-            return Err(Error::usage("--storage-class is for buckets, and this is a folder").at(store.locate("")));
+            return Err(
+                Error::usage("--storage-class is for buckets, and this is a folder").at(store.locate(""))
+            );
         }
         refuse_own_files(root, context).map(|()| store)
     }

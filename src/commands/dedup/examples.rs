@@ -11,6 +11,7 @@ use super::sources::Sources;
 use super::{Rules, Work};
 use crate::base::batch::Batch;
 use crate::base::error::Result;
+use crate::base::text::shortened;
 use crate::expr::select::{SeenPaths, checked, select};
 use crate::input::{Inputs, Position};
 
@@ -33,10 +34,7 @@ fn excerpt(batch: &Batch, paths: &[String], bytes: Option<Range<u64>>) -> Result
         None => contents.read(0, &mut content)?,
     }
     let text = String::from_utf8_lossy(content.text.trim_ascii_end());
-    Ok(match text.char_indices().nth(EXCERPT_CHARACTERS) {
-        Some((end, _)) => Some(format!("{}…", &text[..end])),
-        None => (!text.is_empty()).then(|| text.into_owned()),
-    })
+    Ok((!text.is_empty()).then(|| shortened(&text, EXCERPT_CHARACTERS)))
 }
 
 impl Work<'_> {

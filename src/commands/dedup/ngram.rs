@@ -112,11 +112,9 @@ impl Method for Ngrams {
                 let Some(prefix) = words.letters.get(*start..start + length) else { break };
                 let Some(candidates) = prefixes.get(&xxh3_64(prefix)) else { continue };
                 for ((gram, position), run) in runs_at(&words, word, &index.grams[candidates.clone()]) {
-                    match &mut first {
+                    match &first {
                         Some((found, _)) if *found < position => continue,
-                        Some((found, earliest)) if *found == position => {
-                            *earliest = if run.start < earliest.start { run } else { earliest.clone() };
-                        }
+                        Some((found, _)) if *found == position => {}
                         _ => (first, shared) = (Some((position, run)), Vec::new()),
                     }
                     shared.push(gram.hash);

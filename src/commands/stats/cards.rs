@@ -79,14 +79,6 @@ fn marked(figure: impl std::fmt::Display, is_estimate: bool) -> String {
     format!("{}{figure}", if is_estimate { "~" } else { "" })
 }
 
-/// The first `characters` of `text`, with a mark if there are more.
-pub(crate) fn shortened(text: &str, characters: usize) -> String {
-    match text.char_indices().nth(characters) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text.to_owned(),
-    }
-}
-
 /// It says 0% or 100% only if that is so.
 pub(crate) fn percent(share: f64) -> String {
     match share {

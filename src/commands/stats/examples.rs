@@ -13,11 +13,10 @@ use shardctl_format::{Column, Handle, JsonWriter, Kind};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Chosen;
-use super::cards::shortened;
 use crate::base::error::Result;
 use crate::base::large::STREAMED_BYTES;
 use crate::base::media::{self, Format, Pixels};
-use crate::base::text::size;
+use crate::base::text::{shortened, size};
 use crate::dataset::Dataset;
 use crate::dataset::meanings::{ClassNames, class_names};
 

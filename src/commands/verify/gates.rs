@@ -176,8 +176,7 @@ impl Gates {
 
     /// Large values come as handles, since a length or a header needs few of their chunks, or none.
     fn wanted(&self) -> Wanted {
-        let names = Vec::from_iter(self.columns.columns.iter().map(|column| column.name.clone()));
-        Wanted::columns(self.dataset.outline(), &self.columns).with_handles(&names)
+        Wanted::columns_as_handles(self.dataset.outline(), &self.columns)
     }
 
     /// For each gate, what it finds in `piece`. Whether a key repeats is known only at the end.

@@ -63,8 +63,7 @@ impl Filter {
 impl BoundFilter {
     /// What it needs of each sample. The length of a large value is known without its chunks.
     fn wanted(&self, dataset: &Dataset) -> Wanted {
-        let names = Vec::from_iter(self.columns.columns.iter().map(|column| column.name.clone()));
-        Wanted::columns(dataset.outline(), &self.columns).with_handles(&names)
+        Wanted::columns_as_handles(dataset.outline(), &self.columns)
     }
 
     /// True, false or null for each sample of `piece`.

@@ -17,6 +17,7 @@ use shardctl_format::{Column, JsonWriter, Kind, Samples, Schema};
 
 use crate::base::batch::Batch;
 use crate::base::error::{Error, Result};
+use crate::base::text::shortened;
 
 /// The rows that do not fit their types, each with the reason.
 pub(super) type Misfits = BTreeMap<usize, Error>;
@@ -127,7 +128,7 @@ struct Caster<'a> {
 impl Caster<'_> {
     fn refuse(&mut self, value: &Value) {
         let json = value.json.as_deref().unwrap_or("null");
-        let shown = json.char_indices().nth(60).map_or(json.into(), |(end, _)| format!("{}…", &json[..end]));
+        let shown = shortened(json, 60);
         let column = self.column;
         self.misfits.entry(value.row).or_insert_with(|| {
             Error::data(format!("column `{}`: {shown} does not fit {column}", column.name))

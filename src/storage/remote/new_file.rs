@@ -201,9 +201,9 @@ impl NewFile for Named {
             return self.complete(upload);
         }
         let (whole, attributes) = (self.take_unsent(), self.attributes.clone());
-        let put = self
-            .store
-            .bucket_request(&self.name, |bucket, path| async move { Ok(bucket.put_opts(&path, whole, attributes.into()).await?) });
+        let put = self.store.bucket_request(&self.name, |bucket, path| async move {
+            Ok(bucket.put_opts(&path, whole, attributes.into()).await?)
+        });
         self.send(self.size, put).wait().map(drop)
     }
 }

@@ -29,7 +29,9 @@ fn is_in(folder: &str, request: &Request) -> bool {
 
 #[test]
 fn shards_get_the_class_in_every_cloud_and_nothing_else_does() {
-    for (cloud, class) in [(Cloud::S3, "REDUCED_REDUNDANCY"), (Cloud::Gcs, "NEARLINE"), (Cloud::Azure, "Cool")] {
+    for (cloud, class) in
+        [(Cloud::S3, "REDUCED_REDUNDANCY"), (Cloud::Gcs, "NEARLINE"), (Cloud::Azure, "Cool")]
+    {
         let seen = Arc::new(Mutex::new(BTreeSet::new()));
         let noted = seen.clone();
         let bucket = Bucket::on(cloud).behind(move |request, pass_on| {
@@ -42,7 +44,9 @@ fn shards_get_the_class_in_every_cloud_and_nothing_else_does() {
         // It is large enough to go in parts.
         convert_large(&bucket.sandbox, "large", 9);
         convert(&bucket.sandbox, "small", &documents(0..300), SMALL);
-        for command in ["upload large s3:large", "convert in.jsonl -o s3:ds", "remove s3:ds --where id=3 --erase"] {
+        for command in
+            ["upload large s3:large", "convert in.jsonl -o s3:ds", "remove s3:ds --where id=3 --erase"]
+        {
             bucket.run(&format!("{command} --storage-class {class}")).ok();
             let expected = BTreeSet::from([(false, None), (true, Some(class.to_owned()))]);
             assert_eq!(std::mem::take(&mut *seen.lock().unwrap()), expected, "{cloud:?}: {command}");
@@ -62,7 +66,9 @@ fn a_class_that_would_have_no_effect_is_refused_or_pointed_out() {
     assert!(!bucket.list("ds").contains_key("ds/manifest.json") && !bucket.sandbox.path("copy").exists());
 
     assert_eq!(bucket.run("upload data s3:ds --storage-class STANDARD").exits(0, &[]).stderr, "");
-    bucket.run("upload data s3:ds --storage-class REDUCED_REDUNDANCY").exits(0, &["keep their storage class"]);
+    bucket
+        .run("upload data s3:ds --storage-class REDUCED_REDUNDANCY")
+        .exits(0, &["keep their storage class"]);
 }
 
 const READERS: [&str; 5] =
