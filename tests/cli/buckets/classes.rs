@@ -79,7 +79,7 @@ fn a_dataset_in_glacier_is_described_and_says_how_to_restore_it() {
     let archived = Arc::new(AtomicBool::new(true));
     let is_archived = archived.clone();
     let bucket = Bucket::new().behind(move |request, pass_on| {
-        match is_archived.load(Relaxed) && request.method == "GET" && is_in("shards", &request) {
+        match is_archived.load(Relaxed) && request.method == "GET" && request.path.ends_with(".shard") {
             true => Some(Reply::refusal(&request, 403, "InvalidObjectState")),
             false => pass_on(&request),
         }
