@@ -17,6 +17,8 @@ mod canonical;
 pub mod chunks;
 mod content;
 mod cut;
+#[doc(hidden)]
+pub mod erasure;
 mod error;
 mod handle;
 mod hash;

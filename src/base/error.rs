@@ -95,6 +95,10 @@ impl Error {
         self
     }
 
+    pub(crate) fn is_placed(&self) -> bool {
+        self.0.place.is_some()
+    }
+
     pub(crate) fn cause(&self) -> &str {
         &self.0.cause
     }

@@ -51,6 +51,7 @@ impl Gc {
         if report.rewritten_bytes > 0 {
             lines.push(format!("rewrote   {}, as version {}", size(report.rewritten_bytes), report.version));
         }
+        lines.extend(report.parity_bytes.map(|bytes| format!("parity    {} written anew", size(bytes))));
         if report.aborted_uploads > 0 {
             lines.push(format!("aborted   {}", counted(report.aborted_uploads, "unfinished upload")));
         }

@@ -46,7 +46,7 @@ impl ShowInfo {
                 version.version,
                 version.hash.short(),
                 counted(version.samples, "sample"),
-                if version.names_only { ", only names changed" } else { "" }
+                if version.names_only { ", only names or parity changed" } else { "" }
             ));
         }
         lines.extend((!info.names.is_empty()).then(|| "names".to_owned()));
@@ -69,6 +69,7 @@ fn totals(info: &Info) -> Vec<String> {
         format!("stored    {stored} in {shards} ({} raw{dead})", size(info.raw_bytes)),
     ];
     lines.extend(info.large_values.as_ref().map(large_values));
+    lines.extend(info.parity.as_ref().map(super::protect::describe));
     lines
 }
 

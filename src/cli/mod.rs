@@ -12,6 +12,7 @@ mod gc;
 mod index;
 mod info;
 mod markdown;
+mod protect;
 mod stats;
 mod store_flags;
 mod stream_flags;
@@ -63,6 +64,7 @@ enum Command {
     Dedup(dedup::Dedup),
     Index(index::Index),
     Verify(verify::Verify),
+    Protect(protect::Protect),
     /// Copy a dataset to a bucket or a folder, sending only what is not there
     ///
     /// With --overwrite, the blocks that the version there has are pointed at and not sent. If it is
@@ -146,6 +148,7 @@ fn dispatch(arguments: Arguments, matches: &ArgMatches, terminal: &Arc<Terminal>
     match arguments.command {
         Command::Convert(command) => command.run(context, terminal)?,
         Command::Verify(command) => return command.run(context, terminal),
+        Command::Protect(command) => command.run(context, terminal)?,
         Command::Dedup(command) => return command.run(context, terminal),
         Command::Upload(command) | Command::Download(command) => return command.run(context, terminal),
         Command::Select(command) => command.run(context, terminal)?,

@@ -9,7 +9,9 @@ use super::{Outcome, values};
 use crate::base::error::Result;
 use crate::base::observer::Observer;
 use crate::base::text::{counted, listed, size};
-use crate::commands::verify::{Depth, Expectations, Gate, GateReport, Problem, Report, repair, verify};
+use crate::commands::verify::{
+    Depth, Expectations, Gate, GateReport, Problem, Report, repair, repair_from_parity, verify,
+};
 use crate::input::schema_file;
 use crate::storage::Context;
 use crate::storage::scratch::work_files::Scratch;
@@ -57,7 +59,10 @@ pub(super) struct Verify {
     scratch: Option<PathBuf>,
     #[command(flatten)]
     markdown: MarkdownFlag,
-    /// Restore what is damaged or missing from this copy of the dataset, and check again
+    /// Restore what is damaged or missing from the dataset's parity, and check again
+    #[arg(long)]
+    repair: bool,
+    /// Restore what is damaged or missing from this copy of the dataset or from parity, and check again
     #[arg(long, value_name = "DATASET")]
     repair_from: Option<OsString>,
 }
@@ -88,14 +93,24 @@ impl Verify {
         };
         let check = || verify(&self.dataset, depth, &expectations, context);
         let mut report = check()?;
-        // A restored manifest can bring more damage to light.
-        while let Some(other) =
-            self.repair_from.as_ref().filter(|_| report.problems.iter().any(|problem| problem.gate.is_none()))
-            && let repaired = repair(&self.dataset, other, &report, context)?
+        let restore = |report: &Report| -> Result<Vec<String>> {
+            let other = self.repair_from.as_ref();
+            let copied = other
+                .map(|other| repair(&self.dataset, other, report, context))
+                .transpose()?
+                .unwrap_or_default();
+            if copied.is_empty() { repair_from_parity(&self.dataset, report, context) } else { Ok(copied) }
+        };
+        // A restored manifest can bring more damage to light, and a restored shard lets parity restore others.
+        while (self.repair || self.repair_from.is_some())
+            && report.problems.iter().any(|problem| problem.gate.is_none())
+            && let repaired = restore(&report)?
             && !repaired.is_empty()
         {
-            report = Report { repaired: [report.repaired, repaired].concat(), ..check()? };
+            let earlier = std::mem::replace(&mut report, check()?).repaired;
+            report.repaired = [earlier, repaired].concat();
         }
+        advise(&report, self.repair || self.repair_from.is_some(), terminal);
         let mut lines: Vec<String> = report.repaired.iter().map(|file| format!("{file}: repaired")).collect();
         for gate in &report.gates {
             gate.warning.iter().for_each(|warning| terminal.warn(&format!("{}: {warning}", gate.gate)));
@@ -112,6 +127,28 @@ impl Verify {
         lines.push(format!("failed: {}", counted(report.problems.len() as u64, "problem")));
         terminal.result(&report, lines)?;
         Ok(Outcome::DataAtFault)
+    }
+}
+
+/// What parity could do for the dataset.
+fn advise(report: &Report, has_repaired: bool, terminal: &Terminal) {
+    let has_loss = report
+        .problems
+        .iter()
+        .any(|problem| problem.file.ends_with(".shard") || problem.file.ends_with(".parity"));
+    match &report.unprotected {
+        Some(shards) if !shards.is_empty() => terminal.warn(&format!(
+            "there is no parity for {}, which `shardctl protect` adds: {}",
+            counted(shards.len() as u64, "shard"),
+            listed(shards)
+        )),
+        None if has_loss && has_repaired => {
+            terminal.note("only a shard that has parity, or that another copy has, can be repaired")
+        }
+        _ => {}
+    }
+    if has_loss && !has_repaired && report.unprotected.is_some() {
+        terminal.note("--repair restores what the parity covers");
     }
 }
 

@@ -7,6 +7,7 @@ use shardctl_format::manifest::{LargeTotals, Names, Snapshot, Version};
 use shardctl_format::track::Holds;
 use shardctl_format::{Column, Hash, TOKENIZER_KEY};
 
+use super::protect::ParityInfo;
 use crate::base::error::{Result, damage};
 use crate::dataset::meanings::{ClassNames, class_names, text_labels};
 use crate::dataset::{Dataset, pages, versions};
@@ -33,6 +34,9 @@ pub(crate) struct Info {
     pub dead_bytes: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub large_values: Option<LargeInfo>,
+    /// Only `info` gives it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parity: Option<ParityInfo>,
     pub columns: Vec<ColumnInfo>,
     #[serde(skip_serializing_if = "ClassNames::is_empty")]
     pub class_names: ClassNames,
@@ -101,6 +105,11 @@ impl Info {
     /// What `info` says.
     pub fn with_sizes(dataset: &Dataset) -> Result<Self> {
         let (mut info, manifest) = (Self::stated(dataset)?, dataset.manifest());
+        info.parity = manifest.history().parity.as_ref().map(|parity| ParityInfo {
+            scheme: parity.scheme,
+            shards: parity.shards(),
+            stored_bytes: parity.stored_bytes,
+        });
         let of_chunks =
             manifest.large_totals().map(|(_, totals)| totals.span_bytes).fold(0, u64::saturating_add);
         let sizes = sizes(dataset.outline(), manifest.totals().span_bytes.saturating_sub(of_chunks));
@@ -149,6 +158,7 @@ impl Info {
             stored_bytes: totals.stored_bytes,
             dead_bytes: totals.dead_bytes,
             large_values: LargeInfo::of(dataset),
+            parity: None,
             columns: manifest.schema().columns.iter().map(ColumnInfo::of).collect(),
             class_names: class_names(manifest.schema()),
             versions: dataset.versions()?,

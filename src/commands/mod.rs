@@ -9,6 +9,7 @@ pub(crate) mod export;
 pub(crate) mod gc;
 pub(crate) mod index;
 pub(crate) mod info;
+pub(crate) mod protect;
 pub(crate) mod stats;
 pub(crate) mod upload;
 pub(crate) mod verify;

@@ -71,6 +71,9 @@ pub(crate) fn upload(
     if let names @ [_, ..] = &Vec::from_iter(source.manifest().history().names.keys())[..] {
         context.observer.note(&format!("one version is copied, without its names: {}", listed(names)));
     }
+    if source.manifest().history().parity.is_some() {
+        context.observer.note("parity is not copied; `shardctl protect` gives the copy its own");
+    }
     let id = |destination: &Destination| destination.current().map(Dataset::id);
     let first_id = id(&destination);
     for _ in 1..MOST_TRIES {
@@ -186,7 +189,7 @@ fn repair(current: &Dataset, source: &Dataset, dry_run: bool) -> Result<Repair> 
     let (bytes, copies) = (found.iter().map(|shard| shard.size).sum(), !found.is_empty() && !dry_run);
     if copies {
         observer.begin("repairing", Some(bytes));
-        copy_shards(source.store().as_ref(), current.store().as_ref(), &found, observer)?;
+        copy_shards(source, current.store().as_ref(), &found, observer)?;
     }
     Ok(Repair {
         shards: found.len() as u64,

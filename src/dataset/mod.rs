@@ -6,6 +6,7 @@ pub(crate) mod meanings;
 mod options;
 mod own_files;
 pub(crate) mod pages;
+pub(crate) mod parity;
 mod shard;
 mod stats;
 pub(crate) mod versions;
@@ -36,6 +37,8 @@ pub struct Dataset {
     cache: Option<Arc<DiskCache>>,
     /// Whether its location ended in `@NAME`.
     is_named: bool,
+    /// `None` if damage is never to be read through.
+    recovery: Option<Arc<parity::Recovery>>,
 }
 
 /// What the clones of a dataset share.
@@ -48,6 +51,7 @@ pub(crate) struct Opened {
     lists: pages::Lists,
     indexes: shard::IndexCache,
     warned: Once,
+    recovery: Arc<parity::Recovery>,
 }
 
 impl Dataset {
@@ -84,8 +88,17 @@ impl Dataset {
     pub(crate) fn new(context: &Context, store: Arc<dyn Store>, manifest: Manifest) -> Self {
         let (lists, indexes) = (pages::Lists::new(&manifest), shard::IndexCache::new());
         let (context, blocks) = (context.clone(), manifest.totals().blocks);
-        let opened = Opened { context, store, manifest, blocks, lists, indexes, warned: Once::new() };
-        Self { opened: Arc::new(opened), cache: None, is_named: false }
+        let opened = Opened {
+            context,
+            store,
+            manifest,
+            blocks,
+            lists,
+            indexes,
+            warned: Once::new(),
+            recovery: Arc::default(),
+        };
+        Self::of_opened(Arc::new(opened))
     }
 
     /// Another version in the same place, read through the same cache.
@@ -174,7 +187,7 @@ impl Dataset {
 
     /// The dataset that `opened` belongs to, without a disk cache.
     pub(crate) fn of_opened(opened: Arc<Opened>) -> Self {
-        Self { opened, cache: None, is_named: false }
+        Self { recovery: Some(opened.recovery.clone()), opened, cache: None, is_named: false }
     }
 
     pub(crate) fn is_named(&self) -> bool {

@@ -3,13 +3,14 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use shardctl_format::manifest::{CURRENT_FILE, PAGES_FOLDER, SHARDS_FOLDER, VERSIONS_FOLDER};
+use shardctl_format::manifest::{CURRENT_FILE, PAGES_FOLDER, PARITY_FOLDER, SHARDS_FOLDER, VERSIONS_FOLDER};
 
 use super::versions;
 use crate::base::error::{Error, Result};
 use crate::storage::{self, Context, UNFINISHED_FOLDER};
 
-const OWN_NAMES: [&str; 5] = [CURRENT_FILE, SHARDS_FOLDER, VERSIONS_FOLDER, PAGES_FOLDER, UNFINISHED_FOLDER];
+const OWN_NAMES: [&str; 6] =
+    [CURRENT_FILE, SHARDS_FOLDER, VERSIONS_FOLDER, PAGES_FOLDER, PARITY_FOLDER, UNFINISHED_FOLDER];
 
 /// Fails if `location` is the manifest of a dataset, or lies in one of its folders.
 pub(crate) fn refuse_own_files(location: &OsStr, context: &Context) -> Result<()> {

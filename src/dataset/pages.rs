@@ -60,7 +60,7 @@ pub(crate) fn files(store: &dyn Store, manifest: &Manifest) -> Result<Vec<String
     Ok(shards(store, manifest)?.iter().map(Shard::file).chain(manifest.page_files()).collect())
 }
 
-fn read<T: Paged + 'static>(store: &dyn Store, page: Page) -> Pending<T> {
+pub(super) fn read<T: Paged + 'static>(store: &dyn Store, page: Page) -> Pending<T> {
     let (bytes, place) = (store.fetch(&page.file::<T>(), 0..page.size), store.locate(&page.file::<T>()));
     Pending::new(async move { page.read(&bytes.await?).at(place) })
 }

@@ -64,7 +64,15 @@ impl ShardRef {
         let cache = &dataset.opened.indexes;
         match cache.parts.get::<Bytes>(&(cache.owner, self.position, Part::WholeFile)) {
             Some(whole) => Pending::new(async move { Ok(slice(&whole, 0, &range)) }),
-            None => dataset.store().fetch(&self.file, range),
+            None => {
+                let (fetch, file, dataset) =
+                    (dataset.store().fetch(&self.file, range.clone()), self.file.clone(), dataset.clone());
+                Pending::new(async move {
+                    fetch
+                        .await
+                        .or_else(|error| dataset.rebuild_naming_samples(&file, &range, error, |_| true))
+                })
+            }
         }
     }
 }
@@ -148,7 +156,17 @@ impl<'a> ShardIndex<'a> {
             }
         }
         let mut bytes = self.reference.fetch(self.dataset, range.clone()).await?;
-        let part = refetch_if_damaged(store, file, range, &mut bytes, &parse).await?.at(store.locate(file))?;
+        let part = match refetch_if_damaged(store, file, range.clone(), &mut bytes, &parse)
+            .await?
+            .at(store.locate(file))
+        {
+            Ok(part) => part,
+            Err(error) => {
+                bytes =
+                    self.dataset.rebuild_naming_samples(file, &range, error, |bytes| parse(bytes).is_ok())?;
+                parse(&bytes)?
+            }
+        };
         cache.inspect(|cache| cache.put(&key, &bytes));
         Ok(part)
     }

@@ -39,14 +39,13 @@ impl Fetched {
     /// The stored bytes of `block`, checked.
     pub fn checked(&self, block: &Block) -> Result<Bytes> {
         let (bytes, _) = &self.blocks[&block.address()];
-        block.entry.info.check(bytes).map_err(|error| placed(&self.dataset, block, error.into()))?;
-        Ok(bytes.clone())
+        read_block(&self.dataset, block, bytes, |bytes| Ok(block.entry.info.check(&bytes).map(|()| bytes)?))
     }
 
     /// The bytes of the chunk that `block` is, checked.
     pub fn chunk(&self, block: &Block) -> Result<Bytes> {
         let (bytes, _) = &self.blocks[&block.address()];
-        block.entry.info.unpack(bytes.clone()).map_err(|error| placed(&self.dataset, block, error.into()))
+        read_block(&self.dataset, block, bytes, |bytes| Ok(block.entry.info.unpack(bytes)?))
     }
 
     /// The rows that `block` stands for, checked.
@@ -55,8 +54,9 @@ impl Fetched {
             self.blocks.get_mut(&block.address()).expect("a block is fetched before it is decoded");
         let all = match kept {
             Some(all) => all.clone(),
-            None => catch_bad_data(|| Ok(block.entry.info.decode(bytes.clone())?))
-                .map_err(|error| placed(&self.dataset, block, error))?,
+            None => read_block(&self.dataset, block, bytes, |bytes| {
+                catch_bad_data(|| Ok(block.entry.info.decode(bytes)?))
+            })?,
         };
         Ok(if block.is_whole() { all } else { kept.insert(all).slice(block.part.clone()) })
     }
@@ -104,6 +104,23 @@ impl Fetched {
         };
         Ok(BinaryArray::new(OffsetBuffer::from_lengths([bytes.len()]), bytes.into(), None))
     }
+}
+
+/// What `read`, which checks them, makes of the stored `bytes` of `block`. Damaged ones are rebuilt from parity.
+fn read_block<T>(
+    dataset: &Dataset,
+    block: &Block,
+    bytes: &Bytes,
+    read: impl Fn(Bytes) -> Result<T>,
+) -> Result<T> {
+    let is_intact = |bytes: &[u8]| block.entry.info.check(bytes).is_ok();
+    let result = match read(bytes.clone()) {
+        Err(error) if !is_intact(bytes) => {
+            dataset.rebuild(&block.shard.file, &block.entry.bytes(), error, is_intact).and_then(read)
+        }
+        result => result,
+    };
+    result.map_err(|error| placed(dataset, block, error))
 }
 
 /// `error`, with the file and the samples that it concerns.

@@ -6,11 +6,40 @@ use blake3::hazmat::{ChainingValue, HasherExt, Mode, merge_subtrees_non_root, me
 use shardctl_format::Hash;
 
 use crate::base::error::Result;
-use crate::base::parallel::{Job, Pending, look_ahead};
+use crate::base::parallel::{Job, look_ahead};
 use crate::storage::{Context, Store};
 
 /// Smaller jobs would not be worth waking a thread for.
 const JOB_BYTES: u64 = 2 << 20;
+
+/// The hash of a file, from stretches that are hashed apart. All but the last have one length, a power of two.
+#[derive(Clone, Default)]
+pub(crate) struct TreeHash(Vec<ChainingValue>);
+
+impl TreeHash {
+    /// For `bytes`, which lie at `offset` in a file of `size` bytes.
+    pub fn of_stretch(bytes: &[u8], offset: u64, size: u64) -> Self {
+        let mut hasher = blake3::Hasher::new();
+        hasher.set_input_offset(offset).update(bytes);
+        Self(vec![if bytes.len() as u64 == size {
+            hasher.finalize().into()
+        } else {
+            hasher.finalize_non_root()
+        }])
+    }
+
+    pub fn append(&mut self, next: Self) {
+        self.0.extend(next.0);
+    }
+
+    /// It must have all stretches of the file.
+    pub fn finish(&self) -> Hash {
+        match halves(&self.0) {
+            Some((left, right)) => merge_subtrees_root(&left, &right, Mode::Hash).into(),
+            None => Hash(self.0[0]),
+        }
+    }
+}
 
 /// The hash of each of `files`, which are names with sizes. `progress` is told of the bytes read.
 pub(crate) fn hash_shards(
@@ -28,33 +57,30 @@ pub(crate) fn hash_shards(
     };
     let jobs = files.iter().flat_map(|(name, size)| {
         ranges(0, *size, job_bytes).map(move |range| {
-            let (bytes, is_whole) = (range.end - range.start, *size <= stretch);
+            let (bytes, size) = (range.end - range.start, *size);
             let fetches: Vec<_> = ranges(range.start, range.end, stretch)
                 .map(|range| (range.start, store.fetch(name, range)))
                 .collect();
-            let hash = move |(offset, fetch): (u64, Pending<bytes::Bytes>)| {
-                let mut hasher = blake3::Hasher::new();
-                hasher.set_input_offset(offset).update(&fetch.wait()?);
-                Ok(if is_whole { hasher.finalize().into() } else { hasher.finalize_non_root() })
+            let run = move || {
+                let mut hash = TreeHash::default();
+                for (offset, fetch) in fetches {
+                    hash.append(TreeHash::of_stretch(&fetch.wait()?, offset, size));
+                }
+                Ok((bytes, hash))
             };
-            let run =
-                move || Ok((bytes, fetches.into_iter().map(hash).collect::<Result<Vec<ChainingValue>>>()?));
             Ok((bytes, Job::new(bytes / 4, run)))
         })
     });
     let mut results = context.pool.run(look_ahead(store.tuning().look_ahead, jobs));
     let mut hashes = Vec::with_capacity(files.len());
     for (_, size) in &files {
-        let mut subtrees = Vec::new();
+        let mut hash = TreeHash::default();
         for result in results.by_ref().take(ranges(0, *size, job_bytes).count()) {
-            let (bytes, values) = result?;
+            let (bytes, more) = result?;
             progress(bytes);
-            subtrees.extend(values);
+            hash.append(more);
         }
-        hashes.push(match halves(&subtrees) {
-            Some((left, right)) => merge_subtrees_root(&left, &right, Mode::Hash).into(),
-            None => Hash(subtrees[0]),
-        });
+        hashes.push(hash.finish());
     }
     Ok(hashes)
 }

@@ -27,7 +27,7 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 pub(crate) use context::Context;
-pub(crate) use hashing::hash_shards;
+pub(crate) use hashing::{TreeHash, hash_shards};
 pub(crate) use local::read_range;
 pub(crate) use metered::Metered;
 pub(crate) use options::{Counters, StoreOptions, Tuning};
@@ -35,7 +35,7 @@ pub(crate) use pinned::{Pinned, changed};
 pub(crate) use remote::Sessions;
 use shardctl_format::manifest::SHARDS_FOLDER;
 
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, Result, damage};
 use crate::base::observer::Observer;
 use crate::base::parallel::Pending;
 
@@ -235,7 +235,9 @@ pub(crate) async fn refetch_if_damaged<T, E>(
         if let Ok(checked) = check(bytes) {
             return Ok(Ok(checked));
         }
-        *bytes = store.fetch(name, range.clone()).await?;
+        // The file itself may be gone, if `bytes` were rebuilt from parity.
+        let Ok(again) = damage(store.fetch(name, range.clone()).await)? else { break };
+        *bytes = again;
     }
     Ok(check(bytes))
 }

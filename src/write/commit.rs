@@ -3,7 +3,7 @@
 //! `gc` writes that file too, to say that it is deleting. The section "Collection" of the
 //! specification has the rules that keep it from deleting what a writer is about to publish.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -28,7 +28,9 @@ pub(crate) struct Publication {
     pub manifest: Manifest,
     /// The manifests that its new names point at.
     pub named: Vec<Manifest>,
-    /// Whether it fails even if another writer has changed only names.
+    /// The paths and sizes of the files that its new parity groups need.
+    pub needs: Vec<(String, u64)>,
+    /// Whether it fails even if another writer has changed only names or parity.
     pub is_exclusive: bool,
     /// Where to note the commit, and with which bookmark.
     pub(super) note: Option<(Journal, Value)>,
@@ -36,7 +38,7 @@ pub(crate) struct Publication {
 
 impl From<Manifest> for Publication {
     fn from(manifest: Manifest) -> Self {
-        Self { manifest, named: Vec::new(), is_exclusive: false, note: None }
+        Self { manifest, named: Vec::new(), needs: Vec::new(), is_exclusive: false, note: None }
     }
 }
 
@@ -61,7 +63,7 @@ pub(crate) fn publish(destination: &Destination, next: impl Into<Publication>) -
     Ok(Dataset::new(&destination.context, destination.store.clone(), manifest))
 }
 
-/// Gives the manifest as it was written. It tries again for as long as only `gc` and names get in between.
+/// Gives the manifest as it was written. It tries again for as long as only `gc`, names and parity get in between.
 fn commit(destination: &Destination, mut next: Publication) -> Result<Manifest> {
     let (store, mut base) = (destination.store.as_ref(), destination.clone());
     copy_to_versions(&base)?;
@@ -111,6 +113,7 @@ fn commit(destination: &Destination, mut next: Publication) -> Result<Manifest> 
                     return Err(removed_by_gc(store.locate(&gone.file())));
                 }
             }
+            check_present(store, &next.needs)?;
         }
         // The versions that it dropped stay dropped.
         if was_collected {
@@ -128,7 +131,8 @@ fn commit(destination: &Destination, mut next: Publication) -> Result<Manifest> 
     }
 }
 
-/// `ours`, which was to follow `base`, as the version after `now`, in which another writer has changed names.
+/// `ours`, which was to follow `base`, as the version after `now`, in which another writer has changed names
+/// or parity.
 fn rebased(ours: &Manifest, base: &Destination, now: &Destination) -> Result<Manifest> {
     let (before, own, mut history) = (base.next_history()?.names, ours.history(), now.next_history()?);
     let changed =
@@ -139,8 +143,25 @@ fn rebased(ours: &Manifest, base: &Destination, now: &Destination) -> Result<Man
         }
         history.names.extend(own.names.get(name).map(|target| (name.clone(), *target)));
     }
+    let parity_before = base.next_history()?.parity;
+    if own.parity != parity_before {
+        if history.parity != parity_before {
+            return Err(lost_race(now.store.as_ref()));
+        }
+        history.parity.clone_from(&own.parity);
+    }
     history.same_as = own.same_as;
     Ok(Manifest::new(pages::snapshot(now.store.as_ref(), ours)?.clone(), history)?)
+}
+
+/// Fails unless each of `files` is there with its size. It takes one listing for each of their folders.
+fn check_present(store: &dyn Store, files: &[(String, u64)]) -> Result<()> {
+    let mut sizes = HashMap::new();
+    for folder in HashSet::<&str>::from_iter(files.iter().filter_map(|(path, _)| path.split('/').next())) {
+        sizes.extend(store.list(folder)?.into_iter().map(|file| (file.name, file.size)));
+    }
+    let gone = files.iter().find(|(path, size)| sizes.get(path) != Some(size));
+    gone.map_or(Ok(()), |(path, _)| Err(removed_by_gc(store.locate(path))))
 }
 
 fn removed_by_gc(shard: String) -> Error {

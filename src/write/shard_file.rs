@@ -10,9 +10,10 @@ use rayon::prelude::*;
 use shardctl_format::Hash;
 use shardctl_format::manifest::Shard;
 
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, Result, damage};
 use crate::base::observer::Observer;
 use crate::base::parallel::{cannot_start, look_ahead};
+use crate::dataset::Dataset;
 use crate::storage::Store;
 
 /// A shard may be held in memory until it is stored, so only so many are under way.
@@ -193,9 +194,9 @@ pub(crate) fn store_checked(
     Ok(matches)
 }
 
-/// Copies `shards` byte for byte, several at once.
+/// Copies `shards` byte for byte, several at once. What `source` has lost of them is rebuilt from its parity.
 pub(crate) fn copy_shards(
-    from: &dyn Store,
+    source: &Dataset,
     to: &dyn Store,
     shards: &[Shard],
     progress: &Arc<dyn Observer>,
@@ -203,12 +204,14 @@ pub(crate) fn copy_shards(
     let Some(largest) = shards.iter().map(|shard| shard.size).max() else { return Ok(()) };
     let fitting = usize::try_from(MOST_BYTES_UNDER_WAY / largest.max(1)).unwrap_or(usize::MAX);
     let threads = (fitting + 1).min(MOST_SHARDS_UNDER_WAY).min(shards.len());
+    let from = source.store();
     let copy = |shard: &Shard| {
         let ranges = (0..shard.size.div_ceil(COPY_BYTES))
             .map(|at| at * COPY_BYTES..shard.size.min((at + 1) * COPY_BYTES));
         let fetches = ranges.map(|range| Ok((range.end - range.start, from.fetch(&shard.file(), range))));
         let bytes = look_ahead(from.tuning().look_ahead, fetches).map(|fetch| fetch?.wait());
-        if store_checked(to, shard, bytes, progress.clone())? {
+        let is_copied = matches!(damage(store_checked(to, shard, bytes, progress.clone()))?, Ok(true));
+        if is_copied || store_checked(to, shard, source.intact_bytes(shard)?, progress.clone())? {
             return Ok(());
         }
         let error = Error::data("the shard does not match its hash").at(from.locate(&shard.file()));

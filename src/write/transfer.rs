@@ -112,7 +112,7 @@ impl<'a> Transfer<'a> {
             (destination.placed(trailer_of(snapshot)), Repacker::new(source, thinned_tracks(snapshot)));
         let packed = match method {
             Method::Shards(shards) => {
-                copy_shards(source.store().as_ref(), store.as_ref(), &shards, &destination.context.observer)?;
+                copy_shards(source, store.as_ref(), &shards, &destination.context.observer)?;
                 return Ok((snapshot.clone(), self.new_bytes));
             }
             Method::Blocks => {

@@ -8,6 +8,7 @@ const FORMAT_LAYERS: &[&str] = &[
     "limits",
     "error",
     "hash",
+    "erasure",
     "handle",
     "chunks",
     "lists",

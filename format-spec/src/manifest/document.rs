@@ -17,7 +17,7 @@ const MOST_INLINE: usize = 10_000;
 const MOST_INLINE_VERSIONS: usize = 128;
 
 const READER_FEATURES: [&str; 5] = ["pages", "tracks", "parts", "selection", "chunks"];
-const WRITER_FEATURES: [&str; 3] = ["names", "ancestors", "history"];
+const WRITER_FEATURES: [&str; 4] = ["names", "ancestors", "history", "parity"];
 
 /// What a program must understand before it looks at the rest.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -105,7 +105,12 @@ impl Document {
         let has_chunks = !snapshot.extents.is_empty();
         let for_readers =
             [!snapshot.tracks.is_empty(), !snapshot.parts.is_empty(), selection.is_some(), has_chunks];
-        let for_writers = [!history.names.is_empty(), !ancestors.is_empty(), !history_pages.is_empty()];
+        let for_writers = [
+            !history.names.is_empty(),
+            !ancestors.is_empty(),
+            !history_pages.is_empty(),
+            history.parity.is_some(),
+        ];
         let is_format_2 = for_readers.contains(&true) || for_writers.contains(&true);
         let repeated =
             snapshot.shards.len().max(snapshot.spans.len()) * if is_format_2 { versions + 1 } else { 1 };

@@ -1,10 +1,10 @@
-//! A version's place among the others, and the names that it keeps.
+//! A version's place among the others, and the names and the parity that it keeps.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Manifest, PAGES_FOLDER};
+use super::{Manifest, PAGES_FOLDER, Parity};
 use crate::error::{Error, Result, require};
 use crate::hash::Hash;
 
@@ -24,7 +24,7 @@ pub struct Version {
     pub hash: Hash,
     /// How many samples it has.
     pub samples: u64,
-    /// Whether it differs from the version before it only in its names.
+    /// Whether it differs from the version before it only in its names or its parity.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub names_only: bool,
 }
@@ -84,18 +84,21 @@ pub struct History {
     /// The earlier versions that were kept when it was published, oldest first. In a manifest that has been
     /// made, the oldest may lie in pages: see [`Manifest::versions`].
     pub(super) earlier: Vec<Version>,
-    /// If it changed only names: the hash of the latest manifest that did more.
+    /// If it changed only names or parity: the hash of the latest manifest that did more.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub same_as: Option<Hash>,
     /// The names.
     #[serde(default, skip_serializing_if = "Names::is_empty")]
     pub names: Names,
+    /// The parity of the dataset, which each version takes over from the one before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parity: Option<Parity>,
 }
 
 impl History {
     /// For a manifest that is not in the line of versions, such as one that a name points at.
     pub fn alone(version: u64) -> Self {
-        Self { version, parent: None, earlier: Vec::new(), same_as: None, names: Names::new() }
+        Self { version, parent: None, earlier: Vec::new(), same_as: None, names: Names::new(), parity: None }
     }
 
     /// The history of the version that replaces `current`, whose [`Manifest::versions`] are `versions`.
@@ -106,6 +109,7 @@ impl History {
             earlier: versions,
             same_as: None,
             names: current.history().names.clone(),
+            parity: current.history().parity.clone(),
         }
     }
 
@@ -113,6 +117,7 @@ impl History {
         let numbers = paged.iter().chain(&self.earlier).map(|earlier| earlier.version);
         let all = [0].into_iter().chain(numbers).chain([self.version]);
         require(all.is_sorted_by(|a, b| a < b), "the versions are out of order")?;
+        self.parity.iter().try_for_each(Parity::check)?;
         require(self.names.keys().all(|name| check_name(name).is_ok()), "it has a name that is not allowed")
     }
 }

@@ -5,6 +5,7 @@ mod document;
 mod extents;
 mod history;
 mod pages;
+mod parity;
 mod snapshot;
 mod tracks;
 
@@ -15,6 +16,7 @@ use document::{Compatibility, Document};
 pub use extents::LargeTotals;
 pub use history::{History, NAMED_EXTENSION, Named, Names, SHORTEST_HASH, Version, check_name, named_file};
 pub use pages::{ExtentPage, Page, PageFile, Paged, Pages};
+pub use parity::{Group, GroupFile, MOST_GROUP_SHARDS, MOST_PARITY_FILES, PARITY_FOLDER, Parity, Scheme};
 use serde::{Deserialize, Serialize};
 pub use snapshot::{Snapshot, Totals};
 pub use tracks::TrackSpans;
@@ -162,7 +164,7 @@ impl Manifest {
         self.hash
     }
 
-    /// The hash of the latest version that changed more than names. A writer's work stands while this does.
+    /// The hash of the latest version that changed more than names or parity. A writer's work stands while this does.
     pub fn origin(&self) -> Hash {
         self.history().same_as.unwrap_or(self.hash)
     }
@@ -219,7 +221,7 @@ impl Manifest {
         &self.document.history_pages
     }
 
-    /// The paths of all its pages.
+    /// The paths of all its pages, except those of the parity, which only the current version needs.
     pub fn page_files(&self) -> impl Iterator<Item = String> {
         self.document.page_files()
     }

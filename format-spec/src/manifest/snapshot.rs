@@ -1,6 +1,7 @@
 //! Shards, and the spans that put their rows in order.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -98,6 +99,31 @@ impl Snapshot {
             }
         }
         self.shards.iter().zip(covered).map(|(shard, covered)| shard.samples == covered).collect()
+    }
+
+    /// The numbers that `samples` of the shard at `position` have in the dataset.
+    pub fn samples_of_shard(&self, position: usize, samples: Range<u64>) -> Vec<Range<u64>> {
+        let mut ranges: Vec<Range<u64>> = Vec::new();
+        for (_, placed, span) in self.placed_spans().filter(|(.., span)| span.shard == position) {
+            let number = |sample: u64| placed.start + sample.saturating_sub(span.first).min(span.count);
+            let range = self.samples_in(&(number(samples.start)..number(samples.end)));
+            match ranges.last_mut() {
+                _ if range.is_empty() => {}
+                Some(last) if last.end == range.start => last.end = range.end,
+                _ => ranges.push(range),
+            }
+        }
+        let is_hit = |span: &Span| {
+            span.shard == position && span.first.max(samples.start) < span.samples().end.min(samples.end)
+        };
+        for extent in self.extents.iter().filter(|extent| is_hit(&extent.span)) {
+            let range = self.samples_in(&(extent.row..extent.row + 1));
+            match ranges.last_mut() {
+                Some(last) if last.end >= range.start => last.end = range.end,
+                _ => ranges.push(range),
+            }
+        }
+        ranges
     }
 
     /// Puts the samples of `later` after these. Both must have the same parts.

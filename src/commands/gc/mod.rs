@@ -14,11 +14,11 @@ use plan::Plan;
 use serde::Serialize;
 use shardctl_format::manifest::Collection;
 
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::text::listed;
 use crate::dataset::{Dataset, versions};
 use crate::storage::{Context, Store, StoreOptions};
-use crate::write::{self, Destination, Mode, wait_for_gc};
+use crate::write::{self, Destination, Mode, ParityPlan, wait_for_gc};
 
 const BATCH: usize = 100;
 /// A batch is given up before another `gc` would think that this one was killed.
@@ -64,6 +64,9 @@ pub(crate) struct Collected {
     pub freed_bytes: u64,
     /// The bytes of the shards that compaction wrote.
     pub rewritten_bytes: u64,
+    /// The bytes of the parity files that were written in place of others. Absent if there are none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parity_bytes: Option<u64>,
     /// The bytes of the shards that no manifest names, and that are within the grace period.
     pub spared_bytes: u64,
     /// The multipart uploads that killed runs had left.
@@ -163,8 +166,12 @@ fn try_collect(location: &OsStr, options: GcOptions, context: &Context) -> Resul
             destination = destination.reread()?;
         }
     }
-    let plan = if options.dry_run {
-        Plan::make(&before, still_needed, oldest, options.grace)?
+    let keeps_others = kept_versions.len() + usize::from(marked.is_some() && !options.dry_run) > 1;
+    let (plan, parity_bytes) = if options.dry_run {
+        let plan = Plan::make(&before, still_needed, oldest, options.grace)?;
+        // What compaction would write takes about as much parity as the version before it.
+        let parity = ParityPlan::before_collection(&before, oldest.min(before.version()), options.compact)?;
+        (plan, parity.map_or(0, |parity| parity.new_bytes()))
     } else {
         let hasty = StoreOptions { retry_for: Some(BATCH_BUDGET), ..context.store_options.clone() };
         let deleter = match destination.lock {
@@ -172,11 +179,11 @@ fn try_collect(location: &OsStr, options: GcOptions, context: &Context) -> Resul
             Some(_) => destination.store.clone(),
             None => Destination::store(location, &Context { store_options: hasty, ..context.clone() })?,
         };
-        let plan = sweep(&mut destination, deleter.as_ref(), oldest, options.grace)?;
+        let swept = sweep(&mut destination, deleter.as_ref(), oldest, options)?;
         kept_versions = numbers(&current(&destination)?)?.collect();
-        plan
+        swept
     };
-    if options.compact && (kept_versions.len() > 1 || plan.spared_bytes > 0) {
+    if options.compact && (keeps_others || plan.spared_bytes > 0) {
         let warning = "removed samples can remain in earlier versions and unfinished uploads; --keep 1 --grace 0s leaves none";
         context.observer.warn(warning);
     }
@@ -201,6 +208,7 @@ fn try_collect(location: &OsStr, options: GcOptions, context: &Context) -> Resul
         deleted_files: plan.garbage.len() as u64,
         freed_bytes: plan.bytes(),
         rewritten_bytes,
+        parity_bytes: (parity_bytes > 0).then_some(parity_bytes),
         spared_bytes: plan.spared_bytes,
         aborted_uploads: 0,
         names_with_removed_samples: names,
@@ -223,20 +231,35 @@ fn oldest_kept(dataset: &Dataset, keep: Option<NonZeroUsize>) -> Result<u64> {
     Ok(counted.unwrap_or(&versions[0]).version)
 }
 
-/// Drops the versions before `oldest` and deletes the garbage. Gives what it deleted.
-fn sweep(destination: &mut Destination, deleter: &dyn Store, oldest: u64, grace: Duration) -> Result<Plan> {
+/// Drops the versions before `oldest` and deletes the garbage. Gives what it deleted, and the bytes of new parity.
+fn sweep(
+    destination: &mut Destination,
+    deleter: &dyn Store,
+    oldest: u64,
+    options: GcOptions,
+) -> Result<(Plan, u64)> {
+    let mut parity_bytes = 0;
     for _ in 0..MOST_TRIES {
         let current = current(destination)?;
         // Another `gc` may have dropped more meanwhile.
         let first = oldest_kept(&current, None)?;
         let (oldest, unfinished) = (oldest.max(first), current.manifest().collection().running);
-        let plan = Plan::make(&current, Vec::new(), oldest, grace)?;
+        let plan = Plan::make(&current, Vec::new(), oldest, options.grace)?;
+        // On every try, since a `protect` may have put shards that are about to go into new groups.
+        if let Some(parity) = ParityPlan::before_collection(&current, oldest, options.compact)? {
+            match parity.publish(destination) {
+                Err(error) if error.kind() == ErrorKind::Conflict => {}
+                published => parity_bytes += published?.1,
+            }
+            *destination = wait_for_gc(destination)?;
+            continue;
+        }
         if plan.garbage.is_empty() && oldest == first && !unfinished {
-            return Ok(plan);
+            return Ok((plan, parity_bytes));
         }
         write::copy_to_versions(destination)?;
         if delete(destination, deleter, &plan, oldest)? && mark(destination, oldest, false)? {
-            return Ok(plan);
+            return Ok((plan, parity_bytes));
         }
         *destination = wait_for_gc(destination)?;
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use shardctl_format::Manifest;
 use shardctl_format::limits::MAX_MANIFEST_BYTES;
 use shardctl_format::manifest::{
-    History, NAMED_EXTENSION, PAGES_FOLDER, Snapshot, VERSIONS_FOLDER, version_file,
+    History, NAMED_EXTENSION, PAGES_FOLDER, PARITY_FOLDER, Snapshot, VERSIONS_FOLDER, version_file,
 };
 
 use super::runs::{FoundRun, Survey, survey};
@@ -138,6 +138,9 @@ fn from_trailers(store: &Arc<dyn Store>, context: &Context) -> Result<Vec<Manife
         && !earlier.is_empty()
     {
         store.put(&note_file(), earlier.iter().flat_map(|manifest| manifest.hash().0).collect())?;
+    }
+    if !store.list(PARITY_FOLDER)?.is_empty() {
+        context.observer.warn("only the lost manifests listed the parity; `shardctl protect` makes it again");
     }
     context.observer.note(&format!(
         "rebuilt {} from the trailers of the shards",

@@ -4,18 +4,20 @@ mod expect;
 mod gates;
 mod media;
 mod pages;
+mod parity;
 mod repair;
 mod samples;
 mod shards;
 mod unique;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
 use std::ops::Range;
 
 pub(crate) use expect::Expectations;
 use gates::Gates;
 pub(crate) use gates::{Gate, GateReport};
+pub(crate) use parity::repair_from_parity;
 pub(crate) use repair::repair;
 use serde::Serialize;
 use shardctl_format::Hash;
@@ -98,8 +100,14 @@ pub(crate) struct Report {
     pub problems: Vec<Problem>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gates: Vec<GateReport>,
-    /// The files that were restored from another copy.
+    /// The files that were restored from parity or from another copy.
     pub repaired: Vec<String>,
+    /// If a whole dataset with parity was checked: the shards that have none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unprotected: Option<Vec<String>>,
+    /// The paths of the shards that have been checked.
+    #[serde(skip)]
+    shard_files: BTreeSet<String>,
 }
 
 /// Checks the version that `location` names, or else every version that is kept and every name.
@@ -123,7 +131,7 @@ pub(crate) fn verify(
         }
     };
     if let Some(manifest) = newest {
-        let dataset = Dataset::new(context, store.clone(), manifest);
+        let dataset = Dataset::new(context, store.clone(), manifest).without_parity();
         (report.id, report.version, report.samples) =
             (Some(dataset.manifest().id()), Some(dataset.version()), Some(dataset.len()));
         let gates = Gates::new(&dataset, expectations)?;
@@ -144,6 +152,7 @@ pub(crate) fn verify(
         } else if version.is_none() {
             check_names(&dataset, &mut checked, &mut report)?;
             check_other_versions(&dataset, &mut checked, &mut report)?;
+            parity::check(&dataset, &mut report)?;
         }
     }
     report.ok = report.problems.is_empty();
@@ -171,7 +180,7 @@ fn check_names(dataset: &Dataset, checked: &mut Checked, report: &mut Report) ->
 }
 
 fn check_other_versions(dataset: &Dataset, checked: &mut Checked, report: &mut Report) -> Result<()> {
-    let (context, store, newest) = (dataset.context(), dataset.store(), dataset.manifest());
+    let (store, newest) = (dataset.store(), dataset.manifest());
     // Damage to the current manifest has been reported.
     if report.problems.iter().all(|problem| problem.file != CURRENT_FILE || problem.gate.is_some())
         && let Err(error) = damage(versions::check_newest(store.as_ref(), newest))?
@@ -188,7 +197,7 @@ fn check_other_versions(dataset: &Dataset, checked: &mut Checked, report: &mut R
         }
         match damage(versions::earlier(store.as_ref(), version))? {
             Ok(_) if is_newest => {}
-            Ok(manifest) => shards::check(&Dataset::new(context, store.clone(), manifest), checked, report)?,
+            Ok(manifest) => shards::check(&dataset.at(manifest), checked, report)?,
             Err(error) => report.problems.push(Problem::new(&file, error.cause())),
         }
     }

@@ -112,7 +112,7 @@ fn manifest_of(version: &Version, current: &Manifest, store: &dyn Store) -> Resu
 fn restore_shard(store: &dyn Store, shard: &Shard, other: &Dataset) -> Result<()> {
     let observer = &other.context().observer;
     observer.begin("repairing", Some(shard.size));
-    match damage(copy_shards(other.store().as_ref(), store, std::slice::from_ref(shard), observer))? {
+    match damage(copy_shards(other, store, std::slice::from_ref(shard), observer))? {
         // The other copy may lay out the same blocks in other shards, or be damaged elsewhere.
         Err(_) if damage(patch_shard(store, shard, other))?.unwrap_or(false) => Ok(()),
         copied => copied,

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use futures_lite::future::block_on;
-use shardctl_format::manifest::{PAGES_FOLDER, Snapshot, Span};
+use shardctl_format::manifest::PAGES_FOLDER;
 use shardctl_format::shard::{FOOTER_BYTES, HEADER, Trailer};
 
 use super::{Checked, Depth, Problem, Report, pages};
@@ -51,6 +51,7 @@ pub(super) fn check(dataset: &Dataset, checked: &mut Checked, report: &mut Repor
         .filter(|position| checked.insert(format!("{} {}", shards[*position].name, shards[*position].hash)))
         .collect();
     let bytes = positions.iter().map(|position| shards[*position].size).fold(0, u64::saturating_add);
+    report.shard_files.extend(positions.iter().map(|position| shards[*position].file()));
     report.shards += positions.len() as u64;
     report.stored_bytes = report.stored_bytes.saturating_add(bytes);
 
@@ -83,7 +84,7 @@ pub(super) fn check(dataset: &Dataset, checked: &mut Checked, report: &mut Repor
         for (message, samples) in findings {
             let problem =
                 |samples| Problem { samples, version, ..Problem::new(&shards[position].file(), &message) };
-            match &in_dataset(snapshot, position, samples.unwrap_or_default())[..] {
+            match &snapshot.samples_of_shard(position, samples.unwrap_or_default())[..] {
                 [] => report.problems.push(problem(None)),
                 ranges => report.problems.extend(ranges.iter().cloned().map(Some).map(problem)),
             }
@@ -97,10 +98,7 @@ fn check_all_but_blocks(dataset: &Dataset, position: usize) -> Result<ShardState
     let shard_index = block_on(ShardIndex::open(dataset, position))?;
     let (store, shard) = (dataset.store(), &shard_index.shard);
     let (file, all) = (shard.file(), Some(0..shard.samples));
-    let size = store.size(&file)?;
-    if size != Some(shard.size) {
-        let wrong_size = |size| format!("the file has {size} bytes, and should have {}", shard.size);
-        let message = size.map_or("the file is missing".to_owned(), wrong_size);
+    if let Some(message) = wrong_size(store.size(&file)?, shard.size) {
         return Ok(ShardState { position, findings: vec![(message, all)], ..ShardState::default() });
     }
     let mut findings = Vec::new();
@@ -118,6 +116,12 @@ fn check_all_but_blocks(dataset: &Dataset, position: usize) -> Result<ShardState
         Err(error) => findings.push((error.cause().to_owned(), None)),
     }
     Ok(ShardState { position, has_its_size: true, has_its_index: index.is_ok(), findings })
+}
+
+/// What is wrong with a file that should have `size` bytes, if it is missing or has another size.
+pub(super) fn wrong_size(found: Option<u64>, size: u64) -> Option<String> {
+    let message = |found| format!("the file has {found} bytes, and should have {size}");
+    (found != Some(size)).then(|| found.map_or("the file is missing".to_owned(), message))
 }
 
 /// The checked trailer of the shard in `file`.
@@ -155,29 +159,4 @@ fn damaged_blocks(dataset: &Dataset, shard: usize) -> Result<Vec<Finding>> {
         (format!("bytes {}..{} do not match their checksum", bytes.start, bytes.end), Some(samples))
     };
     Ok(stretches.into_iter().map(finding).collect())
-}
-
-/// The numbers that `samples` of the shard at `position` have in the dataset.
-fn in_dataset(snapshot: &Snapshot, position: usize, samples: Range<u64>) -> Vec<Range<u64>> {
-    let mut ranges: Vec<Range<u64>> = Vec::new();
-    for (_, placed, span) in snapshot.placed_spans().filter(|(.., span)| span.shard == position) {
-        let number = |sample: u64| placed.start + sample.saturating_sub(span.first).min(span.count);
-        let range = snapshot.samples_in(&(number(samples.start)..number(samples.end)));
-        match ranges.last_mut() {
-            _ if range.is_empty() => {}
-            Some(last) if last.end == range.start => last.end = range.end,
-            _ => ranges.push(range),
-        }
-    }
-    let is_hit = |span: &Span| {
-        span.shard == position && span.first.max(samples.start) < span.samples().end.min(samples.end)
-    };
-    for extent in snapshot.extents.iter().filter(|extent| is_hit(&extent.span)) {
-        let range = snapshot.samples_in(&(extent.row..extent.row + 1));
-        match ranges.last_mut() {
-            Some(last) if last.end >= range.start => last.end = range.end,
-            _ => ranges.push(range),
-        }
-    }
-    ranges
 }

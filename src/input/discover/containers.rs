@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde::Deserialize;
-use shardctl_format::manifest::{CURRENT_FILE, PAGES_FOLDER, SHARDS_FOLDER, VERSIONS_FOLDER};
+use shardctl_format::manifest::{CURRENT_FILE, PAGES_FOLDER, PARITY_FOLDER, SHARDS_FOLDER, VERSIONS_FOLDER};
 
 use super::listing::Entry;
 use super::{Finder, Found, Listing};
@@ -84,7 +84,7 @@ pub(super) fn is_dataset(folder: &Path) -> bool {
 pub(super) fn beside_dataset(folder: &Path) -> Vec<String> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     let mut names: Vec<_> = entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
-    let own = [CURRENT_FILE, SHARDS_FOLDER, VERSIONS_FOLDER, PAGES_FOLDER];
+    let own = [CURRENT_FILE, SHARDS_FOLDER, VERSIONS_FOLDER, PAGES_FOLDER, PARITY_FOLDER];
     names.retain(|name| !name.starts_with('.') && !own.contains(&name.as_str()));
     names.sort();
     names

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures::TryFutureExt;
 use object_store::multipart::PartId;
 use object_store::{Attribute, Attributes, ObjectStoreExt, PutPayload};
-use shardctl_format::manifest::SHARDS_FOLDER;
+use shardctl_format::manifest::{PARITY_FOLDER, SHARDS_FOLDER};
 
 use super::RemoteStore;
 use super::address::Service;
@@ -36,7 +36,8 @@ fn dropped() -> Error {
 
 /// What the file `name` is stored with. Manifests and pages get no class, since every reader starts with them.
 fn attributes(store: &RemoteStore, name: &str) -> Attributes {
-    let is_bulk = name.split_once('/').is_some_and(|(folder, _)| [SHARDS_FOLDER, "parity"].contains(&folder));
+    let is_bulk =
+        name.split_once('/').is_some_and(|(folder, _)| [SHARDS_FOLDER, PARITY_FOLDER].contains(&folder));
     let class = store.context.store_options.storage_class.clone().filter(|_| is_bulk);
     Attributes::from_iter(class.map(|class| (Attribute::StorageClass, class)))
 }
