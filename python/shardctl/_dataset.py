@@ -119,8 +119,10 @@ class Dataset(Numbered):
         self._location = _arguments.location(location)
         self._describe(_native.Dataset(self._location, self._chosen, self._options, (), ()))
         if files:
-            self._files = self._binary_columns(files)
-            self._opened = PerProcess()
+            self._set_files(self._binary_columns(files))
+
+    def _set_files(self, files: tuple[str, ...]) -> None:
+        self._files, self._opened = files, PerProcess(self._open().with_files(files))
 
     def _binary_columns(self, files: Literal[True] | Iterable[str]) -> tuple[str, ...]:
         binary = tuple(name for name, kind in self._types.items() if kind in ("binary", "large_binary", "binary_view"))
@@ -178,9 +180,13 @@ class Dataset(Numbered):
         numbers = indices.tolist() if hasattr(indices, "tolist") else indices
         return self._narrowed(self._open().subset_of([self._number(index) for index in numbers]))
 
-    def since(self, version: int) -> "Dataset":
-        """The samples that were appended after `version`."""
-        return self._narrowed(self._open().subset_since(_arguments.count("version", version, 1)))
+    def since(self, version: int | str) -> "Dataset":
+        """The samples that were appended after the version with this number, name or hash. It writes nothing.
+
+        If the dataset was changed in any other way since then, it raises `UsageError`.
+        """
+        suffix = version if isinstance(version, str) else str(_arguments.count("version", version, 1))
+        return self._narrowed(self._open().subset_since(suffix))
 
     def save(self, name: str, overwrite: bool = False) -> "Dataset":
         """Gives these samples a name, with all their columns, so that `LOCATION@NAME` opens them."""
@@ -217,7 +223,7 @@ class Dataset(Numbered):
         from ._huggingface import iterable_dataset
 
         as_bytes = copy.copy(self)
-        as_bytes._files, as_bytes._opened = (), PerProcess()
+        as_bytes._set_files(())
         return iterable_dataset(as_bytes if self._files else self)
 
     def __iter__(self) -> Iterator[Sample]:

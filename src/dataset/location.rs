@@ -19,6 +19,15 @@ pub(crate) enum Suffix {
 }
 
 impl Suffix {
+    pub fn parse(text: &str) -> Option<Self> {
+        let is_hexadecimal = text.bytes().all(|byte| byte.is_ascii_hexdigit());
+        match text.parse() {
+            _ if is_hexadecimal && text.len() >= SHORTEST_HASH => Some(Self::Hash(text.to_ascii_lowercase())),
+            Ok(number) if is_hexadecimal => Some(Self::Number(number)),
+            _ => check_name(text).is_ok().then(|| Self::Name(text.to_owned())),
+        }
+    }
+
     pub fn number(&self) -> Option<u64> {
         if let Self::Number(number) = self { Some(*number) } else { None }
     }
@@ -42,15 +51,9 @@ pub(crate) fn split(location: &OsStr) -> Option<(&OsStr, Suffix)> {
     let at = memchr::memrchr(b'@', location.as_bytes())?;
     let (root, text) =
         (OsStr::from_bytes(&location.as_bytes()[..at]), str::from_utf8(&location.as_bytes()[at + 1..]).ok()?);
-    let is_hexadecimal = text.bytes().all(|byte| byte.is_ascii_hexdigit());
     // In `s3://PROFILE@BUCKET` it is the bucket that follows.
     let has_path = !storage::is_url(root) || memchr::memchr_iter(b'/', root.as_bytes()).count() > 2;
-    let suffix = match text.parse() {
-        _ if is_hexadecimal && text.len() >= SHORTEST_HASH => Suffix::Hash(text.to_ascii_lowercase()),
-        Ok(number) if is_hexadecimal => Suffix::Number(number),
-        _ if has_path && check_name(text).is_ok() => Suffix::Name(text.to_owned()),
-        _ => return None,
-    };
+    let suffix = Suffix::parse(text).filter(|suffix| has_path || !matches!(suffix, Suffix::Name(_)))?;
     // A folder may have such a name of its own.
     (!Path::new(location).is_dir()).then_some((root, suffix))
 }

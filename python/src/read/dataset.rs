@@ -92,6 +92,14 @@ impl Dataset {
         })
     }
 
+    /// The same with these `files`, without opening it again.
+    fn with_files(&self, files: Vec<String>) -> PyResult<Self> {
+        let (dataset, lookup) = self.opened.get()?;
+        let opened = Owned::new((dataset.clone(), lookup.clone().with_handles(&files)));
+        let (columns, id, pinned) = (self.columns.clone(), self.id.clone(), self.pinned.clone());
+        Ok(Self { opened, columns, files, id, pinned, ..*self })
+    }
+
     /// The name and the type of each chosen column.
     fn types(&self) -> Vec<(String, String)> {
         self.columns.types()
@@ -146,9 +154,9 @@ impl Dataset {
         interruptibly(py, move || dataset.class_names())
     }
 
-    fn subset_since(&self, py: Python<'_>, version: u64) -> PyResult<String> {
+    fn subset_since(&self, py: Python<'_>, version: String) -> PyResult<String> {
         let dataset = self.inner()?.clone();
-        interruptibly(py, move || dataset.subset_since(version))
+        interruptibly(py, move || dataset.subset_since(&version))
     }
 
     /// Gives the hash of the manifest that the name points at.

@@ -4,13 +4,12 @@ use std::ffi::OsStr;
 use std::sync::Arc;
 
 use shardctl_format::Bitmap;
-use shardctl_format::manifest::Ancestor;
 
 use super::choose::matching;
+use super::since::since;
 use super::{CurateOptions, Curation, Subset, Target};
 use crate::base::error::{Error, Result};
-use crate::dataset::location::Suffix;
-use crate::dataset::{Dataset, versions};
+use crate::dataset::Dataset;
 use crate::expr::filter::Filter;
 
 /// For the Python package. A *subset* is text that [`Dataset::narrowed`] takes, in any process.
@@ -41,25 +40,9 @@ impl Dataset {
         Ok(self.as_text(&Subset::of(&self.for_scanning(), numbers)?))
     }
 
-    /// The subset of the samples that were appended after `version`.
-    pub fn subset_since(&self, version: u64) -> Result<String> {
-        let store = self.store().as_ref();
-        let earlier = self.at(versions::load(store, Some(&Suffix::Number(version)))?);
-        let (own, theirs) = (self.snapshot()?, earlier.snapshot()?);
-        let first = if self.id() == earlier.id() || own.extends(theirs) {
-            earlier.len()
-        } else {
-            let unrelated = || {
-                Error::usage(format!(
-                    "these samples were not made from version {version} by appending and curating"
-                ))
-            };
-            Ancestor::find(&self.ancestors()?, theirs.id())
-                .ok_or_else(|| unrelated().at(store.locate("")))?
-                .survivors()
-        };
-        Ok(serde_json::json!(Subset::of(&self.for_scanning(), Bitmap::of_range(first..self.len()))?)
-            .to_string())
+    /// The subset of the samples that were appended after `version`: its number, its hash or its name.
+    pub fn subset_since(&self, version: &str) -> Result<String> {
+        Ok(serde_json::json!(since(self, version)?).to_string())
     }
 
     fn as_text(&self, subset: &Subset) -> String {

@@ -13,6 +13,7 @@ mod join;
 mod joined;
 mod library;
 mod room;
+mod since;
 mod split;
 mod subset;
 mod tasks;

@@ -42,6 +42,11 @@ impl Subset {
         self.samples.len()
     }
 
+    /// What its samples add up to in each part.
+    pub(super) fn contents(&self) -> &[Content] {
+        &self.contents
+    }
+
     /// Adds samples that all come after its own.
     pub(super) fn append(&mut self, later: &Self) {
         self.samples.insert_all(&later.samples);

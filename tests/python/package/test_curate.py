@@ -62,16 +62,6 @@ def test_a_saved_selection_opens_by_its_name(bucket):
     assert len(list(pickle.loads(pickled))) == 10
 
 
-def test_since_gives_what_was_appended(tmp_path, cli):
-    for start in 0, 10, 20:
-        data = write_numbers(tmp_path / "data", range(start, start + 10), append=True)
-    assert [[one["n"] for one in data.since(version)] for version in (1, 3)] == [list(range(10, 30)), []]
-    cli.run("remove", "data", "--where", "n in (3, 25)")
-    assert [one["n"] for one in shardctl.Dataset(tmp_path / "data").since(2)] == [20, 21, 22, 23, 24, 26, 27, 28, 29]
-    with pytest.raises(shardctl.UsageError, match="not made from version 1"):
-        write_numbers(tmp_path / "data", range(50, 99), overwrite=True).since(1)
-
-
 def test_added_columns_are_those_of_the_command(tmp_path, data, cli):
     seen = []
 

@@ -103,3 +103,10 @@ def test_a_clip_of_a_video_in_a_bucket_and_the_examples_of_the_page(tmp_path, bu
     assert len(content) > 20_000_000 and data.stats()["bytes"] < 4_000_000
     exec("".join(blocks(ROOT / "docs/large-values.md", "python")).replace("s3://bucket", bucket), {})
     assert capsys.readouterr().out == "torch.Size([2, 160, 320, 3])\n"
+
+
+def test_files_need_no_second_opening(tmp_path, monkeypatch):
+    write_values(tmp_path / "data")
+    data = shardctl.Dataset(tmp_path / "data", files=True)
+    monkeypatch.delattr(shardctl._native, "Dataset")
+    assert dict(tails(data)) == dict(tails(data[:])) == expected_tails(0)
