@@ -36,13 +36,16 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from . import dali as dali
+    from . import jax as jax
     from . import ray as ray
+    from . import tensorflow as tensorflow
     from . import torch as torch
     from . import transformers as transformers
 else:
 
     def __getattr__(name):
         # They import large packages that may not be installed.
-        if name in ("ray", "torch", "transformers"):
+        if name in ("dali", "jax", "ray", "tensorflow", "torch", "transformers"):
             return importlib.import_module(f".{name}", __name__)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,5 +1,6 @@
 """Batches for a training loop."""
 
+import copy
 import hashlib
 import json
 from collections import Counter
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 _LEFT_EARLY = "left early"
 _END = object()
+_MOVED = "the loader has begun another pass, or was moved, while this one was under way"
 # Enough for one batch of stand-ins, and too little to decode much beyond it.
 _STAND_IN_MEMORY = 16 << 20
 
@@ -45,6 +47,8 @@ class Loader:
     _earlier_counts: Mapping[str, int] = MappingProxyType({})
     _skipped = 0
     _has_loaded_state = False
+    # The framework that has taken batches ahead of the loop since the latest `load_state_dict`.
+    _read_ahead_by: str | None = None
     _warned: frozenset[str] = frozenset()
 
     def __init__(
@@ -111,9 +115,22 @@ class Loader:
         if epoch != self._epoch or self._pass is not None:
             self._start_epoch(epoch)
 
-    def state_dict(self) -> State:
-        """The place after the last batch that the loop has received. It is JSON, and the same on every rank."""
-        return state_of(self._planned(), self._epoch, self._received)
+    def state_dict(self, *, epoch: int | None = None, batches: int | None = None) -> State:
+        """The place after the last batch that the loop has received. It is JSON, and the same on every rank.
+
+        If something reads ahead of the loop, give the number of `batches` that the loop has had since the pass of
+        `epoch` began. They may reach into later epochs.
+        """
+        if epoch is not None and batches is not None:
+            return self._place_after(_arguments.count("epoch", epoch), _arguments.count("batches", batches))
+        if epoch is not None or batches is not None:
+            raise UsageError("give both epoch and batches, or neither")
+        if self._read_ahead_by:
+            raise UsageError(
+                f"{self._read_ahead_by} reads ahead, so only your loop knows its place: give state_dict(epoch=E,"
+                " batches=N), where N counts the batches since the pass of epoch E began"
+            )
+        return self._place()
 
     def load_state_dict(
         self, state: Mapping[str, Any], follow: bool | None = None, *, reweigh: bool | None = None
@@ -124,7 +141,7 @@ class Loader:
         With `reweigh`, it goes on with this loader's weights and datasets, each from where it had got to.
         """
         self._move(self._order.adapted(state, follow, reweigh))
-        self._has_loaded_state = True
+        self._has_loaded_state, self._read_ahead_by = True, None
 
     def skip(self, batches: int) -> None:
         """Leaves out the next `batches` batches without reading them. Every rank must do so at the same step.
@@ -156,7 +173,7 @@ class Loader:
 
     def close(self) -> None:
         """Stops the prefetching and the workers. A later pass goes on from the same place."""
-        self._move(self.state_dict())
+        self._move(self._place())
         self._stop_workers()
 
     def __enter__(self) -> "Loader":
@@ -174,6 +191,11 @@ class Loader:
         return self._planned().batches(self._epoch + (self._pass == _LEFT_EARLY))
 
     def __iter__(self) -> Iterator[Any]:
+        return self._next_pass()
+
+    def _next_pass(self, convert: Callable[[Any], Any] | None = None, reader: str | None = None) -> Iterator[Any]:
+        """A batch counts as received only if `convert` succeeds. `reader` names a framework that reads ahead."""
+        self._read_ahead_by = reader or self._read_ahead_by
         self._prepare_pass()
         self._pass = this_pass = object()
         self._skipping_pass = None
@@ -182,6 +204,10 @@ class Loader:
             batches, stream = self._batches()
             epoch, is_last = self._epoch, False
             while not is_last and (batch := next(batches, _END)) is not _END:
+                batch = convert(batch) if convert else batch
+                # A thread that reads ahead may have been waiting for this batch while the loop moved the loader.
+                if self._pass is not this_pass:
+                    raise UsageError(_MOVED)
                 # Trainers stop at the last batch and never ask for the end, so the stream is put by before it.
                 if is_last := self._batches_left() == 1:
                     next(batches, None)
@@ -194,7 +220,7 @@ class Loader:
                     self._pass, self._skipping_pass, is_last = this_pass, None, False
                     batches, stream = self._batches()
                 elif self._pass is not this_pass:
-                    raise UsageError("the loader has begun another pass, or was moved, while this one was under way")
+                    raise UsageError(_MOVED)
         except GeneratorExit:
             if self._pass is this_pass:
                 self._pass = _LEFT_EARLY
@@ -224,6 +250,34 @@ class Loader:
             " to shardctl.torch.DataLoader or shardctl.transformers.Trainer"
         )
 
+    def _place(self) -> State:
+        return state_of(self._planned(), self._epoch, self._received)
+
+    def _place_after(self, epoch: int, batches: int) -> State:
+        """A plan lasts as long as no batch is left out, so it knows every place since it was made."""
+        plan, latest, received = self._planned(), self._epoch, self._received
+        if epoch < plan.first_epoch():
+            raise UsageError(
+                f"batches cannot be counted from epoch {epoch}: the loader has since started anew in epoch"
+                f" {plan.first_epoch()}, because a pass was left early or it was moved"
+            )
+        given = sum(map(plan.batches, range(epoch, latest))) + received if epoch <= latest else 0
+        if batches > given:
+            raise UsageError(
+                f"the loader has given {given} batches since the pass of epoch {epoch} began, not {batches}"
+            )
+        # The end of an epoch becomes the start of the next, since Keras and DALI fail on an empty pass.
+        while batches and batches >= (length := plan.batches(epoch)):
+            epoch, batches = epoch + 1, batches - length
+        return state_of(plan, epoch, batches)
+
+    def _preview(self) -> "Loader":
+        """Another loader, which gives this epoch from its start and has no workers."""
+        other = copy.copy(self)
+        other._plan, other._stream, other._workers, other._num_workers = PerProcess(), PerProcess(), PerProcess(), 0
+        other._move(self._start, self._epoch)
+        return other
+
     def _batches_per_epoch(self) -> int:
         self._update_ranks()
         # Only a plan's first epoch can start part-way.
@@ -236,9 +290,9 @@ class Loader:
         if self._pass is not None:
             self._start_epoch(self._epoch + 1)
         elif self._stream.get() is None and (self._epoch, self._received) != (self._start["epoch"], 0):
-            self._move(self.state_dict())
+            self._move(self._place())
         self._update_ranks()
-        for message in self._order.check_pass(self.state_dict()):
+        for message in self._order.check_pass(self._place()):
             if message not in self._warned:
                 self._warned |= {message}
                 warn(message)
@@ -306,7 +360,7 @@ class Loader:
 
     def _stand_in(self, seed: int, size: int) -> _skipping.Outcome:
         """Transforms a batch from the place in the epoch that `seed` picks."""
-        place = self.state_dict()
+        place = self._place()
         place["position"] = seed % samples_per_epoch(place)
         plan = self._order.plan(place, tail="pad", prefetch=0, memory=_STAND_IN_MEMORY)
         batch = _skipping.take(next(self._formatted(plan, plan.start())), range(size))

@@ -50,9 +50,10 @@ class Ranks:
         self.rank, self.world_size = 0, 1
         self.update()
 
-    def suggest(self, rank: int, world_size: int) -> None:
-        """Takes a framework's numbers at the next `update`, unless the user gave some."""
+    def suggest(self, rank: int, world_size: int) -> tuple[int, int]:
+        """Takes a framework's numbers at the next `update`, unless the user gave some. Gives those that hold."""
         self._given = self._given or (rank, world_size)
+        return self._given
 
     def update(self) -> bool:
         """True if they have changed."""

@@ -134,6 +134,36 @@ def test_the_state_counts_what_the_loop_has_received(data, workers):
     assert (resumed.state_dict()["epoch"], resumed.state_dict()["position"]) == (2, 0)
 
 
+def test_a_loop_that_lags_behind_gives_its_own_count(data):
+    whole = numbers(shardctl.Loader(data, 300, shuffle=True))
+    loader = shardctl.Loader(data, 300, shuffle=True)
+    loader.skip(1)
+    assert numbers(loader) == whole[1:]
+    whole = whole[1:] + numbers(loader) + numbers(islice(loader, 2))
+    for epoch, batches, done in [(0, count, count) for count in range(8)] + [(1, 0, 3), (1, 5, 8), (2, 1, 8)]:
+        resumed = shardctl.Loader(data, 300)
+        resumed.load_state_dict(loader.state_dict(epoch=epoch, batches=batches))
+        assert numbers(islice(resumed, 1)) == [whole[done]]
+    for slip, text in [({"epoch": 0, "batches": 10}, "given 9 batches"), ({"batches": 1}, "both epoch and batches")]:
+        with pytest.raises(shardctl.UsageError, match=text):
+            loader.state_dict(**slip)
+    next(iter(loader))
+    with pytest.raises(shardctl.UsageError, match="started anew in epoch 3"):
+        loader.state_dict(epoch=2, batches=1)
+
+
+def test_a_batch_that_was_being_read_ahead_does_not_count_after_a_move(data):
+    def move(batch):
+        loader.load_state_dict(state)
+        return batch
+
+    loader = shardctl.Loader(data, 300, transform=move)
+    state = loader.state_dict()
+    with pytest.raises(shardctl.UsageError, match="was moved"):
+        next(iter(loader))
+    assert loader.state_dict() == state
+
+
 def test_the_state_loads_on_other_ranks_and_with_a_newer_version(data, tmp_path):
     ranks = [shuffled(data, rank=rank, world_size=2) for rank in range(2)]
     seen = flat(flat(numbers(islice(loader, 7))) for loader in ranks)
