@@ -16,6 +16,8 @@ from package_support import ROOT, blocks
 from pyarrow.fs import S3FileSystem
 
 PAGES = [page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))] if "```sh" in page.read_text()]
+# It has a test of its own.
+PAGES.remove(ROOT / "docs/walkthrough.md")
 REVIEWS = ROOT / "fixtures/reviews.jsonl"
 MEDIA = "fixtures/cases/media"
 CONVERT = "shardctl convert fixtures/reviews.jsonl -q -o"
@@ -87,6 +89,20 @@ def test_the_commands_of_a_page_run(page, tmp_path, server, bucket, web):
     if page.name == "README.md":
         (tmp_path / "train.py").write_text("".join(blocks(page, "python")).replace("s3://bucket", bucket))
         assert "kettle" in run("python train.py", tmp_path, bucket)
+
+
+def test_the_walkthrough_trains_before_and_after_its_correction(tmp_path, server, bucket):
+    shutil.copytree(ROOT / "fixtures", tmp_path / "fixtures")
+    page = ROOT / "docs/walkthrough.md"
+    *steps, correction = blocks(page, "sh")
+    (training,) = blocks(page, "python")
+    (tmp_path / "train.py").write_text(training.replace("s3://bucket", bucket))
+    run("".join(steps), tmp_path, bucket)
+    assert json.loads(run("shardctl info reviews@clean --json", tmp_path, bucket))["samples"] == 10
+    before = run("python train.py", tmp_path, bucket)
+    run(correction, tmp_path, bucket)
+    after = run("python train.py", tmp_path, bucket)
+    assert "keep warm" in before and "keep warm" not in after and "The cable" in after
 
 
 def test_links_between_pages_lead_somewhere():
