@@ -102,7 +102,7 @@ def test_the_walkthrough_trains_before_and_after_its_correction(tmp_path, server
     before = run("python train.py", tmp_path, bucket)
     run(correction, tmp_path, bucket)
     after = run("python train.py", tmp_path, bucket)
-    assert "keep warm" in before and "keep warm" not in after and "The cable" in after
+    assert "lid cracked" in before and "lid cracked" not in after and "The cable" in after
 
 
 def test_links_between_pages_lead_somewhere():
