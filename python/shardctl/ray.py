@@ -47,35 +47,37 @@ def _print_progress(stage: str, done: int, tasks: int) -> None:
         print(f"shardctl {stage}: {done} of {tasks} tasks done", file=sys.stderr, flush=True)
 
 
+def _store(flags: Mapping[str, object]) -> dict[str, Any]:
+    return {name: flags[name] for name in _STORE_FLAGS & flags.keys()}
+
+
+def _locations(inputs: Location | Iterable[Location]) -> list[str]:
+    inputs = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    if "-" in inputs:
+        raise UsageError("tasks cannot share standard input")
+    return list(map(_arguments.location, inputs))
+
+
 class _Job:
+    """The tasks of one command that reads `inputs` and writes to `destination`."""
+
     def __init__(
         self,
         command: str,
-        inputs: Location | Iterable[Location],
-        output: Location,
-        flags: Mapping[str, object],
+        inputs: list[str],
+        destination: str,
+        /,
         *,
-        tasks: int | None,
-        threads: int,
-        retries: int,
-        progress: Progress | bool,
-        remote_args: Mapping[str, Any] | None,
+        tasks: int | None = None,
+        threads: int = 1,
+        retries: int = 3,
+        progress: Progress | bool = True,
+        remote_args: Mapping[str, Any] | None = None,
+        **flags: object,
     ) -> None:
-        inputs = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
-        if "-" in inputs:
-            raise UsageError("tasks cannot share standard input")
-        output, threads = _arguments.location(output), _arguments.count("threads", threads, 1)
-        self._command = [command, f"--threads={threads}", *_flags(flags)]
-        self._inputs = ["--", *map(_arguments.location, inputs)]
-        store: dict[str, Any] = {name: flags[name] for name in _STORE_FLAGS & flags.keys()}
-        if command in ("convert", "dedup"):
-            self._command.append(f"--output={output}")
-        else:
-            # Every task must read the same version, and `index` is given the dataset without it.
-            pinned = Dataset(output, **store)._pinned
-            self._inputs.insert(1, pinned)
-            output = pinned.rpartition("@")[0]
-        self._index = ["index", *_flags(store), "--", output]
+        threads = _arguments.count("threads", threads, 1)
+        self._command, self._inputs = [command, f"--threads={threads}", *_flags(flags)], ["--", *inputs]
+        self._index = ["index", *_flags(_store(flags)), "--", destination]
         self._progress = _print_progress if progress is True else progress
         self._warned: set[str] = set()
         if not ray.is_initialized():
@@ -127,46 +129,23 @@ def _result(task: Any, stage: str) -> tuple[Summary, str]:
     return result
 
 
-def convert(
-    inputs: Location | Iterable[Location],
-    output: Location,
-    *,
-    tasks: int | None = None,
-    threads: int = 1,
-    retries: int = 3,
-    progress: Progress | bool = True,
-    remote_args: Mapping[str, Any] | None = None,
-    **flags: object,
-) -> Summary:
+def convert(inputs: Location | Iterable[Location], output: Location, **options: Any) -> Summary:
     """`shardctl convert` in `tasks` parts of `threads` CPUs each. Gives what `--json` prints.
 
-    `flags` are those of the command: `shard_size="256MiB"`, `columns=["a", "b"]`, `overwrite=True`.
+    `options` are `tasks`, `threads`, `retries`, `progress` and `remote_args`, and the flags of the command:
+    `shard_size="256MiB"`, `columns=["a", "b"]`, `overwrite=True`.
     """
-    job = _Job(
-        "convert", inputs, output, flags,
-        tasks=tasks, threads=threads, retries=retries, progress=progress, remote_args=remote_args,
-    )  # fmt: skip
+    output = _arguments.location(output)
+    job = _Job("convert", _locations(inputs), output, output=output, **options)
     parts = job.in_tasks("convert")
     counters = [name for name, value in parts[0].items() if isinstance(value, int)]
     return {name: sum(part[name] for part in parts) for name in counters} | job.publish()
 
 
-def dedup(
-    inputs: Location | Iterable[Location],
-    output: Location,
-    *,
-    tasks: int | None = None,
-    threads: int = 1,
-    retries: int = 3,
-    progress: Progress | bool = True,
-    remote_args: Mapping[str, Any] | None = None,
-    **flags: object,
-) -> Summary:
-    """`shardctl dedup`, with the arguments of `convert`: `on="text"`, `near=True`. Gives what `--json` prints."""
-    job = _Job(
-        "dedup", inputs, output, flags,
-        tasks=tasks, threads=threads, retries=retries, progress=progress, remote_args=remote_args,
-    )  # fmt: skip
+def dedup(inputs: Location | Iterable[Location], output: Location, **options: Any) -> Summary:
+    """`shardctl dedup`, with the options of `convert`: `on="text"`, `near=True`. Gives what `--json` prints."""
+    output = _arguments.location(output)
+    job = _Job("dedup", _locations(inputs), output, output=output, **options)
     job.in_tasks("sign", "--stage=sign")
     job.in_tasks("match", "--stage=match")
     summary = job.once("resolve", "--stage=resolve")
@@ -180,38 +159,26 @@ def select(dataset: Location, **options: Any) -> Summary:
 
     Gives what `shardctl index --json` prints, with the `id` and `samples` of the result.
     """
-    return _curate("select", dataset, [], **options)
+    return _curate("select", dataset, [], options)
 
 
 def add_columns(dataset: Location, inputs: Location | Iterable[Location], **options: Any) -> Summary:
     """`shardctl add-columns`, as `select` runs."""
-    return _curate("add-columns", dataset, inputs, **options)
+    return _curate("add-columns", dataset, inputs, options)
 
 
 def update(dataset: Location, inputs: Location | Iterable[Location], **options: Any) -> Summary:
     """`shardctl update`, as `select` runs."""
-    return _curate("update", dataset, inputs, **options)
+    return _curate("update", dataset, inputs, options)
 
 
-def _curate(
-    command: str,
-    dataset: Location,
-    inputs: Location | Iterable[Location],
-    *,
-    tasks: int | None = None,
-    threads: int = 1,
-    retries: int = 3,
-    progress: Progress | bool = True,
-    remote_args: Mapping[str, Any] | None = None,
-    **flags: object,
-) -> Summary:
-    job = _Job(
-        command, inputs, dataset, flags,
-        tasks=tasks, threads=threads, retries=retries, progress=progress, remote_args=remote_args,
-    )  # fmt: skip
+def _curate(command: str, dataset: Location, inputs: Location | Iterable[Location], options: dict[str, Any]) -> Summary:
+    # Every task must read the same version, and `index` is given the dataset without it.
+    pinned = Dataset(dataset, **_store(options))._pinned
+    job = _Job(command, [pinned, *_locations(inputs)], pinned.rpartition("@")[0], **options)
     job.in_tasks(command)
     summary = job.publish()
-    named = summary["names"].get(flags.get("name"), summary)
+    named = summary["names"].get(options.get("name"), summary)
     return summary | {"id": named["id"], "samples": named["samples"]}
 
 
