@@ -49,5 +49,6 @@ pub use dataset::{Dataset, OpenOptions, Stats};
 #[doc(inline)]
 pub use read::stream;
 pub use read::{Batches, Lookup, Scan, ValueReader};
+pub use storage::cache::flush_shared_caches;
 pub use write::WriteOptions;
 pub use {arrow_array, arrow_schema};

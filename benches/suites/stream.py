@@ -26,17 +26,23 @@ def quietly(bench: Bench, *arguments: Argument) -> Measurement:
 
 
 def start(
-    bench: Bench, server: Server, *arguments: Argument, output: int = subprocess.DEVNULL
+    bench: Bench,
+    server: Server,
+    *arguments: Argument,
+    output: int = subprocess.DEVNULL,
+    env: dict[str, str] | None = None,
 ) -> subprocess.Popen[bytes]:
     command = map(str, [bench.binary, "cat", URL, "--stats", "--retry-for", "2m", *arguments])
-    return subprocess.Popen(list(command), env=os.environ | server.env, stdout=output, stderr=subprocess.PIPE)
+    return subprocess.Popen(list(command), env=os.environ | (env or server.env), stdout=output, stderr=subprocess.PIPE)
 
 
 def stats(reader: subprocess.Popen[bytes]) -> dict[str, float]:
     printed = reader.communicate()[1].decode()
     if reader.returncode:
         raise SystemExit(printed)
-    counters: dict[str, float] = json.loads(printed.splitlines()[-1])
+    *warnings, last = printed.splitlines(keepends=True)
+    sys.stderr.writelines(warnings)
+    counters: dict[str, float] = json.loads(last)
     return counters
 
 

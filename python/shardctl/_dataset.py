@@ -1,6 +1,7 @@
 """One version of a dataset: reading it by number and in stored order, and making others from it."""
 
 import copy
+import multiprocessing.util
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -20,10 +21,22 @@ if TYPE_CHECKING:
 Sample = dict[str, Any]
 
 
-def _cache_options(cache_dir: Location | None, cache_size: Size | None) -> dict[str, object]:
+def _flush_at_exit(_: object = None) -> None:
+    """Unlike `atexit`, this also runs when a worker process ends."""
+    multiprocessing.util.Finalize(None, _native.flush_shared_caches, exitpriority=0)
+
+
+_flush_at_exit()
+multiprocessing.util.register_after_fork(_native, _flush_at_exit)
+
+
+def _cache_options(
+    cache_dir: Location | None, cache_size: Size | None, shared_cache: Location | None
+) -> dict[str, object]:
     return {
         "cache_dir": None if cache_dir is None else _arguments.location(cache_dir),
         "cache_size": _arguments.size("cache_size", cache_size),
+        "shared_cache": None if shared_cache is None else _arguments.location(shared_cache),
     }
 
 
@@ -109,13 +122,15 @@ class Dataset(Numbered):
         files: bool | Iterable[str] = False,
         cache_dir: Location | None = None,
         cache_size: Size | None = None,
+        shared_cache: Location | None = None,
         retry_for: Duration | None = None,
         endpoint: str | None = None,
         profile: str | None = None,
         threads: int | None = None,
     ) -> None:
         self._chosen = _arguments.names(columns)
-        self._options = _arguments.store(endpoint, profile, retry_for, threads) | _cache_options(cache_dir, cache_size)
+        self._options = _arguments.store(endpoint, profile, retry_for, threads)
+        self._options |= _cache_options(cache_dir, cache_size, shared_cache)
         self._location = _arguments.location(location)
         self._describe(_native.Dataset(self._location, self._chosen, self._options, (), ()))
         if files:
@@ -153,7 +168,7 @@ class Dataset(Numbered):
         return copy.deepcopy(self._class_names)
 
     def stats(self) -> dict[str, float]:
-        """What reading has cost this process: `requests`, `bytes`, `cache_hits`, `retries` and `hedges`."""
+        """What reading has cost so far: `requests`, `bytes`, `cache_hits`, `shared_cache_hits`, `retries`, `hedges`."""
         return self._open().stats()
 
     def open(self, index: SupportsIndex, column: str) -> File | None:
@@ -262,9 +277,16 @@ class Dataset(Numbered):
         other._describe(_native.Dataset(location, chosen, self._options, other._subsets, self._files))
         return other
 
-    def _with(self, cache_dir: Location | None, cache_size: Size | None, retry_for: Duration | None) -> "Dataset":
+    def _with(
+        self,
+        cache_dir: Location | None,
+        cache_size: Size | None,
+        shared_cache: Location | None,
+        retry_for: Duration | None,
+    ) -> "Dataset":
         """The same version, with those of these options that are given."""
-        given = _cache_options(cache_dir, cache_size) | {"retry_for": _arguments.duration("retry_for", retry_for)}
+        given = _cache_options(cache_dir, cache_size, shared_cache)
+        given["retry_for"] = _arguments.duration("retry_for", retry_for)
         options = self._options | {name: value for name, value in given.items() if value is not None}
         if options == self._options:
             return self

@@ -71,6 +71,7 @@ class Loader:
         lanes: int | None = None,
         cache_dir: Location | None = None,
         cache_size: Size | None = None,
+        shared_cache: Location | None = None,
         prefetch: Size | None = None,
         memory: Size | None = None,
         retry_for: Duration | None = None,
@@ -85,7 +86,8 @@ class Loader:
         self._order = Order(
             source, batch_size, shuffle=shuffle, seed=seed, columns=columns, rank=rank, world_size=world_size,
             check_ranks=check_ranks, tail=tail, lanes=lanes, cache_dir=cache_dir, cache_size=cache_size,
-            prefetch=prefetch, memory=memory, retry_for=retry_for, follow=follow, reweigh=reweigh,
+            shared_cache=shared_cache, prefetch=prefetch, memory=memory, retry_for=retry_for, follow=follow,
+            reweigh=reweigh,
         )  # fmt: skip
         self._plan: PerProcess[_native.Plan] = PerProcess()
         # Set once an epoch's last batch is out, since the stream has then prefetched the start of the next.
@@ -163,7 +165,7 @@ class Loader:
         return self._planned().locate(_arguments.count("epoch", epoch), _arguments.count("step", step), bool(texts))
 
     def stats(self) -> dict[str, float]:
-        """So far: `requests`, `bytes`, `cache_hits`, `retries`, `hedges`, `skipped`, and `wait_seconds` for data.
+        """So far: the counters of `Dataset.stats`, `skipped`, and `wait_seconds` for data.
 
         `samples/0` and `tokens/0` are what this rank has had of the first dataset of a mix, and so on.
         """

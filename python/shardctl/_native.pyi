@@ -14,6 +14,7 @@ __all__ = [
     "Stream",
     "Value",
     "Writer",
+    "flush_shared_caches",
     "handle",
     "parse_bytes",
     "parse_seconds",
@@ -22,6 +23,7 @@ __all__ = [
 
 VERSION: str
 
+def flush_shared_caches() -> None: ...
 def handle(cell: bytes) -> tuple[int, int, int] | None: ...
 def parse_bytes(text: str) -> int | None: ...
 def parse_seconds(text: str) -> float | None: ...

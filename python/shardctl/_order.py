@@ -98,6 +98,7 @@ class Order:
         lanes: int | None = None,
         cache_dir: Location | None = None,
         cache_size: Size | None = None,
+        shared_cache: Location | None = None,
         prefetch: Size | None = None,
         memory: Size | None = None,
         retry_for: Duration | None = None,
@@ -107,7 +108,12 @@ class Order:
     ) -> None:
         self.ranks = _ranks.Ranks(rank, world_size)
         self.batch_size = _arguments.count("batch_size", batch_size, 1)
-        options = {"cache_dir": cache_dir, "cache_size": cache_size, "retry_for": retry_for}
+        options = {
+            "cache_dir": cache_dir,
+            "cache_size": cache_size,
+            "shared_cache": shared_cache,
+            "retry_for": retry_for,
+        }
         weights = source._weights if isinstance(source, Mix) else [(source, 1.0)]
         self._weights = [(_open(dataset, **options), weight) for dataset, weight in weights]
         self._schedule = source._schedule if isinstance(source, Mix) else ()

@@ -33,6 +33,15 @@ fn parse_seconds(text: &str) -> Option<f64> {
     Some(humantime::parse_duration(text).ok()?.as_secs_f64())
 }
 
+/// Waits for what is still on its way into a shared cache.
+#[pyfunction]
+fn flush_shared_caches(py: Python<'_>) -> PyResult<()> {
+    wait::interruptibly(py, || {
+        shardctl::flush_shared_caches();
+        Ok(())
+    })
+}
+
 #[pymodule]
 mod _native {
     use pyo3::prelude::*;
@@ -43,7 +52,9 @@ mod _native {
         stream::Stream,
     };
     #[pymodule_export]
-    use super::{parse_bytes, parse_seconds, run, write::Writer, write::columns::ComputedColumns};
+    use super::{
+        flush_shared_caches, parse_bytes, parse_seconds, run, write::Writer, write::columns::ComputedColumns,
+    };
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {

@@ -55,6 +55,11 @@ impl<K: Eq + Hash, V> Registry<K, V> {
         value
     }
 
+    /// All that anyone holds.
+    pub fn values(&self) -> Vec<Arc<V>> {
+        lock(self.0.get(Mutex::default)).values().filter_map(Weak::upgrade).collect()
+    }
+
     pub fn try_get<E>(&self, key: K, make: impl FnOnce() -> Result<V, E>) -> Result<Arc<V>, E> {
         let mut values = lock(self.0.get(Mutex::default));
         if let Some(value) = values.get(&key).and_then(Weak::upgrade) {

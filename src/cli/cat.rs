@@ -11,6 +11,7 @@ use crate::dataset::Dataset;
 use crate::expr::filter::Filter;
 use crate::read::stream::Loader;
 use crate::storage::Context;
+use crate::storage::cache::flush_shared_caches;
 
 /// How much of a binary value a person is shown.
 const BYTES_ON_A_TERMINAL: usize = 48;
@@ -86,7 +87,12 @@ impl Cat {
             options = self.columns.into_iter().fold(options, |options, names| options.columns(names));
             options = self.memory.into_iter().fold(options, |options, bytes| options.memory(bytes));
             options = self.prefetch.into_iter().fold(options, |options, bytes| options.prefetch(bytes));
-            let mix = self.order.open(&self.datasets, self.condition.as_deref(), context, &cache)?;
+            let mix = self.order.open(&self.datasets, |location| {
+                let dataset = Dataset::open_cached(location, context, &cache)?;
+                let Some(condition) = &self.condition else { return Ok(dataset) };
+                // With its real id, so that the order is the one that `select` or `Dataset.filter` would lead to.
+                dataset.narrowed(&dataset.subset_where(condition)?)
+            })?;
             let loader = Loader::new(mix, options)?;
             terminal.stream(streamed(&loader, limit, output)?)?;
             loader.stats()
@@ -103,6 +109,7 @@ impl Cat {
             terminal.stream(scanned(scan, output)?)?;
             dataset.stats()
         };
+        flush_shared_caches();
         if self.stats {
             let json = serde_json::to_string(&stats).expect("the counters have only text keys");
             writeln!(std::io::stderr(), "{json}").at("standard error")?;

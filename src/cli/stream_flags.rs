@@ -1,6 +1,6 @@
 //! The flags that `cat` and `cache` share.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use clap::Args;
@@ -66,23 +66,13 @@ impl OrderFlags {
             .lanes(self.lanes.unwrap_or(shardctl_format::order::DEFAULT_LANES))
     }
 
-    /// The mix of the samples at `locations` that meet `condition`.
-    pub fn open(
-        &self,
-        locations: &[OsString],
-        condition: Option<&str>,
-        context: &Context,
-        cache: &CacheOptions,
-    ) -> Result<Mix> {
+    /// The mix of the datasets that `open` makes of `locations`.
+    pub fn open(&self, locations: &[OsString], open: impl Fn(&OsStr) -> Result<Dataset>) -> Result<Mix> {
         if self.weights.as_ref().is_some_and(|weights| weights.len() != locations.len()) {
             return Err(Error::usage("--weights needs one weight for each dataset"));
         }
         let weighed = |(at, location): (usize, &OsString)| {
-            let mut dataset = Dataset::open_cached(location, context, cache)?;
-            if let Some(condition) = condition {
-                // With its real id, so that the order is the one that `select` or `Dataset.filter` would lead to.
-                dataset = dataset.narrowed(&dataset.subset_where(condition)?)?;
-            }
+            let dataset = open(location)?;
             let weight = self.weights.as_ref().map_or(dataset.len().max(1) as f64, |weights| weights[at]);
             Ok((dataset, weight))
         };
@@ -99,10 +89,13 @@ pub(super) struct CacheFlags {
     /// The most that the cache holds; 0 turns it off [default: 20GB]
     #[arg(long, global = true, value_parser = values::size, value_name = "SIZE")]
     cache_size: Option<u64>,
+    /// A second cache, in a folder or bucket that all nodes reach; '' for none [default: $SHARDCTL_SHARED_CACHE]
+    #[arg(long, global = true, value_name = "FOLDER|URL")]
+    shared_cache: Option<OsString>,
 }
 
 impl CacheFlags {
     pub fn options(self) -> CacheOptions {
-        CacheOptions { folder: self.cache_dir, size: self.cache_size }
+        CacheOptions { folder: self.cache_dir, size: self.cache_size, shared: self.shared_cache }
     }
 }

@@ -25,7 +25,7 @@ use shardctl_format::{Bitmap, Content, Manifest, Schema};
 pub use stats::Stats;
 
 use crate::base::error::Result;
-use crate::storage::cache::{CacheOptions, DiskCache};
+use crate::storage::cache::{CacheOptions, DiskCache, Need, SharedCache};
 use crate::storage::{self, Context, Store};
 
 /// One version of a dataset, open for reading. Cloning it is cheap.
@@ -35,6 +35,7 @@ use crate::storage::{self, Context, Store};
 pub struct Dataset {
     opened: Arc<Opened>,
     cache: Option<Arc<DiskCache>>,
+    shared_cache: Option<Arc<SharedCache>>,
     /// Whether its location ended in `@NAME`.
     is_named: bool,
     /// `None` if damage is never to be read through.
@@ -60,9 +61,11 @@ impl Dataset {
         OpenOptions::new().open(location)
     }
 
-    /// As [`Self::open_in`], with a disk cache.
+    /// As [`Self::open_in`], with the caches.
     pub(crate) fn open_cached(location: &OsStr, context: &Context, cache: &CacheOptions) -> Result<Self> {
-        let dataset = Self::open_in(location, context)?;
+        let shared = cache.shared(Need::Optional, context)?;
+        let mut dataset = Self::open_in(location, context)?;
+        dataset.shared_cache = shared.filter(|_| cache.shares(dataset.store().as_ref()));
         if cache.size == Some(0) {
             return Ok(dataset);
         }
@@ -127,6 +130,11 @@ impl Dataset {
         Self { cache, ..self }
     }
 
+    /// The same with `shared` as its only cache, if it has a shared cache at all.
+    pub(crate) fn for_filling(self, shared: &Arc<SharedCache>) -> Self {
+        Self { cache: None, shared_cache: self.shared_cache.map(|_| shared.clone()), ..self }
+    }
+
     /// How many samples it has.
     pub fn len(&self) -> u64 {
         self.content().samples()
@@ -185,9 +193,15 @@ impl Dataset {
         &self.opened
     }
 
-    /// The dataset that `opened` belongs to, without a disk cache.
+    /// The dataset that `opened` belongs to, without a cache.
     pub(crate) fn of_opened(opened: Arc<Opened>) -> Self {
-        Self { recovery: Some(opened.recovery.clone()), opened, cache: None, is_named: false }
+        Self {
+            recovery: Some(opened.recovery.clone()),
+            opened,
+            cache: None,
+            shared_cache: None,
+            is_named: false,
+        }
     }
 
     pub(crate) fn is_named(&self) -> bool {
@@ -197,6 +211,15 @@ impl Dataset {
     /// The disk cache for its files, if the store is one where that pays.
     pub(crate) fn cache(&self) -> Option<&Arc<DiskCache>> {
         self.cache.as_ref().filter(|_| self.store().tuning().caching_pays)
+    }
+
+    pub(crate) fn shared_cache(&self) -> Option<&Arc<SharedCache>> {
+        self.shared_cache.as_ref()
+    }
+
+    /// Whether its blocks go through either cache.
+    pub(crate) fn is_cached(&self) -> bool {
+        self.cache().is_some() || self.shared_cache.is_some()
     }
 
     /// The disk cache for what takes long to compute from it, whatever the store.

@@ -1,6 +1,6 @@
 //! How a dataset is opened.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -49,6 +49,15 @@ impl OpenOptions {
         self
     }
 
+    /// A folder or bucket that all nodes reach, where blocks are looked for before the source. The default is
+    /// `$SHARDCTL_SHARED_CACHE`, unless the dataset is in a folder. An empty name turns it off.
+    ///
+    /// Call [`flush_shared_caches`](crate::flush_shared_caches) before the process ends.
+    pub fn shared_cache(mut self, location: impl Into<OsString>) -> Self {
+        self.cache.shared = Some(location.into());
+        self
+    }
+
     /// How long a request is tried again for in an outage: 10 minutes by default.
     pub fn retry_for(mut self, duration: Duration) -> Self {
         self.store.retry_for = Some(duration);
@@ -67,7 +76,7 @@ impl OpenOptions {
         self
     }
 
-    /// Calls `warn`, on any thread, when there is an outage or the cache cannot be written.
+    /// Calls `warn`, on any thread, when there is an outage or a cache fails.
     pub fn on_warning(mut self, warn: impl Fn(&str) + Send + Sync + 'static) -> Self {
         self.observer = Some(Arc::new(Warnings(warn)));
         self
@@ -84,6 +93,10 @@ impl OpenOptions {
 impl fmt::Debug for OpenOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("OpenOptions");
-        fields.field("threads", &self.threads).field("cache", &self.cache).finish_non_exhaustive()
+        fields
+            .field("threads", &self.threads)
+            .field("cache_dir", &self.cache.folder)
+            .field("cache_size", &self.cache.size)
+            .finish_non_exhaustive()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use shardctl_format::Hash;
@@ -13,13 +14,14 @@ use crate::base::error::{At, Result};
 use crate::base::memory_cache::{MemoryCache, Owner};
 use crate::base::parallel::Pending;
 use crate::base::process::Registry;
+use crate::storage::cache::FromSource;
 use crate::storage::{refetch_if_damaged, slice};
 
 /// For all datasets of a process together.
 const CACHE_BYTES: u64 = 64 << 20;
 /// An index up to this size costs less than the second request that a part of it would take.
 const SMALL_INDEX: u64 = 16 << 10;
-/// A reader with a disk cache comes back for more. Up to this many blocks, it takes whole indexes.
+/// A reader with a cache comes back for more. Up to this many blocks, it takes whole indexes.
 const FEW_BLOCKS: u64 = 1 << 16;
 /// The shard that an edit adds is scattered over the dataset, so a long read fetches it just once.
 const SMALL_SHARD: u64 = 2 << 20;
@@ -102,13 +104,13 @@ impl<'a> ShardIndex<'a> {
         if let Some(entries) = cache.parts.get(&self.key(Part::Index)) {
             return Ok(entries);
         }
-        let fetches_anew = dataset.store().tuning().caching_pays && dataset.cache().is_none();
+        let fetches_anew = dataset.store().tuning().caching_pays && !dataset.is_cached();
         if long && fetches_anew && shard.size <= SMALL_SHARD {
             let whole = async { Ok((self.reference.fetch(dataset, 0..shard.size).await?, shard.size)) };
             self.remember(Part::WholeFile, whole).await?;
         }
         let is_small = shard.index().range().end - shard.index_offset <= SMALL_INDEX;
-        if long || is_small || (dataset.cache().is_some() && dataset.block_count() <= FEW_BLOCKS) {
+        if long || is_small || (dataset.is_cached() && dataset.block_count() <= FEW_BLOCKS) {
             return self.all().await;
         }
         let parse = |bytes: &[u8]| Ok((Directory::read(&shard.index(), bytes)?, bytes.len() as u64));
@@ -135,7 +137,7 @@ impl<'a> ShardIndex<'a> {
         self.dataset.opened.indexes.parts.get_or_load(&self.key(part), load).await
     }
 
-    /// The bytes `range` of the index, through the disk cache. `parse` checks them.
+    /// The bytes `range` of the index, through the caches. `parse` checks them.
     async fn read<T>(
         &self,
         range: Range<u64>,
@@ -155,6 +157,15 @@ impl<'a> ShardIndex<'a> {
                 return Ok(part);
             }
         }
+        let (shared, shard, start) = (self.dataset.shared_cache(), (&self.shard).into(), range.start);
+        if let Some(shared) = shared
+            && let Some(bytes) = shared.read(shard, range.clone(), self.dataset.context()).await?
+            && let Ok(part) = parse(&bytes)
+        {
+            self.dataset.context().counters.shared_cache_hits.fetch_add(1, Relaxed);
+            cache.inspect(|cache| cache.put(&key, &bytes));
+            return Ok(part);
+        }
         let mut bytes = self.reference.fetch(self.dataset, range.clone()).await?;
         let part = match refetch_if_damaged(store, file, range.clone(), &mut bytes, &parse)
             .await?
@@ -168,6 +179,7 @@ impl<'a> ShardIndex<'a> {
             }
         };
         cache.inspect(|cache| cache.put(&key, &bytes));
+        shared.inspect(|shared| shared.add([FromSource { shard, start, bytes: &bytes, key: &key }], cache));
         Ok(part)
     }
 }

@@ -18,6 +18,8 @@ pub struct Stats {
     pub bytes: u64,
     /// Blocks and indexes that were read from the disk cache, prefetched ones included.
     pub cache_hits: u64,
+    /// Blocks and indexes that were read from the shared cache. They count for no requests or bytes.
+    pub shared_cache_hits: u64,
     /// Requests that repeated one that had failed.
     pub retries: u64,
     /// Requests that repeated one that was slow.
@@ -37,6 +39,7 @@ impl Stats {
             stats.requests += counters.requests.load(Relaxed);
             stats.bytes += counters.fetched_bytes.load(Relaxed);
             stats.cache_hits += counters.cache_hits.load(Relaxed);
+            stats.shared_cache_hits += counters.shared_cache_hits.load(Relaxed);
             stats.retries += counters.retries.load(Relaxed);
             stats.hedges += counters.hedges.load(Relaxed);
             stats.fetch_p99_seconds = stats.fetch_p99_seconds.max(counters.fetch_times.p99());

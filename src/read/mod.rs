@@ -2,7 +2,7 @@
 //!
 //! 1. [`plan`]: which blocks hold the samples, and which byte ranges those are. A [`piece`] is rows that lie in one
 //!    block of each track that is needed. Neither does I/O, and [`locate`] brings them the indexes.
-//! 2. [`fetch`]: the stored bytes of those blocks, from the disk cache or the store.
+//! 2. [`fetch`]: the stored bytes of those blocks, from a cache or the store.
 //! 3. [`decode`]: checking the bytes, and turning them into rows.
 //!
 //! A [`Scan`], a [`Lookup`] and a [`stream`] differ only in the plans that they make. The chunks of a large

@@ -33,6 +33,7 @@ pub(crate) use metered::Metered;
 pub(crate) use options::{Counters, StoreOptions, Tuning};
 pub(crate) use pinned::{Pinned, changed};
 pub(crate) use remote::Sessions;
+pub(crate) use runtime::start as in_background;
 use shardctl_format::manifest::SHARDS_FOLDER;
 
 use crate::base::error::{Error, Result, damage};

@@ -54,7 +54,7 @@ impl Tuning {
     };
 }
 
-/// What the remote stores and the disk cache of one context have done so far.
+/// What the remote stores and the caches of one context have done so far.
 #[derive(Default)]
 pub(crate) struct Counters {
     /// Retries and hedges included.
@@ -63,5 +63,6 @@ pub(crate) struct Counters {
     pub retries: AtomicU64,
     pub hedges: AtomicU64,
     pub cache_hits: AtomicU64,
+    pub shared_cache_hits: AtomicU64,
     pub fetch_times: Timings,
 }

@@ -45,7 +45,7 @@ impl Drop for Running {
 }
 
 /// Starts `work` at once, in the background.
-pub(super) fn start<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Pending<T> {
+pub(crate) fn start<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Pending<T> {
     // Tokio's own channels can stall a thread that blocks for them inside a caller's runtime.
     let (sender, result) = oneshot::channel();
     let running = RUNTIME.get(start_runtime).as_ref().map_err(Error::clone).map(|runtime| Running {

@@ -81,6 +81,8 @@ impl Sandbox {
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_shardctl"));
         command.args(arguments.split_whitespace()).current_dir(self.0.path());
+        // The tests would fill a developer's own, and clear it.
+        command.env_remove("SHARDCTL_SHARED_CACHE");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

@@ -61,7 +61,7 @@ class StreamingDataset(IterableDataset[Any]):
 
     That gives the batches of `shardctl.Loader`, with any number of workers. `transform` is given each sample.
     The other options are those of `shardctl.Loader`: `columns`, `rank`, `world_size`, `check_ranks`, `tail`,
-    `lanes`, `cache_dir`, `cache_size`, `prefetch`, `memory`, `retry_for`, `follow` and `reweigh`.
+    `lanes`, `cache_dir`, `cache_size`, `shared_cache`, `prefetch`, `memory`, `retry_for`, `follow` and `reweigh`.
 
     Each worker decodes all of its rank's blocks, so `shardctl.torch.DataLoader` is faster.
     """

@@ -23,6 +23,9 @@ use crate::wait::interruptibly;
 struct Options {
     cache_dir: Option<PathBuf>,
     cache_size: Option<u64>,
+    /// What an earlier release pickled lacks it.
+    #[pyo3(default)]
+    shared_cache: Option<OsString>,
     retry_for: Option<Duration>,
     endpoint: Option<String>,
     profile: Option<String>,
@@ -33,6 +36,7 @@ impl From<Options> for OpenOptions {
     fn from(given: Options) -> Self {
         let options = given.cache_dir.into_iter().fold(Self::new().on_warning(warn), Self::cache_dir);
         let options = given.cache_size.into_iter().fold(options, Self::cache_size);
+        let options = given.shared_cache.into_iter().fold(options, Self::shared_cache);
         let options = given.retry_for.into_iter().fold(options, Self::retry_for);
         let options = given.endpoint.into_iter().fold(options, Self::endpoint);
         let options = given.profile.into_iter().fold(options, Self::profile);

@@ -17,7 +17,7 @@ use crate::base::task::Task;
 use crate::commands::curate::{self, Criterion, CurateOptions, Edit, Erasure, Target, Values};
 use crate::input::InputOptions;
 use crate::storage::Context;
-use crate::storage::cache::CacheOptions;
+use crate::storage::cache::{CacheOptions, Need};
 
 #[derive(Args)]
 struct CommonFlags {
@@ -143,6 +143,9 @@ pub(super) struct Remove {
     /// The cache to erase them from [default: $SHARDCTL_CACHE_DIR, or ~/.cache/shardctl]
     #[arg(long, value_name = "DIR", requires = "erase")]
     cache_dir: Option<PathBuf>,
+    /// The shared cache to erase them from [default: $SHARDCTL_SHARED_CACHE]
+    #[arg(long, value_name = "FOLDER|URL", requires = "erase")]
+    shared_cache: Option<OsString>,
     #[command(flatten)]
     edit: EditFlags,
     #[command(flatten)]
@@ -165,8 +168,10 @@ impl Remove {
             let curated = curate::remove_columns(columns, options, context)?;
             return terminal.summary(&curated, describe(&curated, started));
         }
-        let erased =
-            curate::erase(&erasure, options, &CacheOptions { folder: self.cache_dir, size: None }, context)?;
+        let caches = CacheOptions { folder: self.cache_dir, size: None, shared: self.shared_cache };
+        // A mistake in its name should show before anything has changed.
+        caches.shared(Need::Required, context)?;
+        let erased = curate::erase(&erasure, options, &caches, context)?;
         summary::warn_of_unmatched(erased.curated.matches.as_ref(), false, context);
         terminal.summary(&erased, summary::describe_erased(&erased, started))
     }

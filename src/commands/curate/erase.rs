@@ -14,7 +14,7 @@ use crate::commands::gc::{self, GcOptions};
 use crate::commands::verify::read_trailer;
 use crate::dataset::{Dataset, location, pages, versions};
 use crate::read::unknown_column;
-use crate::storage::cache::{CacheOptions, DiskCache};
+use crate::storage::cache::{CacheOptions, Eviction};
 use crate::storage::{Context, shard_files};
 use crate::write::{
     Publication, entries_of, leave_trace_of_curation, live_rows, publish, scrub, tainted_shards,
@@ -288,35 +288,32 @@ fn publication(kept: Vec<Kept>, curation: &Curation) -> Result<Publication> {
     Ok(publication)
 }
 
-/// Removes from the cache the blocks of every shard that `current` and its names do not need. Counts them.
+/// Removes from the caches the blocks of every shard that `current` and its names do not need. Counts them.
 fn evict(current: &Dataset, was_collected: bool, options: &CacheOptions, context: &Context) -> Result<u64> {
-    let Some(cache) = DiskCache::new(options, context).ok().filter(DiskCache::exists) else { return Ok(0) };
-    let store = current.store().as_ref();
+    let (mut eviction, store) = (Eviction::new(options, context)?, current.store().as_ref());
     // Nothing leads to the blocks of a shard that was deleted, and they may hold the samples too.
-    if store.tuning().caching_pays && was_collected {
-        context.observer.note(
-            "shards were deleted earlier whose blocks may still be cached, so the whole cache is cleared",
-        );
-        return Ok(cache.clear()?.files);
+    if was_collected {
+        eviction.clear(store)?;
+    }
+    if eviction.is_done() {
+        return Ok(eviction.removed);
     }
     let needed =
         [pages::files(store, current.manifest())?, versions::files_of_names(store, current.manifest())?];
-    let (needed, mut evicted) = (HashSet::<_>::from_iter(needed.into_iter().flatten()), 0);
+    let needed = HashSet::<_>::from_iter(needed.into_iter().flatten());
     for file in shard_files(store)?.into_iter().filter(|file| !needed.contains(&file.name)) {
         let entries = read_trailer(store, &file.name, file.size).and_then(|trailer| {
             let mut shard = trailer.shard(file.size, Hash::of(&[]));
             shard.name = file.name.rsplit('/').next().unwrap_or_default().to_owned();
             shard.check()?;
-            entries_of(store, &shard)
+            Ok((entries_of(store, &shard)?, shard))
         });
         match damage(entries)? {
-            Ok(entries) => entries.iter().try_for_each(|entry| {
-                cache.remove(&entry.info.checksum).map(|found| evicted += u64::from(found))
-            })?,
+            Ok((entries, shard)) => eviction.remove(&shard, &entries)?,
             Err(error) => context.observer.warn(&format!(
                 "{error}, so the cache may keep its blocks; `shardctl cache clear` removes them"
             )),
         }
     }
-    Ok(evicted)
+    Ok(eviction.removed)
 }

@@ -51,7 +51,7 @@ pub use loader::Loader;
 pub use options::{Mix, StreamOptions};
 #[doc(hidden)]
 pub use packed::{Packed, PackedTotals};
-pub(crate) use prefetch::warm;
+pub(crate) use prefetch::{warm, warm_shared};
 use queue::{BatchQueue, Bundle, Item};
 #[doc(inline)]
 pub use shardctl_format::Tail;

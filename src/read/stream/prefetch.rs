@@ -14,7 +14,7 @@ use crate::dataset::Dataset;
 use crate::read::fetch::warm as warm_group;
 use crate::read::plan::Group;
 use crate::read::scattered_reads;
-use crate::storage::cache::disk_bytes;
+use crate::storage::cache::{SharedCache, disk_bytes};
 
 /// Nothing is decoded here, so short rounds cost little, and they start fetching sooner.
 const ROUND: RoundSize = RoundSize { bytes: 32 << 20, samples: 1 << 16 };
@@ -56,8 +56,7 @@ impl<'a> Upcoming<'a> {
             self.seen.clear();
         }
         Some(self.planner.next_round(self.epoch, &mut self.batches, ROUND).map(|round| {
-            let cached =
-                round.reads.iter().filter(|read| self.loader.datasets()[read.source].cache().is_some());
+            let cached = round.reads.iter().filter(|read| self.loader.datasets()[read.source].is_cached());
             let mut reads = Vec::from_iter(cached.map(|read| Read {
                 source: read.source,
                 group: read.group(),
@@ -150,21 +149,17 @@ pub(crate) fn warm(loader: &Loader, observer: &dyn Observer) -> Result<bool> {
     let (most, mut total, mut counted) = (room / 10 * 9, 0, HashSet::new());
     let never_closed = BatchQueue::new(0);
     let mut upcoming = Upcoming::new(loader, &never_closed, loader.first_epoch());
-    let reads = std::iter::from_fn(|| upcoming.next_reads()).flat_map(each_or_error).take_while(|read| {
+    let reads = std::iter::from_fn(|| upcoming.next_reads()).flat_map(each_or_error);
+    let is_for_disk = |read: &Read| loader.datasets()[read.source].cache().is_some();
+    let reads = reads.filter(|read| read.as_ref().map_or(true, is_for_disk)).take_while(|read| {
         let blocks = read.iter().flat_map(|read| read.group.wanted_blocks());
         let new = blocks.filter(|block| counted.insert(block.checksum().bytes_at::<8>(0)));
         total += new.map(|block| disk_bytes(block.stored_bytes())).sum::<u64>();
         total <= most
     });
-    let start = |read: Read| {
-        let bytes = read.group.stored_bytes();
-        (bytes, (bytes, start_read(loader, read)))
-    };
     observer.begin("fetching", None);
-    for read in look_ahead(scattered_reads(loader.budget().working), reads.map(|read| read.map(start))) {
-        let (bytes, read) = read?;
-        read.wait()?;
-        observer.advance(bytes);
+    for bytes in fetch_all(loader, reads) {
+        observer.advance(bytes?);
         if loader.datasets().iter().filter_map(Dataset::cache).any(|cache| cache.is_failing()) {
             return Err(Error::environment("the cache cannot be written")
                 .with_help("--cache-dir names another folder"));
@@ -174,4 +169,30 @@ pub(crate) fn warm(loader: &Loader, observer: &dyn Observer) -> Result<bool> {
         observer.warn("the cache holds only the part that is due first; --cache-size makes it larger");
     }
     Ok(total <= most)
+}
+
+/// Fetches all that the first epoch of `loader` needs into `shared`, which is the only cache of its datasets.
+pub(crate) fn warm_shared(loader: &Loader, shared: &SharedCache, observer: &dyn Observer) -> Result<()> {
+    let never_closed = BatchQueue::new(0);
+    let mut upcoming = Upcoming::new(loader, &never_closed, loader.first_epoch());
+    observer.begin("filling the shared cache", None);
+    for bytes in fetch_all(loader, std::iter::from_fn(|| upcoming.next_reads()).flat_map(each_or_error)) {
+        observer.advance(bytes?);
+        shared.make_room()?;
+    }
+    shared.finish()
+}
+
+/// Carries out `reads`, several at a time, and gives the bytes of each as it ends.
+fn fetch_all(
+    loader: &Loader,
+    reads: impl Iterator<Item = Result<Read>>,
+) -> impl Iterator<Item = Result<u64>> {
+    let start = move |read: Read| {
+        let bytes = read.group.stored_bytes();
+        (bytes, (bytes, start_read(loader, read)))
+    };
+    let started =
+        look_ahead(scattered_reads(loader.budget().working), reads.map(move |read| read.map(start)));
+    started.map(|read| read.and_then(|(bytes, read)| read.wait().map(|()| bytes)))
 }

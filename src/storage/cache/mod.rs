@@ -1,11 +1,14 @@
-//! The disk cache that all processes on a node share.
+//! The disk cache that all processes on a node share. Behind it there may be a [`shared`] one.
 //!
 //! An entry is a file named by a hash, which appears by a rename. Whoever reads one checks it, so
 //! nothing is flushed and no failure of the cache is an error: it costs a request.
 
 mod claim;
+mod eviction;
 mod ledger;
+mod shared;
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -17,23 +20,28 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 pub(crate) use claim::Claim;
 use claim::PATIENCE;
+pub(crate) use eviction::Eviction;
 use ledger::Ledger;
 pub(crate) use ledger::{Usage, disk_bytes};
 use shardctl_format::Hash;
+pub use shared::flush_shared_caches;
+pub(crate) use shared::{FromSource, Need, ShardKey, SharedCache};
 
 use crate::base::error::{At, Error, Result};
 use crate::base::process::Registry;
-use crate::storage::Context;
+use crate::storage::{Context, Store};
 
 const DEFAULT_BYTES: u64 = 20_000_000_000;
 /// All that the cache makes or removes is in here, so the folder above may hold anything.
 const OWN_FOLDER: &str = "shardctl-cache-1";
 
-/// Where the cache is and how large, as far as the user said so.
-#[derive(Clone, Debug, Default)]
+/// Where the caches are and how large, as far as the user said so.
+#[derive(Clone, Default)]
 pub(crate) struct CacheOptions {
     pub folder: Option<PathBuf>,
     pub size: Option<u64>,
+    /// Empty for none, whatever the environment says.
+    pub shared: Option<OsString>,
 }
 
 impl CacheOptions {
@@ -49,6 +57,18 @@ impl CacheOptions {
         })?;
         // A trainer may change its working folder later.
         std::path::absolute(&folder).map_err(|error| Error::usage(error).at("the cache folder"))
+    }
+
+    pub fn shared(&self, need: Need, context: &Context) -> Result<Option<Arc<SharedCache>>> {
+        let location = self.shared.clone().or_else(|| std::env::var_os("SHARDCTL_SHARED_CACHE"));
+        let location = location.filter(|location| !location.is_empty());
+        location.map(|location| SharedCache::open(&location, need, context)).transpose()
+    }
+
+    /// Whether readers of `source` use the shared cache. The environment speaks for a whole cluster, where a
+    /// folder is usually the fastest place there is, so a folder is cached only if the reader asks.
+    pub fn shares(&self, source: &dyn Store) -> bool {
+        self.shared.is_some() || source.tuning().caching_pays
     }
 }
 

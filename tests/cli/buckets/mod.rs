@@ -23,4 +23,4 @@ mod upload;
 
 pub use bucket::Bucket;
 pub use proxy::{Fault, Proxy};
-pub use servers::environment;
+pub use servers::{KEY, REGION, SECRET, environment};

@@ -5,6 +5,7 @@ mod loader;
 mod lookup;
 mod order;
 mod prefetch;
+mod shared_cache;
 mod stages;
 
 use serde_json::Value;

@@ -17,6 +17,7 @@ BUCKET_FOLDERS = itertools.count()
 @pytest.fixture(autouse=True)
 def own_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("SHARDCTL_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.delenv("SHARDCTL_SHARED_CACHE", raising=False)
     for name in list(os.environ):
         if name in ("RANK", "LOCAL_RANK", "WORLD_SIZE") or name.startswith(("SLURM_", "OMPI_", "PMI_", "MV2_")):
             monkeypatch.delenv(name)

@@ -27,6 +27,7 @@ THREE_VERSIONS = "for _ in 1 2 3; do " + CONVERT + " {} --append; done"
 # What each page takes for granted.
 GIVEN = {
     "buckets.md": f"{CONVERT} corpus; {CONVERT} backup/corpus",
+    "cache.md": f"{CONVERT} s3://bucket/corpus",
     "export.md": f"{THREE_VERSIONS.format('corpus')}; {CONVERT} s3://bucket/corpus",
     "dedup.md": f"{SPLITS}; {CONVERT} s3://bucket/web",
     "inputs.md": f"{THREE_VERSIONS.format('corpus')}",

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import random
+import shutil
 import tempfile
 import threading
 from pathlib import Path
@@ -132,6 +133,14 @@ def test_ray_data_reads_every_sample(cluster, bucket, tmp_path):
     assert sorted(read.take_all(), key=lambda one: one["n"]) == [sample(number) for number in range(SAMPLES)]
     assert shardctl.ray.read(bucket, columns=["n"]).schema().names == ["n"]
     assert shardctl.ray.read(write(tmp_path / "empty", [])).take_all() == []
+
+
+def test_ray_data_reads_through_the_shared_cache(cluster, data, tmp_path):
+    cached = shardctl.Dataset(tmp_path / "data", shared_cache=tmp_path / "shared")
+    assert len(list(cached)) == SAMPLES
+    shardctl._native.flush_shared_caches()
+    shutil.rmtree(tmp_path / "data/shards")
+    assert sorted(one["n"] for one in shardctl.ray.read(cached).take_all()) == list(range(SAMPLES))
 
 
 def test_curating_gives_what_one_machine_does(cluster, corpus, tmp_path, cli):
