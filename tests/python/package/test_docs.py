@@ -106,10 +106,23 @@ def test_the_walkthrough_trains_before_and_after_its_correction(tmp_path, server
     assert "lid cracked" in before and "lid cracked" not in after and "The cable" in after
 
 
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    """Those that GitHub gives the headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def test_links_between_pages_lead_somewhere():
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("format-spec/*.md")]:
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+    for pattern in ["*.md", "docs/*.md", "format-spec/*.md", "examples/*/README.md"]:
+        for page in ROOT.glob(pattern):
+            for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+                target, link = page.parent / (path or page.name), f"{page} links to {path}#{anchor}"
+                assert target.exists(), link
+                assert not anchor or anchor in anchors(target), link
 
 
 def test_the_ci_gate_fails_on_leakage(tmp_path, bucket):
