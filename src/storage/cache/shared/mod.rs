@@ -149,7 +149,7 @@ impl SharedCache {
             let store = open(&location, 1)?;
             let pages: Box<dyn Pages> = match is_url {
                 // Stores with other options have other connections, so reads never queue behind writes.
-                true => Box::new(bucket::Bucket { reads: store.clone(), writes: open(&location, 10)? }),
+                true => Box::new(bucket::Bucket { reads: store.clone(), writes: open(&location, 60)? }),
                 false => Box::new(folder::Folder { root: location.clone().into() }),
             };
             Ok(Self {
