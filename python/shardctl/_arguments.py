@@ -18,7 +18,7 @@ def location(given: Location) -> str:
     """A folder is made absolute, since a worker may open it again after a change of directory."""
     text = os.fsdecode(given)
     # `pathlib` leaves one slash of a URL, which the compiled part refuses.
-    if "://" in text or not text or re.match("(s3|gs|az|https?):/", text):
+    if "://" in text or not text or re.match("(s3|gs|az|hf|https?):/", text):
         return text
     return os.path.join(os.getcwd(), os.path.expanduser(text))
 

@@ -93,6 +93,8 @@ struct Summary<T> {
     skipped: u64,
     #[serde(flatten)]
     tally: Tally,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    hub_commits: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -124,7 +126,7 @@ impl Convert {
         let Some(task) = self.task else {
             let (dataset, end) = conversion.run(context)?;
             let info = Info::of(&dataset)?;
-            return summarise(published(&dataset, &info, started), info, &end, terminal);
+            return summarise(published(&dataset, &info, started), info, &end, context, terminal);
         };
         let (snapshot, end) = conversion.run_task(task, context)?;
         let (samples, shards) = (snapshot.content.samples(), snapshot.shards.len() as u64);
@@ -138,6 +140,7 @@ impl Convert {
             lines,
             WrittenByTask { task: task.to_string(), samples, shards, stored_bytes },
             &end,
+            context,
             terminal,
         )
     }
@@ -147,6 +150,7 @@ fn summarise(
     mut lines: Vec<String>,
     written: impl Serialize,
     end: &Bookmark,
+    context: &Context,
     terminal: &Terminal,
 ) -> Result<()> {
     let (skipped, tally) = (end.position.skipped, end.state.tally);
@@ -174,5 +178,5 @@ fn summarise(
         ),
     ];
     lines.extend(counts.into_iter().filter(|(count, _)| *count > 0).map(|(_, line)| line));
-    terminal.summary(&Summary { written, skipped, tally }, lines)
+    terminal.summary(&Summary { written, skipped, tally, hub_commits: context.commits.urls() }, lines)
 }

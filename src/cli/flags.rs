@@ -11,7 +11,8 @@ use super::values;
 use crate::base::error::{Error, Result};
 use crate::dataset::refuse_own_files;
 use crate::input::{
-    CsvOptions, Format, InputOptions, JsonLayout, JsonOptions, KeyEnd, MediaOptions, OnError, PathPattern,
+    CsvOptions, Format, HubOptions, InputOptions, JsonLayout, JsonOptions, KeyEnd, MediaOptions, OnError,
+    PathPattern,
 };
 use crate::storage::Context;
 use crate::write::{Grouping, Mode, ShardOptions};
@@ -22,6 +23,12 @@ pub(super) struct InputFlags {
     /// The format of the inputs [default: detected]
     #[arg(long)]
     format: Option<Format>,
+    /// The configs to read from a repository on the Hugging Face Hub [default: its only or default one]
+    #[arg(long, value_delimiter = ',', value_name = "NAME")]
+    config: Vec<String>,
+    /// The splits to read from such a repository [default: its only one]
+    #[arg(long, value_delimiter = ',', value_name = "NAME")]
+    split: Vec<String>,
     /// Keep only these columns, in this order
     #[arg(long, value_delimiter = ',', value_name = "A,B")]
     columns: Option<Vec<String>>,
@@ -204,6 +211,7 @@ impl InputFlags {
             json,
             key_ends,
             media: self.media.options(format)?,
+            hub: HubOptions { configs: self.config, splits: self.split },
             max_sample_size: max_sample_size.unwrap_or(InputOptions::default().max_sample_size),
             max_streamed_size: max_sample_size.unwrap_or(u64::MAX),
             max_values,

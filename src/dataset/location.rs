@@ -51,6 +51,9 @@ pub(crate) fn split(location: &OsStr) -> Option<(&OsStr, Suffix)> {
     let at = memchr::memrchr(b'@', location.as_bytes())?;
     let (root, text) =
         (OsStr::from_bytes(&location.as_bytes()[..at]), str::from_utf8(&location.as_bytes()[at + 1..]).ok()?);
+    if storage::takes_revision(root) {
+        return None;
+    }
     // In `s3://PROFILE@BUCKET` it is the bucket that follows.
     let has_path = !storage::is_url(root) || memchr::memchr_iter(b'/', root.as_bytes()).count() > 2;
     let suffix = Suffix::parse(text).filter(|suffix| has_path || !matches!(suffix, Suffix::Name(_)))?;

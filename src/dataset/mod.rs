@@ -162,7 +162,7 @@ impl Dataset {
 
     /// `location`, which this dataset was opened from, as a name for exactly this version.
     pub fn pinned(&self, location: impl AsRef<OsStr>) -> OsString {
-        let mut pinned = self.root(location.as_ref()).to_owned();
+        let mut pinned = self.context().commits.pinned(self.root(location.as_ref()));
         pinned.push(format!("@{}", self.manifest_hash()));
         pinned
     }

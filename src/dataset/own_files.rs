@@ -12,8 +12,9 @@ use crate::storage::{self, Context, UNFINISHED_FOLDER};
 const OWN_NAMES: [&str; 6] =
     [CURRENT_FILE, SHARDS_FOLDER, VERSIONS_FOLDER, PAGES_FOLDER, PARITY_FOLDER, UNFINISHED_FOLDER];
 
-/// Fails if `location` is the manifest of a dataset, or lies in one of its folders.
+/// Fails if `location` is the manifest of a dataset, or lies in one of its folders or on the Hub.
 pub(crate) fn refuse_own_files(location: &OsStr, context: &Context) -> Result<()> {
+    storage::refuse_hub(location)?;
     let path = if storage::is_url(location) { location.into() } else { resolved(location.as_ref()) };
     let parts = path.ancestors().filter(|part| OWN_NAMES.iter().any(|name| part.ends_with(name)));
     let is_dataset = |root: &&Path| {

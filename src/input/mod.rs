@@ -47,14 +47,16 @@ mod tfrecord;
 mod unreadable;
 mod webdataset;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
 pub(crate) use cast::cast_or_blame;
 pub(crate) use discover::{is_pipe, local_paths};
 pub(crate) use format::Format;
-pub(crate) use options::{CsvOptions, InputOptions, JsonLayout, JsonOptions, KeyEnd, MediaOptions, OnError};
+pub(crate) use options::{
+    CsvOptions, HubOptions, InputOptions, JsonLayout, JsonOptions, KeyEnd, MediaOptions, OnError,
+};
 pub(crate) use path_columns::PathPattern;
 use serde_json::json;
 use shardctl_format::Hash;
@@ -201,6 +203,8 @@ pub(crate) struct Inputs {
     previews: Arc<[Hash]>,
     /// Those of the inputs that are datasets.
     datasets: Arc<[Dataset]>,
+    /// The URLs of the commits on the Hub that files are read from.
+    commits: Arc<BTreeSet<String>>,
 }
 
 impl Inputs {

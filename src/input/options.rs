@@ -68,6 +68,13 @@ pub(crate) struct CsvOptions {
     pub row_names: Option<String>,
 }
 
+/// Which files of a repository on the Hub are read.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct HubOptions {
+    pub configs: Vec<String>,
+    pub splits: Vec<String>,
+}
+
 /// How files become samples.
 #[derive(Clone)]
 pub(crate) struct MediaOptions {
@@ -114,6 +121,7 @@ pub(crate) struct InputOptions {
     pub json: JsonOptions,
     pub key_ends: Option<KeyEnd>,
     pub media: MediaOptions,
+    pub hub: HubOptions,
     /// Whether to warn of a column that only points at files. That matters only where the samples are stored.
     pub warns_of_paths: bool,
     /// Whether attached files are looked for, and not read.
@@ -145,6 +153,7 @@ impl Default for InputOptions {
             json: JsonOptions::default(),
             key_ends: None,
             media: MediaOptions::default(),
+            hub: HubOptions::default(),
             warns_of_paths: false,
             only_finds_files: false,
             max_sample_size: 1 << 30,
@@ -171,6 +180,7 @@ impl InputOptions {
             json,
             key_ends,
             media,
+            hub: _,
             warns_of_paths: _,
             only_finds_files: _,
             max_sample_size,

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use regex::Regex;
 
 /// The names of each split, as Hugging Face `datasets` knows them. The first is the usual one.
-const SPLITS: [&[&str]; 3] = [
+pub(super) const SPLITS: [&[&str]; 3] = [
     &["train", "training"],
     &["validation", "valid", "dev", "val"],
     &["test", "testing", "eval", "evaluation"],

@@ -10,7 +10,7 @@ use crate::base::batch::CHUNK_BYTES;
 use crate::base::error::{Error, Result};
 use crate::base::panics::catch_bugs;
 use crate::base::task::Task;
-use crate::base::text::counted;
+use crate::base::text::{counted, listed};
 
 /// To name the line of a bad record, at most this much of the file before the share is read.
 const MOST_BYTES_COUNTED: u64 = 2 << 30;
@@ -43,15 +43,18 @@ impl Inputs {
     }
 
     /// What the tasks of a job must agree on about their inputs. Machines may differ in their paths.
-    pub fn settings(&self) -> [(String, String); 2] {
+    pub fn settings(&self) -> Vec<(String, String)> {
         let files: Vec<_> =
             self.inputs.iter().map(|input| (input.name.rsplit('/').next(), input.size)).collect();
         let (count, size) = (counted(files.len() as u64, "input"), self.size().unwrap_or_default());
         let hash = hash_of(json!([files, self.previews])).short();
-        [
+        let mut settings = vec![
             ("reading".to_owned(), format!("{count} of {size} bytes ({hash})")),
             ("input options".to_owned(), self.options.fingerprint().short()),
-        ]
+        ];
+        settings
+            .extend((!self.commits.is_empty()).then(|| ("the commit".to_owned(), listed(&*self.commits))));
+        settings
     }
 }
 

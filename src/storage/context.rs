@@ -1,7 +1,7 @@
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use super::{Counters, Sessions, StoreOptions};
+use super::{Commits, Counters, Sessions, StoreOptions};
 use crate::base::error::Result;
 use crate::base::observer::{Observer, Unobserved};
 use crate::base::parallel::Pool;
@@ -14,6 +14,7 @@ pub(crate) struct Context {
     pub store_options: StoreOptions,
     pub counters: Arc<Counters>,
     pub sessions: Arc<Sessions>,
+    pub commits: Arc<Commits>,
 }
 
 impl Context {
@@ -26,6 +27,7 @@ impl Context {
             store_options: StoreOptions::default(),
             counters: Arc::default(),
             sessions: Sessions::shared(),
+            commits: Arc::default(),
         })
     }
 

@@ -33,6 +33,7 @@ pub(crate) use metered::Metered;
 pub(crate) use options::{Counters, StoreOptions, Tuning};
 pub(crate) use pinned::{Pinned, changed};
 pub(crate) use remote::Sessions;
+pub(crate) use remote::hub::{Commits, HubUrl, is_hub, refuse_hub, takes_revision};
 pub(crate) use runtime::start as in_background;
 use shardctl_format::manifest::SHARDS_FOLDER;
 
@@ -73,6 +74,11 @@ pub(crate) type Lock = Arc<dyn Send + Sync>;
 pub(crate) trait Store: Send + Sync {
     /// How a message names a file, or with `""` the root. It holds no secret.
     fn locate(&self, name: &str) -> String;
+
+    /// Differs between places, and is the same for one file however the root was named.
+    fn full_name(&self, name: &str) -> String {
+        self.locate(name)
+    }
 
     fn tuning(&self) -> Tuning;
 
@@ -180,6 +186,7 @@ pub(crate) fn open(location: &OsStr, context: &Context) -> Result<Arc<dyn Store>
         return Err(Error::usage("the name of a dataset is empty"));
     }
     Ok(match location.to_str().filter(|_| is_url(location)) {
+        Some(url) if is_hub(location) => Arc::new(remote::hub::HubStore::open(url, context)?),
         Some(url) => Arc::new(remote::RemoteStore::new(url, context)?),
         None => Arc::new(local::LocalStore::new(meant_as_folder(location)?)),
     })
@@ -189,7 +196,7 @@ pub(crate) fn open(location: &OsStr, context: &Context) -> Result<Arc<dyn Store>
 fn meant_as_folder(location: &OsStr) -> Result<PathBuf> {
     let first = Path::new(location).iter().next().unwrap_or_default();
     let help = match first.to_str() {
-        Some("s3:" | "gs:" | "az:" | "http:" | "https:") => "a URL has two slashes after the colon",
+        Some("s3:" | "gs:" | "az:" | "hf:" | "http:" | "https:") => "a URL has two slashes after the colon",
         Some("~") => "the shell did not expand the `~`: write $HOME",
         Some("-") => "a dataset is a folder, and cannot be piped",
         _ => return Ok(location.into()),

@@ -27,6 +27,7 @@ pub(crate) struct Destination {
 impl Destination {
     /// The store at `location`, which must not name a version.
     pub fn store(location: &OsStr, context: &Context) -> Result<Arc<dyn Store>> {
+        storage::refuse_hub(location)?;
         let (root, version) = match location::resolve(location, context) {
             // Unless it is a name already, this is a new dataset with an `@` in its own name.
             (root, Some(Suffix::Name(name))) if !has_name(root, &name, context) => (location, None),

@@ -10,7 +10,7 @@ use crate::base::process::lock;
 use crate::input::discover::{Entry, Listing};
 use crate::input::path_columns::PathColumns;
 use crate::input::remote::ReadAhead;
-use crate::storage::{self, Context};
+use crate::storage::{self, Context, HubUrl};
 
 const ROOT_HELP: &str = "--attach-root names another folder that paths start from";
 
@@ -124,19 +124,23 @@ impl Locator {
         self.real_folder.is_some() && !path.iter().any(|step| step == "..") && path.ancestors().any(is_own)
     }
 
-    /// A table must not make this machine call a server of its choosing, so only buckets are read.
+    /// A table must not make this machine call a server of its choosing, so only buckets and the Hub are read.
     fn in_bucket(&self, url: &str) -> Result<(Arc<Listing>, PathBuf)> {
         let parts = url.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.split_once('/')?)));
         let is_plain =
             |bucket: &str| bucket.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
-        let Some((scheme @ ("s3" | "gs" | "az"), (bucket, key))) =
-            parts.filter(|(_, (bucket, _))| is_plain(bucket))
-        else {
-            let error =
-                Error::data(format!("`{url:.300}` is neither a path nor the URL of a file in a bucket"));
-            return Err(error.with_help("download the files of a web server first"));
+        let (root, key) = match (parts, HubUrl::parse(url)) {
+            (Some((scheme @ ("s3" | "gs" | "az"), (bucket, key))), _) if is_plain(bucket) => {
+                (format!("{scheme}://{bucket}/"), key)
+            }
+            (Some(("hf", _)), Ok(place)) => (place.root.to_owned(), place.path),
+            _ => {
+                let error =
+                    Error::data(format!("`{url:.300}` is neither a path nor the URL of a file in a bucket"));
+                return Err(error.with_help("download the files of a web server first"));
+            }
         };
-        let (root, mut buckets) = (format!("{scheme}://{bucket}/"), lock(&self.buckets));
+        let mut buckets = lock(&self.buckets);
         if !buckets.contains_key(&root) {
             let store = storage::open(root.as_ref(), &self.context)?;
             buckets.insert(

@@ -95,8 +95,13 @@ impl Types {
             Ok(Decoded::default())
         };
         let inputs = files.into_iter().map(|file| chunked(file, Arc::new(survey.clone()))).collect();
-        let inputs =
-            Inputs { inputs, options: options.clone(), datasets: Arc::default(), previews: Arc::default() };
+        let inputs = Inputs {
+            inputs,
+            options: options.clone(),
+            datasets: Arc::default(),
+            commits: Arc::default(),
+            previews: Arc::default(),
+        };
         context.observer.begin("finding types", inputs.size());
         // The jobs give no batches, and fill in `columns` instead.
         let jobs = inputs.jobs(Default::default(), &context.pool).map(|job| job.map(|(_, job)| job));

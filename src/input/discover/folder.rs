@@ -37,7 +37,7 @@ fn is_documentation(file: &Entry) -> bool {
 }
 
 /// Whether a file that lies among records is known to hold none.
-fn accompanies_records(file: &Entry) -> bool {
+pub(super) fn accompanies_records(file: &Entry) -> bool {
     let name = name(file);
     let extension = name.rsplit('.').next().unwrap_or_default();
     is_litter(file)
@@ -106,7 +106,7 @@ impl Finder<'_> {
     }
 
     /// Adds the folder if it is a container, or else the containers in it. Says whether there were any.
-    fn add_containers(&mut self, listing: &Listing) -> Result<bool> {
+    pub(super) fn add_containers(&mut self, listing: &Listing) -> Result<bool> {
         let mut markers: Vec<&Entry> =
             listing.files.iter().filter(|file| file.path.extension() == Some("json".as_ref())).collect();
         markers.sort_by_key(|file| file.path.iter().count());

@@ -98,6 +98,12 @@ impl Listing {
         Self::new(self.name.clone(), self.root.clone(), files)
     }
 
+    /// Takes its files for all that there are.
+    pub(super) fn make_whole(&mut self) {
+        self.files.sort_unstable_by(|a, b| order(&a.path).cmp(order(&b.path)));
+        self.is_whole = true;
+    }
+
     /// The files at any depth under `folder`, sorted, except those under `output`.
     pub(super) fn of_folder(folder: &Path, output: Option<&Path>) -> Result<Self> {
         let mut listing = Self::local(folder);
@@ -125,9 +131,9 @@ impl Listing {
                 walk.skip_current_dir();
             }
         }
-        listing.files.sort_unstable_by(|a, b| order(&a.path).cmp(order(&b.path)));
+        listing.make_whole();
         listing.unlisted.sort_unstable();
-        Ok(Self { is_whole: true, ..listing })
+        Ok(listing)
     }
 
     /// These files in this order, under the deepest folder that holds them all.
@@ -287,7 +293,8 @@ impl Listing {
     pub(super) fn full_name(&self, path: &Path) -> OsString {
         match &self.root {
             Root::Local { absolute, .. } => absolute.join(path).into(),
-            _ => self.locate(path).into(),
+            Root::Remote { store, .. } => store.full_name(&path.to_string_lossy()).into(),
+            Root::Archive(_) => self.locate(path).into(),
         }
     }
 

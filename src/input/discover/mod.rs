@@ -4,6 +4,7 @@ mod archive;
 mod containers;
 mod files;
 mod folder;
+mod hub;
 mod image_folder;
 mod listing;
 mod numbering;
@@ -12,7 +13,7 @@ mod patterns;
 mod table_formats;
 mod urls;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -32,13 +33,13 @@ use super::detect::{Detected, detect};
 use super::partition::{self, Partition};
 use super::remote::ReadAhead;
 use super::source::Source;
-use super::{Format, Input, InputOptions, Inputs};
+use super::{Format, HubOptions, Input, InputOptions, Inputs};
 use crate::base::error::{At, Error, Result};
 use crate::base::parallel::{Job, Pool};
 use crate::base::text::listed;
 use crate::dataset::{Dataset, location};
 use crate::read::unknown_column;
-use crate::storage::Context;
+use crate::storage::{Context, HubUrl};
 
 impl Inputs {
     /// The inputs that `names` stand for. The folder `output` is never one, even inside another.
@@ -62,6 +63,8 @@ impl Inputs {
             loose_files: Vec::new(),
             seen_files: HashSet::new(),
             has_used_pattern: false,
+            has_used_hub_options: false,
+            commits: BTreeSet::new(),
         };
         names.iter().try_for_each(|name| finder.add(name))?;
         finder.end_loose_files()?;
@@ -70,15 +73,29 @@ impl Inputs {
                 "--path-pattern is for folders and archives of files, and no input is one",
             ));
         }
+        if options.hub != HubOptions::default() && !finder.has_used_hub_options {
+            let error = Error::usage(
+                "--config and --split choose files in a repository on the Hub, and no input is one",
+            );
+            return Err(
+                error.with_help("a path, as in hf://datasets/OWNER/NAME/data/test-*, chooses them anywhere")
+            );
+        }
         let root = options.media.attach_root.as_deref().map(|name| finder.attach_root(name)).transpose()?;
-        let Finder { found, mut previews, datasets, .. } = finder;
+        let Finder { found, mut previews, datasets, commits, .. } = finder;
         let folders = Vec::from_iter(found.iter().map(|found| match found {
             Found::File { folder, .. } => Some(folder.clone()),
             Found::Input(_) => None,
         }));
         let tables = open(found, &mut previews, &options, context)?.into_iter().zip(folders).collect();
         let inputs = attach::add_files(tables, root, &options, context)?.into();
-        let inputs = Self { inputs, options, previews: previews.into(), datasets: datasets.into() };
+        let inputs = Self {
+            inputs,
+            options,
+            previews: previews.into(),
+            datasets: datasets.into(),
+            commits: commits.into(),
+        };
         inputs.check_columns()?;
         Ok(inputs)
     }
@@ -155,6 +172,8 @@ struct Finder<'a> {
     /// The hashes of the full names of the files so far.
     seen_files: HashSet<u64>,
     has_used_pattern: bool,
+    has_used_hub_options: bool,
+    commits: BTreeSet<String>,
 }
 
 impl Finder<'_> {
@@ -169,7 +188,7 @@ impl Finder<'_> {
             return self.add_pipe(Source::pipe("<stdin>", Box::new(std::io::stdin()))?);
         }
         if let Some(url) = name.to_str().filter(|_| crate::storage::is_url(name)) {
-            return self.add_url(url);
+            return if crate::storage::is_hub(name) { self.add_from_hub(url) } else { self.add_url(url) };
         }
         let exists = |name: &OsStr| Path::new(name).try_exists().at(name.display());
         if exists(name)? {
@@ -280,8 +299,12 @@ impl Finder<'_> {
     }
 
     /// The folder, prefix or archive that `--attach-root` names.
-    fn attach_root(&self, name: &OsStr) -> Result<TableFolder> {
+    fn attach_root(&mut self, name: &OsStr) -> Result<TableFolder> {
         let (path, url) = (Path::new(name), name.to_str().filter(|_| crate::storage::is_url(name)));
+        if let Some(place) = url.filter(|_| crate::storage::is_hub(name)).map(HubUrl::parse).transpose()? {
+            // Its listing then tells of every file.
+            self.open_repository(&place)?.list(place.path)?;
+        }
         let listing = match url {
             Some(url) if Kind::by_name(path).is_some() => {
                 let (folder, file) = url.rsplit_once('/').unwrap_or_default();

@@ -87,7 +87,7 @@ impl Finder<'_> {
         self.add_remote_files(&root, &store, files)
     }
 
-    fn holds_dataset(&self, location: &str) -> Result<bool> {
+    pub(super) fn holds_dataset(&self, location: &str) -> Result<bool> {
         let store = storage::open(resolve(location.as_ref(), self.context).0, self.context)?;
         Ok(Container::Dataset.suits(self.options.format) && store.stat(CURRENT_FILE)?.is_some())
     }

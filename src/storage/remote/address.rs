@@ -2,7 +2,7 @@
 
 use url::Url;
 
-use crate::base::error::{Error, Result};
+use crate::base::error::{At, Error, Result};
 
 /// Whom requests go to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -16,6 +16,8 @@ pub(super) enum Service {
     Azure(String),
     /// A web server, by its origin.
     Web(String),
+    /// The Hugging Face Hub, whose rate limits hold for all repositories together.
+    Hub,
 }
 
 #[derive(Clone)]
@@ -28,7 +30,8 @@ pub(super) struct Address {
 enum Root {
     /// As with the clouds' own tools, a key is taken as it is written: `%` and `?` mean nothing.
     Key {
-        bucket_url: String,
+        /// How a message names the root.
+        url: String,
         key: String,
     },
     Url(Url),
@@ -54,7 +57,7 @@ impl Address {
             }
             _ => {
                 let error = Error::usage(format!("`{scheme}://` is not a known kind of URL"));
-                return Err(error.with_help("use a path, or s3://, gs://, az://, http:// or https://"));
+                return Err(error.with_help("use a path, or s3://, gs://, az://, hf://, http:// or https://"));
             }
         };
         // The URL is not repeated, since what is wrong with it may be a password.
@@ -64,12 +67,15 @@ impl Address {
                 error.with_help("keys go in the environment or a profile, and a server in --endpoint")
             );
         }
-        let key = object_store::path::Path::parse(key).map_err(|error| {
-            Error::usage("a key cannot hold `//`, `.`, `..` or a control character")
-                .at(location)
-                .with_source(error)
-        })?;
-        Ok(Self { service, root: Root::Key { bucket_url: format!("{scheme}://{host}"), key: key.into() } })
+        let key = checked(key).at(location)?;
+        Ok(Self { service, root: Root::Key { url: join(&format!("{scheme}://{host}"), &key), key } })
+    }
+
+    /// The folder `path` of a repository, which messages call `url` and whose keys start with `prefix`.
+    pub fn on_hub(url: &str, prefix: &str, path: &str) -> Result<Self> {
+        let url = join(url, path);
+        let key = join(prefix, &checked(path).at(&url)?);
+        Ok(Self { service: Service::Hub, root: Root::Key { url, key } })
     }
 
     /// What the service knows a file by: its key in the bucket, or its whole URL.
@@ -89,17 +95,23 @@ impl Address {
     /// The URL of a file, without the parts that can hold a secret.
     pub fn locate(&self, name: &str) -> String {
         match &self.root {
-            Root::Key { bucket_url, key } => join(bucket_url, &join(key, name)),
+            Root::Key { url, .. } => join(url, name),
             Root::Url(root) => format!("{}{}", root.origin().ascii_serialization(), below(root, name).path()),
         }
     }
 }
 
-fn is_name(text: &str) -> bool {
+fn checked(key: &str) -> Result<String> {
+    let unusable =
+        |error| Error::usage("a key cannot hold `//`, `.`, `..` or a control character").with_source(error);
+    object_store::path::Path::parse(key).map(String::from).map_err(unusable)
+}
+
+pub(super) fn is_name(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
 }
 
-fn join(folder: &str, name: &str) -> String {
+pub(super) fn join(folder: &str, name: &str) -> String {
     let separator = if folder.is_empty() || name.is_empty() { "" } else { "/" };
     format!("{folder}{separator}{name}")
 }

@@ -11,9 +11,10 @@ use object_store::path::{Path, PathPart};
 use object_store::{Attribute, GetOptions, GetResult, ObjectMeta, ObjectStore, UpdateVersion};
 
 use super::failure::{Failure, Refusal, Tried, failed};
+use super::hub::Hub;
 use super::transport::AsStored;
 use super::uploads::Uploads;
-use crate::base::error::Error;
+use crate::base::error::{Error, ErrorKind};
 use crate::storage::pinned::Served;
 use crate::storage::{Listed, Revision, cut_short, over_limit};
 
@@ -28,6 +29,10 @@ pub(super) trait Backend: Send + Sync {
     async fn stat(&self, key: &str) -> Tried<Listed>;
     /// The client for listing and writing. A web server has none.
     fn bucket(&self) -> Tried<Arc<dyn Objects>>;
+    /// The client for what only the Hub can do.
+    fn hub(&self) -> Tried<&Hub> {
+        Err(Error::new(ErrorKind::Bug, "this store is not the Hub").into())
+    }
     /// The multipart uploads under `prefix` that were neither completed nor aborted.
     async fn open_uploads(&self, _prefix: &str) -> Tried<Vec<Listed>> {
         Ok(Vec::new())

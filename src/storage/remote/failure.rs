@@ -36,6 +36,8 @@ pub(super) struct Refusal {
     pub region: Option<String>,
     /// Whether it asks for a checksum of the body, as a bucket with Object Lock does.
     pub wants_checksum: bool,
+    /// How long it asks us to wait, if a rate limit is the reason.
+    pub wait: Option<Duration>,
 }
 
 impl Refusal {
@@ -52,6 +54,7 @@ impl Refusal {
             code: find(&["x-ms-error-code", "x-minio-error-code"], "<Code>").unwrap_or_default(),
             region: find(&["x-amz-bucket-region"], "<Region>"),
             wants_checksum: status == 400 && body.to_ascii_lowercase().contains("content-md5"),
+            wait: super::rate_limit::wait_asked(status, headers),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Buckets and web servers.
+//! Buckets, web servers and the Hugging Face Hub.
 //!
 //! A [`RemoteStore`] turns each call into a [`Request`], which makes tries on a [`Backend`] until
 //! one succeeds. Large ones first wait their turn at the session's gate.
@@ -10,8 +10,10 @@ mod clouds;
 mod concurrency;
 mod failure;
 mod hedge;
+pub(super) mod hub;
 mod listing;
 mod new_file;
+mod rate_limit;
 mod retry;
 mod session;
 mod transport;

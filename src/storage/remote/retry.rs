@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 use humantime::format_duration;
 
 use super::backend::Backend;
-use super::failure::{Failure, Tried};
+use super::failure::{Failure, Refusal, Tried};
 use super::session::Session;
 use super::transport::Pulse;
 use crate::base::error::{At, Error, Result};
@@ -58,6 +58,10 @@ pub(super) struct Request<T> {
     pub budget: Option<Duration>,
 }
 
+fn whole_seconds(time: Duration) -> impl std::fmt::Display {
+    format_duration(Duration::from_secs(time.as_secs().max(1)))
+}
+
 impl<T: Send + 'static> Request<T> {
     /// Makes a small request at once, and waits for its answer.
     pub fn wait(self) -> Result<T> {
@@ -101,8 +105,15 @@ impl<T: Send + 'static> Request<T> {
                 self.session.gate.back_off();
             }
             silences += u32::from(matches!(failure, Failure::Silent(_)));
-            let left = self.time_left(&failure, *first_failure.get_or_insert(pulse.last()))?;
-            tokio::time::sleep(left.min(pause.mul_f64(0.5 + fastrand::f64()))).await;
+            let (since, jittered) =
+                (*first_failure.get_or_insert(pulse.last()), pause.mul_f64(0.5 + fastrand::f64()));
+            let length = match &failure {
+                Failure::Refused(Refusal { wait: Some(wait), .. }) => {
+                    self.accept_wait(*wait, since)? + jittered
+                }
+                _ => self.time_left(&failure, since)?.min(jittered),
+            };
+            tokio::time::sleep(length).await;
             pause = LONGEST_PAUSE.min(pause * 2);
             self.counters.retries.fetch_add(1, Relaxed);
         }
@@ -178,6 +189,21 @@ impl<T: Send + 'static> Request<T> {
         }
     }
 
+    /// The `wait` that a rate limit asks for, unless it would outlast the budget.
+    fn accept_wait(&self, wait: Duration, first_failure: Instant) -> Result<Duration> {
+        let cause = format!("the server's rate limit is used up for the next {}", whole_seconds(wait));
+        if first_failure.elapsed() + wait > self.budget() {
+            let help = "--retry-for sets how long to wait, and a login may have a higher limit";
+            return Err(Error::environment(cause).at(&self.place).with_help(help));
+        }
+        let mut warned = lock(&self.session.warned_of_limit);
+        if wait >= WARN_AFTER && warned.is_none_or(|last| last.elapsed() >= WARN_EVERY) {
+            *warned = Some(Instant::now());
+            self.observer.warn(&format!("{}: {cause}; waiting", self.place));
+        }
+        Ok(wait)
+    }
+
     /// How much of the budget remains. Requests that queued during an outage get no new one.
     fn time_left(&self, failure: &Failure, first_failure: Instant) -> Result<Duration> {
         let (now, budget, mut outage) = (Instant::now(), self.budget(), lock(&self.session.outage));
@@ -185,7 +211,6 @@ impl<T: Send + 'static> Request<T> {
         let outage = outage.get_or_insert(Outage { since: now, latest: now, warned: None });
         outage.latest = now;
         let failing = now - outage.since.min(first_failure);
-        let whole_seconds = |time: Duration| format_duration(Duration::from_secs(time.as_secs().max(1)));
         let Some(left) = budget.checked_sub(failing) else {
             let help = if self.session.answered.load(Relaxed) {
                 "--retry-for sets how long to keep trying"

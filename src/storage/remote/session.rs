@@ -11,6 +11,7 @@ use super::backend::Backend;
 use super::concurrency::Gate;
 use super::failure::{Refusal, Tried, no_login};
 use super::hedge::Hedging;
+use super::hub::Hub;
 use super::retry::Outage;
 use super::web::Web;
 use super::{aws, clouds};
@@ -45,6 +46,7 @@ impl Sessions {
                 hedging: Mutex::new(Hedging::new()),
                 answered: AtomicBool::new(false),
                 outage: Mutex::default(),
+                warned_of_limit: Mutex::default(),
             })
         };
         lock(sessions).entry((service.clone(), options.clone())).or_insert_with_key(start).clone()
@@ -60,6 +62,8 @@ pub(super) struct Session {
     /// Whether the store has ever answered. Until then, a failure more likely means a wrong address than an outage.
     pub answered: AtomicBool,
     pub outage: Mutex<Option<Outage>>,
+    /// When the user was last told of a wait for the rate limit.
+    pub warned_of_limit: Mutex<Option<Instant>>,
 }
 
 #[derive(Default)]
@@ -83,6 +87,7 @@ impl Session {
             Service::Gcs(bucket) => Arc::new(clouds::gcs(bucket, login.sought.is_some()).await?),
             Service::Azure(container) => Arc::new(clouds::azure(container, login.sought.is_some()).await?),
             Service::Web(_) => Arc::new(Web::new()?),
+            Service::Hub => Arc::new(Hub::new()?),
         };
         Ok(login.backend.insert(backend).clone())
     }

@@ -12,6 +12,7 @@ use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpResponseBody,
     HttpService,
 };
+use reqwest::redirect::Policy;
 
 use super::failure::{Failure, Refusal, Tried, failed};
 use super::listing::{WrapKeys, wrap_keys};
@@ -91,9 +92,15 @@ pub(super) struct Transport(pub reqwest::Client);
 impl Transport {
     /// Without `tls` it spares the time that reading the system's certificates takes.
     pub fn new(tls: bool) -> Result<Self> {
+        Self::with_redirects(tls, Policy::default())
+    }
+
+    /// As [`Self::new`]. It follows only the redirects that `policy` allows.
+    pub fn with_redirects(tls: bool, policy: Policy) -> Result<Self> {
         // Buckets serve many connections faster than one with many streams.
         let mut builder = reqwest::Client::builder()
             .http1_only()
+            .redirect(policy)
             .referer(false)
             .user_agent(concat!("shardctl/", env!("CARGO_PKG_VERSION")))
             .pool_idle_timeout(Duration::from_secs(15));
@@ -108,26 +115,30 @@ impl Transport {
         builder.build().map(Self).map_err(unusable)
     }
 
-    /// The answer to `request`, if it is a success.
-    pub async fn send(&self, request: reqwest::RequestBuilder) -> Tried<reqwest::Response> {
-        let mut response = request.send().await.map_err(Failure::network)?;
+    /// The answer to `request`, whatever its status.
+    pub async fn answer(request: reqwest::RequestBuilder) -> Tried<reqwest::Response> {
+        let response = request.send().await.map_err(Failure::network)?;
         let now = Instant::now();
         *lock(&Pulse::current().0) = Beats { last: now, answered: Some(now) };
-        if response.status().is_success() {
-            return Ok(response);
-        }
-        let mut body = Vec::new();
-        while body.len() < LONGEST_REFUSAL
-            && let Some(chunk) = response.chunk().await.map_err(Failure::network)?
-        {
-            body.extend_from_slice(&chunk);
-        }
-        Err(Failure::Refused(Refusal::new(
-            response.status(),
-            response.headers(),
-            &String::from_utf8_lossy(&body),
-        )))
+        Ok(response)
     }
+
+    /// The answer to `request`, if it is a success.
+    pub async fn send(&self, request: reqwest::RequestBuilder) -> Tried<reqwest::Response> {
+        let response = Self::answer(request).await?;
+        if response.status().is_success() { Ok(response) } else { Err(refusal(response).await?) }
+    }
+}
+
+/// What an answer that is no success amounts to.
+pub(super) async fn refusal(mut response: reqwest::Response) -> Tried<Failure> {
+    let mut body = Vec::new();
+    while body.len() < LONGEST_REFUSAL
+        && let Some(chunk) = response.chunk().await.map_err(Failure::network)?
+    {
+        body.extend_from_slice(&chunk);
+    }
+    Ok(Failure::Refused(Refusal::new(response.status(), response.headers(), &String::from_utf8_lossy(&body))))
 }
 
 fn slices(mut bytes: Bytes) -> impl Iterator<Item = Bytes> {

@@ -8,13 +8,14 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt};
-use http::header::{CACHE_CONTROL, CONTENT_RANGE, ETAG, HeaderName, LAST_MODIFIED, RANGE};
+use http::header::{AUTHORIZATION, AsHeaderName, CACHE_CONTROL, CONTENT_RANGE, ETAG, LAST_MODIFIED, RANGE};
 use quick_cache::sync::Cache;
-use reqwest::Response;
+use reqwest::{RequestBuilder, Response};
 use tempfile::NamedTempFile;
 
 use super::backend::{Backend, Objects, collect};
 use super::failure::{Failure, Tried};
+use super::hub::Token;
 use super::transport::{Pulse, Transport};
 use crate::base::error::{At, Error, Result};
 use crate::storage::pinned::Served;
@@ -25,6 +26,8 @@ const MOST_COPIES: usize = 8;
 
 pub(super) struct Web {
     transport: Transport,
+    /// Sent with every request.
+    token: Option<Token>,
     ignores_ranges: AtomicBool,
     /// Whole files and their tags, by their URLs.
     copies: Cache<String, Arc<(NamedTempFile, Option<String>)>>,
@@ -32,7 +35,7 @@ pub(super) struct Web {
     copying: Pulse,
 }
 
-fn header(response: &Response, name: HeaderName) -> Option<&str> {
+pub(super) fn header(response: &Response, name: impl AsHeaderName) -> Option<&str> {
     response.headers().get(name)?.to_str().ok()
 }
 
@@ -50,24 +53,36 @@ fn extent(response: &Response) -> Option<(u64, u64)> {
     Some((range.split_once('-')?.0.parse().ok()?, size.parse().ok()?))
 }
 
-fn body(response: Response) -> impl Stream<Item = Tried<Bytes>> {
+pub(super) fn body(response: Response) -> impl Stream<Item = Tried<Bytes>> {
     let pulse = Pulse::current();
     response.bytes_stream().map_err(Failure::network).inspect(move |_| pulse.beat())
 }
 
 impl Web {
     pub fn new() -> Result<Self> {
-        Ok(Self {
-            transport: Transport::new(true)?,
+        Ok(Self::over(Transport::new(true)?, None))
+    }
+
+    pub fn over(transport: Transport, token: Option<Token>) -> Self {
+        Self {
+            transport,
+            token,
             ignores_ranges: AtomicBool::new(false),
             copies: Cache::new(MOST_COPIES),
             copying: Pulse::new(),
-        })
+        }
+    }
+
+    pub fn get(&self, url: &str) -> Result<RequestBuilder> {
+        let authorization = self.token.as_ref().map(Token::authorization).transpose()?.flatten();
+        Ok(authorization
+            .into_iter()
+            .fold(self.transport.0.get(url), |get, value| get.header(AUTHORIZATION, value)))
     }
 
     async fn get_range(&self, url: &str, range: &Range<u64>) -> Tried<Response> {
         let wanted = format!("bytes={}-{}", range.start, range.end - 1);
-        self.transport.send(self.transport.0.get(url).header(RANGE, wanted)).await
+        self.transport.send(self.get(url)?.header(RANGE, wanted)).await
     }
 
     /// Runs `work` on a temporary copy of the whole file.
@@ -87,7 +102,7 @@ impl Web {
     async fn download(&self, url: &str) -> Tried<Arc<(NamedTempFile, Option<String>)>> {
         let folder = std::env::temp_dir();
         let mut file = NamedTempFile::new().at(folder.display())?;
-        let response = self.transport.send(self.transport.0.get(url)).await?;
+        let response = self.transport.send(self.get(url)?).await?;
         let tag = tag(&response);
         let mut chunks = std::pin::pin!(body(response));
         while let Some(chunk) = chunks.try_next().await? {
@@ -101,8 +116,7 @@ impl Web {
 #[async_trait::async_trait]
 impl Backend for Web {
     async fn read(&self, url: &str, limit: u64) -> Tried<Revision> {
-        let response =
-            self.transport.send(self.transport.0.get(url).header(CACHE_CONTROL, "no-cache")).await?;
+        let response = self.transport.send(self.get(url)?.header(CACHE_CONTROL, "no-cache")).await?;
         let length = response.content_length().unwrap_or(0);
         Ok(Revision { bytes: collect(body(response), length, limit).await?, version: None })
     }

@@ -1,10 +1,11 @@
-"""Small datasets, and a MinIO on loopback."""
+"""Small datasets, and a MinIO and a mock of the Hugging Face Hub on loopback."""
 
 import itertools
 import os
 import sys
 
 import pytest
+from hub_mock import Hub
 from package_support import ROOT, write_numbers
 
 sys.path.append(str(ROOT / "benches"))
@@ -48,3 +49,14 @@ def server(tmp_path_factory):
 def bucket(server):
     """A URL where nothing is."""
     return f"s3://test/{next(BUCKET_FOLDERS)}"
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """An empty Hub, and nobody logged in."""
+    for name in ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH"):
+        monkeypatch.delenv(name, raising=False)
+    with Hub() as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "hf-home"))
+        yield hub

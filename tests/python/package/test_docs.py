@@ -12,6 +12,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+from hub_mock import files_in
 from package_support import ROOT, blocks
 from pyarrow.fs import S3FileSystem
 
@@ -69,6 +70,16 @@ def lay_out_files(folder, page=None):
         shutil.copy(folder / "fixed.jsonl", folder / "raw")
 
 
+def fill_hub(hub, folder):
+    splits = {
+        f"{config}/{split}-0.jsonl": REVIEWS.read_bytes() for config in ("en", "de") for split in ("train", "test")
+    }
+    card = "---\nconfigs: [{config_name: en, data_dir: en}, {config_name: de, data_dir: de}]\n---\n"
+    hub.commit("acme/reviews", splits | {"README.md": card}, branches=["main", "v1.0"])
+    run(THREE_VERSIONS.format("published"), folder, "")
+    hub.commit("acme/corpus", files_in(folder / "published"))
+
+
 def run(script, folder, bucket):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     script = script.replace("s3://bucket", bucket)
@@ -78,8 +89,10 @@ def run(script, folder, bucket):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_commands_of_a_page_run(page, tmp_path, server, bucket, web):
+def test_the_commands_of_a_page_run(page, tmp_path, server, bucket, web, hub):
     lay_out_files(tmp_path, page.name)
+    if page.name == "hub.md":
+        fill_hub(hub, tmp_path)
     store = S3FileSystem(endpoint_override=server.url, region="us-east-1")
     with store.open_output_stream(f"{bucket.removeprefix('s3://')}/crawl/0.jsonl.zst") as compressing:
         compressing.write(REVIEWS.read_bytes())
