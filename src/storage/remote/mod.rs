@@ -181,15 +181,14 @@ impl Store for RemoteStore {
     }
 
     fn stat(&self, name: &str) -> Result<Option<Listed>> {
-        // A whole bucket is no file.
-        if self.address.key(name).is_empty() {
-            return Ok(None);
-        }
-        let stat = self.request(name, |backend, key| async move { if_present(backend.stat(&key).await) });
-        Ok(stat.wait()?.map(|file| Listed { name: name.to_owned(), ..file }))
+        self.start_stat(name).wait()
     }
 
     fn start_stat(&self, name: &str) -> Pending<Option<Listed>> {
+        // A whole bucket is no file.
+        if self.address.key(name).is_empty() {
+            return Pending::new(async { Ok(None) });
+        }
         let stat = self.request(name, |backend, key| async move { if_present(backend.stat(&key).await) });
         let name = name.to_owned();
         runtime::start(stat.in_turn(0).map_ok(|file| file.map(|file| Listed { name, ..file })))
