@@ -53,10 +53,7 @@ pub(super) fn sequential<S: Splitter>(
         let (source, options, open) = (source.clone(), options.clone(), open.clone());
         Ok(Contents::of(lazy(move || {
             let unreported = Arc::new(AtomicU64::new(0));
-            let mut reader =
-                Reader::new(source.counted_stream(0, unreported.clone())?, source.name.clone(), options);
-            reader.seekable = source.size().is_some().then(|| (source, unreported.clone()));
-            let mut splitter = open(reader)?;
+            let mut splitter = open(Reader::of(source, unreported.clone(), options)?)?;
             let jobs = std::iter::from_fn(move || splitter.next_job().transpose());
             // The last job accounts for the bytes after the last record.
             Ok(jobs.chain([Ok(Job::new(0, || Ok(Decoded::default())))]).map(move |job| {
@@ -86,6 +83,12 @@ impl Reader {
             options,
             seekable: None,
         }
+    }
+
+    /// A reader of `source` that can jump if the source lets it. It adds to `count` the stored bytes that it passes.
+    pub fn of(source: Source, count: Arc<AtomicU64>, options: Arc<InputOptions>) -> Result<Self> {
+        let reader = Self::new(source.counted_stream(0, count.clone())?, source.name.clone(), options);
+        Ok(Self { seekable: source.size().is_some().then_some((source, count)), ..reader })
     }
 
     /// The job that decodes a chunk of `bytes` bytes with this reader's options.

@@ -232,20 +232,14 @@ fn zip_members(source: &Source, options: &InputOptions) -> Result<Members> {
 }
 
 fn tar_members(source: &Source, options: &InputOptions) -> Result<Members> {
-    let from = |position: u64| -> Result<Reader> {
-        let mut reader = Reader::new(source.stream(position)?, source.name.clone(), Arc::default());
-        reader.position = position;
-        Ok(reader)
-    };
-    let (mut found, mut reader) = (Members::default(), from(0)?);
+    let (mut found, mut reader) =
+        (Members::default(), Reader::of(source.clone(), Arc::default(), Arc::default())?);
     while let Some(members::Member { name, size, is_file }) = members::next(&mut reader)? {
         let stored = reader.position..reader.position.saturating_add(size);
-        if Some(stored.end) > source.size() {
-            return Err(cut_short("inside a member of the tar archive"));
-        } else if size < JUMP_BYTES {
+        if size < JUMP_BYTES {
             members::skip_content(&mut reader, size)?;
         } else {
-            reader = from(stored.end + members::padding(size))?;
+            reader.jump(size.saturating_add(members::padding(size)), members::MEMBER)?;
         }
         found.add(&name, is_file.then_some((size, Member { stored, codec: None, checksum: None })), options);
     }

@@ -10,7 +10,7 @@ use crate::input::source::cut_short;
 const BLOCK: usize = 512;
 /// Far more than a long name and its attributes need.
 const LARGEST_EXTENSION: u64 = 1 << 20;
-const MEMBER: &str = "a member of the tar archive";
+pub const MEMBER: &str = "a member of the tar archive";
 
 pub struct Member {
     pub name: Vec<u8>,
