@@ -11,9 +11,8 @@ use super::{Finder, Listing, numbering, pairs, table_formats};
 use crate::base::error::{Error, Result};
 use crate::base::text::listed;
 use crate::input::compression::unpack;
+use crate::input::path_columns::SPLITS;
 use crate::input::{Format, InputOptions, unreadable};
-
-const SPLITS: [&str; 6] = ["train", "test", "validation", "valid", "val", "dev"];
 
 fn steps(file: &Entry) -> impl DoubleEndedIterator<Item = &[u8]> {
     file.path.as_os_str().as_encoded_bytes().split(|byte| *byte == b'/')
@@ -148,14 +147,20 @@ impl Finder<'_> {
         by_file_name: bool,
     ) -> Result<()> {
         let mut previous = None;
-        let split = |path: &'a Path| {
+        let split_words = |path: &'a Path| {
             let path = if by_file_name { path } else { path.parent()? };
             let path =
                 (previous.replace(path) != Some(path)).then(|| path.to_string_lossy().to_lowercase())?;
-            let mut words = path.split(|letter: char| !letter.is_alphabetic());
-            words.find_map(|word| SPLITS.into_iter().find(|split| *split == word))
+            let known = |word: &str| SPLITS.into_iter().flatten().copied().find(|name| *name == word);
+            let words = path.split(|letter: char| !letter.is_alphabetic()).filter_map(known);
+            Some(Vec::from_iter(words)).filter(|words| !words.is_empty())
         };
-        let splits: BTreeSet<&str> = paths.filter_map(split).collect();
+        let paths: BTreeSet<Vec<&str>> = paths.filter_map(split_words).collect();
+        // Words that all paths start with, as under a folder `training_data`, tell no split from another.
+        let words_at =
+            |at: usize| BTreeSet::from_iter(paths.iter().filter_map(|words| words.get(at).copied()));
+        let depth = paths.iter().map(Vec::len).min().unwrap_or_default();
+        let splits = (0..depth).map(words_at).find(|words| words.len() > 1).unwrap_or_default();
         let help = if by_file_name {
             ""
         } else {

@@ -82,10 +82,13 @@ fn a_saved_folder_gives_the_files_that_it_lists_and_splits_are_not_merged() {
         ("in/train/cache-1.arrow", &arrow_stream(&samples)),
         ("plain/train.jsonl", b"{}"),
         ("plain/test.jsonl", b"{}"),
+        ("deep/dev_data/training.jsonl", b"{}"),
+        ("deep/dev_data/eval.jsonl", b"{}"),
     ]);
     assert_eq!(converted(&sandbox, "in/train", &[]), json!(samples));
     sandbox.run("convert in -o all").exits(2, &["several splits", "in/train, in/test"]);
     converted(&sandbox, "plain", &["the splits test, train"]);
+    sandbox.run("convert deep -o both --strict").exits(1, &["the splits eval, training"]);
 }
 
 #[test]
