@@ -144,7 +144,7 @@ struct Decoded {
     rejects: Vec<Reject>,
     /// How many records there were, bad and blank ones included.
     records: u64,
-    /// Its share of [`Input::size`].
+    /// Its share of [`Input::size`], and the sizes of the files that were attached to its records.
     input_bytes: u64,
     /// The bytes that the handles in its batches stand for.
     streamed_bytes: u64,
@@ -210,7 +210,9 @@ pub(crate) struct Inputs {
 impl Inputs {
     /// The bytes that reading them reports as progress, if that is known.
     pub fn size(&self) -> Option<u64> {
-        self.inputs.iter().map(|input| input.size).sum()
+        let size =
+            |input: &Input| input.attached.as_ref().map_or(input.size, |table| table.size_with_files());
+        self.inputs.iter().map(size).sum()
     }
 
     /// The one input, if it is a dataset.

@@ -46,7 +46,8 @@ impl Inputs {
     pub fn settings(&self) -> Vec<(String, String)> {
         let files: Vec<_> =
             self.inputs.iter().map(|input| (input.name.rsplit('/').next(), input.size)).collect();
-        let (count, size) = (counted(files.len() as u64, "input"), self.size().unwrap_or_default());
+        let size: u64 = self.inputs.iter().filter_map(|input| input.size).sum();
+        let count = counted(files.len() as u64, "input");
         let hash = hash_of(json!([files, self.previews])).short();
         let mut settings = vec![
             ("reading".to_owned(), format!("{count} of {size} bytes ({hash})")),

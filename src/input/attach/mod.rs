@@ -36,7 +36,15 @@ pub(super) struct Attached {
     locator: Arc<Locator>,
     /// Set for the share of a task: the part of the table's size that its records make up.
     share: Option<Range<u64>>,
-    files_fingerprint: OnceLock<Hash>,
+    survey: OnceLock<Survey>,
+}
+
+/// What a look for each of the files has shown.
+#[derive(Clone)]
+struct Survey {
+    fingerprint: Hash,
+    /// Those of the table and the files together. `None` if the look has failed.
+    bytes: Option<u64>,
 }
 
 /// The inputs, each with the files that it names. One that is a file of records comes with its folder.
@@ -64,7 +72,7 @@ pub(super) fn add_files(
             own => root.clone().or(own).unwrap_or_else(TableFolder::current),
         };
         let locator = Arc::new(Locator::new(folder, context)?);
-        Ok(Attached { table, locator, share: None, files_fingerprint: OnceLock::new() }.into_input())
+        Ok(Attached { table, locator, share: None, survey: OnceLock::new() }.into_input())
     };
     inputs.into_iter().map(add).collect()
 }
@@ -95,27 +103,32 @@ impl Attached {
 
     /// The rows that stand for some of the table's bytes. Its own parts would be too coarse to share out among tasks.
     pub fn share(&self, bytes: Range<u64>) -> Input {
-        Self { share: Some(bytes), files_fingerprint: OnceLock::new(), ..self.clone() }.into_input()
+        Self { share: Some(bytes), survey: OnceLock::new(), ..self.clone() }.into_input()
     }
 
     /// Changes whenever the files may have, which takes a look for each.
     pub fn files_fingerprint(&self, options: &InputOptions) -> Hash {
         let of_all = || {
             let options = Arc::new(InputOptions { only_finds_files: true, ..options.clone() });
-            let mut hasher = blake3::Hasher::new();
+            let (mut hasher, mut bytes) = (blake3::Hasher::new(), 0u64);
             for job in self.clone().jobs(options.clone()).ok()? {
                 let decoded = catch_bugs(job.ok()?.run).ok()?;
                 if options.on_error == OnError::Fail && !decoded.rejects.is_empty() {
                     return None;
                 }
                 hasher.update(&decoded.files_fingerprint.to_le_bytes());
+                bytes = bytes.saturating_add(decoded.input_bytes);
             }
-            Some(hasher.finalize().into())
+            Some(Survey { fingerprint: hasher.finalize().into(), bytes: Some(bytes) })
         };
         // The reading will report what has failed here. Until then, the files count as changed.
-        *self
-            .files_fingerprint
-            .get_or_init(|| of_all().unwrap_or_else(|| Hash::of(&fastrand::u128(..).to_le_bytes())))
+        let failed = || Survey { fingerprint: Hash::of(&fastrand::u128(..).to_le_bytes()), bytes: None };
+        self.survey.get_or_init(|| of_all().unwrap_or_else(failed)).fingerprint
+    }
+
+    /// The bytes that reading it reports as progress, if the [fingerprint](Self::files_fingerprint) has been made.
+    pub fn size_with_files(&self) -> Option<u64> {
+        self.survey.get()?.bytes
     }
 
     fn is_image_table(&self) -> bool {

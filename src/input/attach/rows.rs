@@ -44,7 +44,7 @@ pub(super) struct Rows {
     /// For each row, the record of the table's chunk that it came from.
     pub records: Vec<u64>,
     pub columns: Vec<Paths>,
-    /// What each row counts for in the progress.
+    /// What each row counts for in the progress, besides its files.
     pub input_bytes: u64,
 }
 
@@ -56,7 +56,7 @@ impl Rows {
         let mut is_first = true;
         let mut found = look_ahead(LOOKUPS, (0..this.batch.rows()).map(move |row| Ok((0, shared.find(row)))));
         let mut next_job = move || {
-            let (mut weight, mut fingerprints, mut loading) = (0, 0u64, Vec::new());
+            let (mut weight, mut file_bytes, mut fingerprints, mut loading) = (0, 0u64, 0u64, Vec::new());
             while weight < CHUNK_BYTES
                 && let Some(row) = found.next()
             {
@@ -70,6 +70,7 @@ impl Rows {
                             fingerprints,
                         );
                         weight += FILE_WEIGHT;
+                        file_bytes = file_bytes.saturating_add(file.size);
                         if this.options.wants(&column.target) {
                             held = held.saturating_add(blob::weight(file.size, column.purpose()));
                         }
@@ -88,7 +89,8 @@ impl Rows {
             let (this, first) = (this.clone(), start);
             (start, is_first) = (start + loading.len(), false);
             Ok(Some(Job::new(weight, move || {
-                Ok(Decoded { files_fingerprint: fingerprints, ..this.decode(first, loading)? })
+                let input_bytes = file_bytes.saturating_add(this.input_bytes * loading.len() as u64);
+                Ok(Decoded { input_bytes, files_fingerprint: fingerprints, ..this.decode(first, loading)? })
             })))
         };
         Box::new(std::iter::from_fn(move || next_job().transpose()))
@@ -144,8 +146,7 @@ impl Rows {
     fn decode(&self, first: usize, loading: Vec<Row<Pending<Option<Blob>>>>) -> Result<Decoded> {
         let loaded =
             loading.into_iter().map(|row| damage(row.and_then(wait_for_all))).collect::<Result<Vec<_>>>()?;
-        let mut decoded =
-            Decoded { input_bytes: self.input_bytes * loaded.len() as u64, ..Decoded::default() };
+        let mut decoded = Decoded::default();
         let mut start = first;
         for run in loaded
             .chunk_by(|one, next| one.is_ok() && next.is_ok())
