@@ -56,13 +56,14 @@ impl Finder<'_> {
         let root = url.with("");
         let (store, names) = (storage::open(root.as_ref(), self.context)?, expand_braces(url.rest)?);
         let pool = if names.len() > 1 { waiting_pool()? } else { self.context.pool.clone() };
+        let is_bucket = !url.is_web && !storage::is_hub(root.as_ref());
         let (mut files, mut everything) = (Vec::new(), None);
         for (name, file) in names.iter().zip(pool.run(names.iter().map(|name| Ok(url.stat(&store, name))))) {
             // A web server may answer for a folder with a page or a refusal. So does S3 if we may not list.
             let may_be_folder = if url.is_web { Format::from_name(name).is_none() } else { file.is_err() };
             // Some tools mark a folder with an empty file of its name.
             let is_marker = |file: &Listed| {
-                file.size == 0 && !url.is_web && store.list(name).is_ok_and(|files| !files.is_empty())
+                file.size == 0 && is_bucket && store.list(name).is_ok_and(|files| !files.is_empty())
             };
             if may_be_folder && self.holds_dataset(&url.with(name)).unwrap_or(false) {
                 self.add_remote_files(&root, &store, std::mem::take(&mut files))?;

@@ -32,6 +32,12 @@ def converted(cli, *arguments, column="n"):
     return [sample[column] for sample in shardctl.Dataset(cli.folder / "out")]
 
 
+@pytest.fixture
+def folder(tmp_path):
+    write_numbers(tmp_path / "data", range(96))
+    return tmp_path / "data"
+
+
 def error(cli, *arguments, code):
     printed = cli.run(*arguments, code=code).stderr
     assert SIGNATURE not in printed and "hf_may" not in printed
@@ -225,12 +231,12 @@ def test_what_cannot_be_read_says_why(cli, hub):
         assert cause in error(cli, "convert", url, "-o", "out", code=code), url
 
 
-def test_nothing_is_written_to_the_hub(cli, hub, data):
+def test_nothing_is_written_to_the_hub(cli, hub, folder):
     for command in [
-        ("convert", data, "-o", URL),
-        ("convert", data, "-o", URL, "--task", "0/2"),
-        ("upload", data, f"{URL}@main/corpus"),
-        ("export", data, "-o", f"{URL}/a.parquet"),
+        ("convert", folder, "-o", URL),
+        ("convert", folder, "-o", URL, "--task", "0/2"),
+        ("upload", folder, f"{URL}@main/corpus"),
+        ("export", folder, "-o", f"{URL}/a.parquet"),
         ("gc", URL),
         ("tag", f"{URL}/corpus", "good"),
     ]:
@@ -270,20 +276,20 @@ def test_image_folders_and_archives(cli, hub):
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
         archive.writestr("a.jsonl", lines(1, 2))
     hub.commit("acme/data", {"data.zip": file.getvalue(), "build.py": "pass"})
-    assert converted(cli, URL) == [1, 2]
+    assert converted(cli, URL) == converted(cli, URL, "--format", "jsonl") == [1, 2]
 
 
 def test_other_commands_take_it_as_an_input(cli, hub):
-    hub.commit("acme/data", {"train.jsonl": lines(1, 2, 2, 3), "test.jsonl": lines(3)})
+    hub.commit("acme/data", {"train.jsonl": lines(1, 2, 2, 3), "test.jsonl": lines(3), "dev.jsonl": lines(1)})
     cli.run("dedup", URL, "--split", "train", "--against", f"{URL}/test*", "-o", "clean")
-    cli.run("remove", "clean", "--keys", URL, "--split", "test", "--on", "n")
-    assert cli.samples("clean") == [{"n": 1}, {"n": 2}]
+    cli.run("remove", "clean", "--keys", URL, "--split", "validation", "--on", "n")
+    assert cli.samples("clean") == [{"n": 2}]
 
 
 @pytest.mark.parametrize("path", ["", "/sets/corpus"])
-def test_a_dataset_is_read_where_it_lies(cli, hub, small_data, path):
-    cli.run("select", small_data, "--where", "n < 5", "--name", "few")
-    files = files_in(small_data, f"{path}/".lstrip("/"))
+def test_a_dataset_is_read_where_it_lies(cli, hub, folder, path):
+    cli.run("select", folder, "--where", "n < 5", "--name", "few")
+    files = files_in(folder, f"{path}/".lstrip("/"))
     hub.commit("acme/data", files | {"README.md": "# Corpus", "logo.png": "image"}, branches=["main", "1"])
     assert cli.json("info", URL + path)["version"] == 2 and not hub.count("tree")
     assert cli.json("info", f"{URL}@1{path}")["version"] == 2
@@ -293,12 +299,12 @@ def test_a_dataset_is_read_where_it_lies(cli, hub, small_data, path):
     assert converted(cli, URL + path) == list(range(96))
     cli.run("verify", URL + path, "--deep")
     cli.run("download", URL + path, "copy")
-    assert cli.json("info", "copy")["id"] == shardctl.Dataset(small_data).id
+    assert cli.json("info", "copy")["id"] == shardctl.Dataset(folder).id
     assert shardctl.Dataset(f"{URL}@main{path}@few")[4] == sample(4)
 
 
-def test_copies_and_workers_keep_the_commit(hub, small_data, tmp_path):
-    commit = hub.commit("acme/data", files_in(small_data))
+def test_copies_and_workers_keep_the_commit(hub, folder, tmp_path):
+    commit = hub.commit("acme/data", files_in(folder))
     data = shardctl.Dataset(URL, cache_size=0)
     write_numbers(tmp_path / "other", range(3))
     hub.commit("acme/data", files_in(tmp_path / "other"))
@@ -310,9 +316,9 @@ def test_copies_and_workers_keep_the_commit(hub, small_data, tmp_path):
     assert len(shardctl.Dataset(URL)) == 3
 
 
-def test_a_login_counts_in_a_running_process(hub, small_data, tmp_path):
-    hub.commit("acme/open", files_in(small_data))
-    hub.commit("acme/data", files_in(small_data), access="private")
+def test_a_login_counts_in_a_running_process(hub, folder, tmp_path):
+    hub.commit("acme/open", files_in(folder))
+    hub.commit("acme/data", files_in(folder), access="private")
     public = shardctl.Dataset("hf://datasets/acme/open")
     with pytest.raises(shardctl.StorageError, match="it is private"):
         shardctl.Dataset(URL)

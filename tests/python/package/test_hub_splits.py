@@ -100,7 +100,8 @@ def test_nothing_is_guessed(cli, hub):
     samples, printed = read(cli, url, "--split", "held_out,train")
     assert samples == ["en/deep/er/y", "en/deep/x", "en/b-0", "en/a-0", "en/a-1"]
     assert "default config `en`" in printed and "2019, listed, folder, inside" in printed
-    assert read(cli, url, "--config", "2019,inside", "--strict")[0] == ["years/2019", "de/dev", "de/train"]
+    samples, printed = read(cli, url, "--config", "2019,inside")
+    assert samples == ["years/2019", "de/dev", "de/train"] and "the splits dev, train all go into one" in printed
     assert "there is no split `test`" in refusal(cli, url, "--split", "test")
     assert "there is no config `fr`" in refusal(cli, url, "--config", "fr")
     commit(hub, "acme/card", CARD_FILES, CARD.replace("default: true", "default: false"))

@@ -5,6 +5,7 @@ mod splits;
 
 use std::collections::HashSet;
 use std::path::Path;
+use std::sync::Arc;
 
 use card::{CARD_FILE, Config};
 use shardctl_format::manifest::CURRENT_FILE;
@@ -25,11 +26,13 @@ use crate::storage::{self, HubUrl, Listed, Store};
 const LARGEST_CARD: u64 = 32 << 20;
 const BY_PATH: &str = "or name a folder or files in the repository";
 
+fn is_zip(file: &Entry) -> bool {
+    Kind::by_name(&file.path) == Some(Kind::Zip) && !accompanies_records(file)
+}
+
 /// Whether the name of `file` says that it holds records, or is that of an archive.
 fn is_known(file: &Entry) -> bool {
-    Format::from_name(&file.path.to_string_lossy())
-        .or(Kind::by_name(&file.path).map(|_| Format::Files))
-        .is_some()
+    Format::from_name(&file.path.to_string_lossy()).is_some() || is_zip(file)
 }
 
 /// Those of `all` that are `wanted`, or else the only one. `what` is also the name of the flag.
@@ -81,7 +84,7 @@ impl Finder<'_> {
     }
 
     /// The store of the whole repository. Its commit becomes one of the things that tasks must agree on.
-    pub(super) fn open_repository(&mut self, place: &HubUrl<'_>) -> Result<std::sync::Arc<dyn Store>> {
+    pub(super) fn open_repository(&mut self, place: &HubUrl<'_>) -> Result<Arc<dyn Store>> {
         let store = storage::open(place.root.as_ref(), self.context)?;
         self.commits.insert(self.context.commits.pinned(place.root.as_ref()).display().to_string());
         Ok(store)
@@ -192,10 +195,15 @@ impl Finder<'_> {
         if has_media && (is_guessed || options.format == Some(Format::Imagefolder)) {
             listing.make_whole();
         }
-        if !is_guessed {
+        let is_records = |file: &Entry| is_known(file) && !accompanies_records(file);
+        let mut data = listing.files.iter().filter(|file| is_records(file)).peekable();
+        if !has_media && data.peek().is_some() && data.all(is_zip) {
+            // In an ordinary folder, each archive would be one sample.
+            self.keep(&mut listing, |_, file| is_zip(file))?;
+            return self.add_named_files(listing);
+        } else if !is_guessed {
             return self.add_folder(listing);
         }
-        let is_records = |file: &Entry| is_known(file) && !accompanies_records(file);
         if has_media && listing.files.iter().all(|file| !is_records(file) || is_metadata(file)) {
             self.context.observer.note(&format!("{} is read as --format imagefolder", listing.name));
             return self.add_image_folder(listing);
