@@ -47,6 +47,7 @@ class Request:
     revision: str
     path: str
     authorization: str | None
+    range: str
     status: int = 0
 
 
@@ -158,7 +159,7 @@ class Hub:
         if not found:
             return refuse(404)
         name, revision, path = (unquote(found.groupdict().get(part) or "") for part in ("name", "revision", "path"))
-        request = Request(kind, revision or "main", path, headers.get("Authorization"))
+        request = Request(kind, revision or "main", path, headers.get("Authorization"), headers.get("Range", ""))
         self.requests.append(request)
         quota = self.quota() if kind == "resolve" and self.limit else {}
         if answer := self.intercept(request):

@@ -123,6 +123,24 @@ def test_a_signed_url_serves_until_it_expires(cli, hub, large_file):
     assert hub.count("resolve").total() == 2
 
 
+@pytest.mark.parametrize("is_pinned", [False, True])
+def test_an_interrupted_run_continues_only_at_its_commit(cli, hub, is_pinned):
+    def rows(first):
+        return "".join(json.dumps({"n": first + n, "text": "x" * 100_000}) + "\n" for n in range(100))
+
+    commit = hub.commit("acme/data", {"a.big.jsonl": rows(0), "b.big.jsonl": rows(100)})
+    layout = ["--shard-size", "1MiB", "--compression", "none", "--layout", "rows"]
+    last_range = ("b.big.jsonl", f"bytes={8 << 20}")
+    hub.intercept = lambda request: refuse(403) if (request.path, request.range.split("-")[0]) == last_range else None
+    error(cli, "convert", URL, "-o", "out", *layout, code=3)
+    hub.intercept = lambda _: None
+    hub.commit("acme/data", {"a.big.jsonl": rows(300), "b.big.jsonl": rows(400)})
+    printed = cli.run("convert", f"{URL}@{commit}" if is_pinned else URL, "-o", "out", *layout).stderr
+    assert ("continuing after" if is_pinned else "starts afresh") in printed
+    first = 0 if is_pinned else 300
+    assert [row["n"] for row in shardctl.Dataset(cli.folder / "out", ["n"])] == list(range(first, first + 200))
+
+
 def test_a_mirror_serves_ranges_of_a_large_file(cli, hub, large_file):
     hub.is_mirror = True
     assert converted(cli, URL, "--columns", "n") == list(range(120))
