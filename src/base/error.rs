@@ -132,6 +132,10 @@ impl Display for Error {
     }
 }
 
+// The source could be of any type, which would take these traits away. It is only ever read.
+impl std::panic::UnwindSafe for Error {}
+impl std::panic::RefUnwindSafe for Error {}
+
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         self.0.source.as_deref().map(|source| source as _)
