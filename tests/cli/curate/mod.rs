@@ -94,7 +94,7 @@ fn dataset_id(sandbox: &Sandbox, dataset: &str) -> Value {
     sandbox.json(&format!("info {dataset}"))["id"].clone()
 }
 
-fn copy_folder(sandbox: &Sandbox, from: &str, to: &str) {
+pub fn copy_folder(sandbox: &Sandbox, from: &str, to: &str) {
     let _ = std::fs::remove_dir_all(sandbox.path(to));
     sandbox.files(from).iter().for_each(|(name, bytes)| sandbox.write(&format!("{to}/{name}"), bytes));
 }
