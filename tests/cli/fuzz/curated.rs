@@ -5,13 +5,14 @@ use std::sync::LazyLock;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use shardctl::Dataset;
 use shardctl::stream::{Checkpoint, Loader, StreamOptions};
+use shardctl::{Dataset, ErrorKind};
 use shardctl_format::{Content, Hash, Part, Schema};
 
 use super::mutate::{self, pick};
 use super::{fuzz, survive, survive_cleanly};
 use crate::damage::forge_manifest;
+use crate::frozen::format_2::{CHECKPOINTS, Run};
 use crate::support::{Sandbox, to_lines};
 
 const WORDS: &[&str] =
@@ -184,5 +185,27 @@ fn a_damaged_bitmap() {
             sandbox.write(&file(page), bytes);
         });
         use_it(sandbox, random, "");
+    });
+}
+
+#[test]
+fn a_damaged_checkpoint_with_stages_or_ancestors() {
+    fuzz(|_, random| {
+        let mut run = Run::named(pick::<&str>(random, &CHECKPOINTS));
+        mutate::value(random, &mut run.checkpoint, WORDS);
+        let (follow, reweigh) = (random.bool(), random.bool());
+        match run.resume(|options| options.follow(follow).reweigh(reweigh)) {
+            Ok(loader) => {
+                let batches = loader.start().unwrap().take(20).map(Result::unwrap);
+                assert_eq!(batches.count() as u64, loader.batches(loader.first_epoch()).min(20));
+            }
+            Err(error) => {
+                assert!(
+                    error.kind() == ErrorKind::Usage
+                        || !matches!(run.checkpoint["order"].as_u64(), Some(1 | 2)),
+                    "{error}"
+                );
+            }
+        }
     });
 }

@@ -22,7 +22,7 @@ const JSON_WORDS: &[&[u8]] = &[
 
 /// Converts `arguments`, and gives the samples unless that was refused.
 #[track_caller]
-fn convert(sandbox: &Sandbox, arguments: &str) -> Option<Vec<Value>> {
+pub fn convert(sandbox: &Sandbox, arguments: &str) -> Option<Vec<Value>> {
     if survive_cleanly(sandbox, &format!("convert {arguments} -o ds --overwrite")).code != 0 {
         return None;
     }

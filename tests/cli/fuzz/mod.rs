@@ -2,11 +2,13 @@
 //!
 //! `SHARDCTL_FUZZ=1000..9000 cargo test --release --test cli fuzz` tries other seeds.
 
+mod containers;
 mod curated;
 mod datasets;
 mod findings;
 mod inputs;
 pub mod mutate;
+mod pages;
 
 use fastrand::Rng;
 
