@@ -49,7 +49,11 @@ impl Gc {
             format!("deleted   {} in {}", size(report.freed_bytes), counted(report.deleted_files, "file")),
         ];
         if report.rewritten_bytes > 0 {
-            lines.push(format!("rewrote   {}, as version {}", size(report.rewritten_bytes), report.version));
+            lines.push(format!(
+                "rewrote   {}, as version {}",
+                size(report.rewritten_bytes),
+                report.compacted_version
+            ));
         }
         lines.extend(report.parity_bytes.map(|bytes| format!("parity    {} written anew", size(bytes))));
         if report.aborted_uploads > 0 {

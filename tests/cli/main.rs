@@ -21,6 +21,7 @@ mod layers;
 mod limits;
 mod memory;
 mod pages;
+mod parity;
 mod parquet_files;
 mod paths;
 mod reading;

@@ -64,6 +64,9 @@ pub(crate) struct Collected {
     pub freed_bytes: u64,
     /// The bytes of the shards that compaction wrote.
     pub rewritten_bytes: u64,
+    /// The version that compaction publishes, if it does. New parity may follow it.
+    #[serde(skip)]
+    pub compacted_version: u64,
     /// The bytes of the parity files that were written in place of others. Absent if there are none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parity_bytes: Option<u64>,
@@ -169,7 +172,7 @@ fn try_collect(location: &OsStr, options: GcOptions, context: &Context) -> Resul
     let keeps_others = kept_versions.len() + usize::from(marked.is_some() && !options.dry_run) > 1;
     let (plan, parity_bytes) = if options.dry_run {
         let plan = Plan::make(&before, still_needed, oldest, options.grace)?;
-        // What compaction would write takes about as much parity as the version before it.
+        // The shards that compaction would write are not known, so their parity is not counted.
         let parity = ParityPlan::before_collection(&before, oldest.min(before.version()), options.compact)?;
         (plan, parity.map_or(0, |parity| parity.new_bytes()))
     } else {
@@ -208,6 +211,7 @@ fn try_collect(location: &OsStr, options: GcOptions, context: &Context) -> Resul
         deleted_files: plan.garbage.len() as u64,
         freed_bytes: plan.bytes(),
         rewritten_bytes,
+        compacted_version: before.version() + 1,
         parity_bytes: (parity_bytes > 0).then_some(parity_bytes),
         spared_bytes: plan.spared_bytes,
         aborted_uploads: 0,

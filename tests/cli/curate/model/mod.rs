@@ -16,7 +16,7 @@ use steps::{Dice, Kind, Step};
 
 use crate::buckets::steps::{finish, is_commit};
 use crate::buckets::{Bucket, Fault};
-use crate::support::{Output, Sandbox};
+use crate::support::{Output, Sandbox, parse_lines};
 
 const STEPS: usize = 16;
 /// The exit code of a command that a signal has ended.
@@ -81,7 +81,11 @@ impl Model<'_> {
     fn unbroken(&mut self, step: &Step) {
         self.run(&step.command).ok();
         self.arrive(vec![vec![(step.effect)(&self.state).unwrap()]], step.drops_versions());
-        assert!(step.kind != Kind::Erasing || self.state.versions.len() == 1);
+        // New parity is a version of its own.
+        assert!(
+            step.kind != Kind::Erasing
+                || self.state.versions.len() <= 1 + usize::from(self.site.has_parity())
+        );
         self.check_erased(step);
     }
 
@@ -147,7 +151,10 @@ impl Model<'_> {
         self.note("  with", &rival.command, &second);
         assert!(first.code == 0 || second.code == 0, "{}{}", first.stderr, second.stderr);
         // In a folder the lock keeps a second writer out.
-        if matches!(self.site, Site::Bucket(_)) && rival.kind == Kind::Naming && step.kind != Kind::Erasing {
+        if matches!(self.site, Site::Bucket(_))
+            && matches!(rival.kind, Kind::Naming | Kind::Protecting)
+            && step.kind != Kind::Erasing
+        {
             assert_eq!((first.code, second.code), (0, 0), "{}{}", first.stderr, second.stderr);
         }
         let mut winners = Vec::from_iter(
@@ -169,6 +176,25 @@ impl Model<'_> {
         self.arrive(paths, step.drops_versions() || rival.drops_versions());
     }
 
+    /// If a shard has parity, everything reads as before without it, and it comes back.
+    fn lose_a_shard(&mut self) {
+        let report = self.site.run("verify DS --quick --json").json();
+        let Some(unprotected) = report["unprotected"].as_array() else { return };
+        let manifest: serde_json::Value = serde_json::from_slice(&self.site.get("manifest.json")).unwrap();
+        let files = manifest["shards"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|shard| format!("shards/{}", shard["name"].as_str().unwrap()));
+        let covered = Vec::from_iter(files.filter(|file| !unprotected.iter().any(|other| other == file)));
+        let Some(file) = self.dice.random.choice(covered) else { return };
+        self.site.delete(&file);
+        self.log.push(format!("lose    {file}"));
+        let read = Table::of(parse_lines(&self.site.run("cat DS").ok()));
+        assert_eq!(self.state.current.difference(&read), None);
+        assert_eq!(self.site.run("verify DS --repair --json").exits(0, &[]).json()["repaired"][0], file);
+    }
+
     fn take_step(&mut self) {
         let step = self.dice.step(&self.state);
         step.before.iter().for_each(|command| drop(self.run(command).ok()));
@@ -180,6 +206,7 @@ impl Model<'_> {
             3 | 4 if step.kind != Kind::Tasks && matches!(self.site, Site::Bucket(_)) => self.raced(&step),
             _ => self.unbroken(&step),
         }
+        self.lose_a_shard();
     }
 }
 

@@ -59,6 +59,24 @@ impl Site {
         state
     }
 
+    pub fn has_parity(&self) -> bool {
+        self.run("info DS --json").json()["parity"].is_object()
+    }
+
+    pub fn get(&self, file: &str) -> Vec<u8> {
+        match self {
+            Self::Folder(sandbox) => sandbox.read(&format!("ds/{file}")),
+            Self::Bucket(bucket) => bucket.get(&format!("ds/{file}")),
+        }
+    }
+
+    pub fn delete(&self, file: &str) {
+        match self {
+            Self::Folder(sandbox) => std::fs::remove_file(sandbox.path(&format!("ds/{file}"))).unwrap(),
+            Self::Bucket(bucket) => bucket.delete(&format!("ds/{file}")),
+        }
+    }
+
     /// Every file of the dataset and of the cache.
     pub fn files(&self) -> Vec<(String, Vec<u8>)> {
         let mut files =

@@ -33,6 +33,7 @@ pub enum Kind {
     /// `index` publishes what the commands before it have left.
     Tasks,
     Collecting,
+    Protecting,
     Erasing,
 }
 
@@ -194,7 +195,7 @@ impl<'a> Dice<'a> {
     /// A step that can succeed in `state`.
     pub fn step(&mut self, state: &State) -> Step {
         loop {
-            let step = match self.random.u8(..26) {
+            let step = match self.random.u8(..30) {
                 _ if state.current.samples.len() < 8 && self.one_in(2) => Some(self.append()),
                 0..3 => Some(self.append()),
                 3 => self.overwrite(state),
@@ -202,7 +203,8 @@ impl<'a> Dice<'a> {
                 15..18 => self.naming(state),
                 18..21 => self.copy(state),
                 21..24 => Some(self.collect()),
-                _ => self.erase(state),
+                24..26 => self.erase(state),
+                _ => Some(self.protect()),
             };
             let fits = |next: State| next.current.samples.len() < 400 && next.names.len() <= 4;
             if let Some(step) = step.filter(|step| (step.effect)(state).is_some_and(fits)) {
@@ -217,7 +219,7 @@ impl<'a> Dice<'a> {
             .map(|number| format!("rival{number}"))
             .find(|name| !state.names.contains_key(name))
             .unwrap();
-        match self.random.u8(..6) {
+        match self.random.u8(..7) {
             _ if state.names.len() >= 4 => self.append(),
             0 | 1 => Step::new(Kind::Naming, format!("tag DS {name}"), move |state| {
                 Some(state.with(Some(&name), state.current.clone()))
@@ -229,7 +231,8 @@ impl<'a> Dice<'a> {
             4 => Step::new(Kind::Plain, "remove DS --where id%11=3".into(), |state| {
                 Some(state.with(None, state.current.clone().only(|id| id % 11 != 3)))
             }),
-            _ => self.collect(),
+            5 => self.collect(),
+            _ => self.protect(),
         }
     }
 
@@ -377,6 +380,11 @@ impl<'a> Dice<'a> {
             Some(state.with(None, if appends { state.current.clone().then(&table) } else { table.clone() }))
         };
         Some(Step::new(Kind::Plain, command, effect).after(before))
+    }
+
+    fn protect(&mut self) -> Step {
+        let flags = self.pick(&["", "", "--group 3", "--parity 1 --group 5", "--parity 3"]);
+        Step::new(Kind::Protecting, format!("protect DS {flags}"), |state| Some(state.clone()))
     }
 
     fn collect(&mut self) -> Step {
