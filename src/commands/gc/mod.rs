@@ -169,7 +169,12 @@ fn try_collect(location: &OsStr, options: GcOptions, context: &Context) -> Resul
             destination = destination.reread()?;
         }
     }
-    let keeps_others = kept_versions.len() + usize::from(marked.is_some() && !options.dry_run) > 1;
+    // The versions that only changed names or parity have the shards of the one before them.
+    let last_change = match marked {
+        Some(_) => before.version() + 1,
+        None => oldest_kept(&before, Some(NonZeroUsize::MIN))?,
+    };
+    let keeps_others = kept_versions.first().is_some_and(|first| *first < last_change);
     let (plan, parity_bytes) = if options.dry_run {
         let plan = Plan::make(&before, still_needed, oldest, options.grace)?;
         // The shards that compaction would write are not known, so their parity is not counted.

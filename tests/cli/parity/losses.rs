@@ -154,7 +154,7 @@ fn a_copy_and_the_parity_repair_together() {
     let sandbox = protected(&documents(0..500), "--parity 1");
     let (shards, intact) = (sandbox.shards("ds"), sandbox.files("ds"));
     sandbox.run("upload ds copy").ok();
-    for file in [&shards[0], &shards[1], &shards[1].replace("ds/", "copy/")] {
+    for file in [&shards[0], &shards[1], &shards[1].replacen("ds/", "copy/", 1)] {
         lose(&sandbox, file);
     }
     sandbox.run("verify ds --repair-from copy").ok();
