@@ -4,7 +4,6 @@ use std::cell::RefCell;
 
 use arrow_buffer::Buffer;
 use arrow_ipc::MetadataVersion;
-use arrow_ipc::reader::StreamDecoder;
 use arrow_ipc::writer::{IpcWriteOptions, StreamEncoder};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -144,16 +143,7 @@ impl BlockInfo {
 
     /// Checks `stored` and gives the samples in it.
     pub fn decode(&self, stored: Bytes) -> Result<Samples> {
-        let mut raw = Buffer::from(self.unpack(stored)?);
-        let unreadable = |error| damaged(format!("a block is not an Arrow stream: {error}"));
-        let mut decoder = StreamDecoder::new();
-        let batch = decoder.decode(&mut raw).map_err(unreadable)?;
-        let more = decoder.decode(&mut raw).map_err(unreadable)?;
-        decoder.finish().map_err(unreadable)?;
-        match (batch, more) {
-            (Some(batch), None) if batch.num_rows() == self.samples as usize => Samples::from_stored(&batch),
-            _ => Err(damaged("a block does not hold the samples that the index states")),
-        }
+        crate::ipc::read(self.unpack(stored)?.into(), self.samples as usize)
     }
 }
 

@@ -24,6 +24,7 @@ mod handle;
 mod hash;
 #[doc(hidden)]
 pub mod index;
+mod ipc;
 pub mod limits;
 #[doc(hidden)]
 pub mod lists;

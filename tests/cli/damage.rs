@@ -1,10 +1,13 @@
 //! `verify` and the reader on damaged datasets.
 
 use std::fs;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
+use shardctl::arrow_array::{ArrayRef, Int64Array, RecordBatch};
 use shardctl::{Dataset, ErrorKind};
-use shardctl_format::Hash;
+use shardctl_format::block::{self, BlockInfo, Compression};
+use shardctl_format::{Hash, Samples};
 
 use crate::support::{Sandbox, documents, to_lines};
 
@@ -177,4 +180,27 @@ fn a_newer_format_or_an_unknown_feature_is_refused_by_name() {
     assert!(sandbox.files("ds") == newer);
     forge_manifest(&sandbox, "ds", |manifest| manifest["format_version"] = json!(3));
     sandbox.run("cat ds").exits(3, &["format 3"]);
+}
+
+#[test]
+fn a_malformed_block_is_refused_and_does_not_disturb_the_next_with_its_schema() {
+    let block = |name: &str, value: i64| {
+        let column = Arc::new(Int64Array::from(vec![value])) as ArrayRef;
+        let (samples, _) =
+            Samples::from_batch(&RecordBatch::try_from_iter([(name, column)]).unwrap()).unwrap();
+        (samples.hash().unwrap()[0].hash, block::encode(vec![samples], Compression::None).unwrap())
+    };
+    let (_, (info, bytes)) = block("a", 0);
+    // The last eight bytes are the end marker, which a reader does not insist on.
+    let cut = (0..bytes.len()).filter(|end| *end != bytes.len() - 8).map(|end| bytes[..end].to_vec());
+    let longer = [[&bytes[..], &[0]].concat(), [&bytes[..bytes.len() - 8], &bytes[..]].concat()];
+    for (number, forged) in (1..).zip(cut.chain(longer)) {
+        let (length, checksum) = (forged.len().try_into().unwrap(), Hash::of(&forged));
+        let info = BlockInfo { stored_bytes: length, raw_bytes: length, checksum, ..info };
+        assert!(info.decode(forged.into()).is_err(), "{length} bytes");
+        for name in ["a", "b", &format!("c{number}")] {
+            let (hash, (info, bytes)) = block(name, number);
+            assert_eq!(info.decode(bytes).unwrap().hash().unwrap()[0].hash, hash);
+        }
+    }
 }

@@ -4,7 +4,6 @@ mod edit;
 mod hashes;
 mod large;
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::ops::Range;
@@ -17,7 +16,7 @@ use arrow_select::concat::concat;
 pub(crate) use large::not_at_hand;
 
 use crate::canonical::{Field, ReadValue, SampleHash, hash_samples};
-use crate::error::{Error, Result, damaged};
+use crate::error::{Error, Result, require};
 use crate::schema::{Column, Schema};
 use crate::values::{all_null, conform, observe_integers, to_plain};
 
@@ -27,11 +26,6 @@ pub struct Samples {
     columns: Arc<[Column]>,
     arrays: Vec<ArrayRef>,
     rows: usize,
-}
-
-thread_local! {
-    /// Most blocks have the types of the one before, and checking those takes as long as decoding a small one.
-    static LAST_STORED: RefCell<Option<(SchemaRef, Arc<[Column]>)>> = const { RefCell::new(None) };
 }
 
 impl Samples {
@@ -49,19 +43,17 @@ impl Samples {
         Ok((Self { columns: schema.plain().columns.into(), arrays, rows: batch.num_rows() }, schema))
     }
 
-    /// The rows of a batch that a block held.
-    pub(crate) fn from_stored(batch: &RecordBatch) -> Result<Self> {
-        let columns = LAST_STORED.with_borrow_mut(|last| {
-            if let Some((_, columns)) = last.as_ref().filter(|(arrow, _)| arrow == batch.schema_ref()) {
-                return Ok(columns.clone());
-            }
-            let schema = Schema::from_arrow(batch.schema_ref())?;
-            if schema.plain() != schema {
-                return Err(damaged("the block holds a type that is not plain"));
-            }
-            Ok(last.insert((batch.schema(), schema.columns.into())).1.clone())
-        })?;
-        Ok(Self { columns, arrays: batch.columns().to_vec(), rows: batch.num_rows() })
+    /// The columns of a block that has the schema `arrow`.
+    pub(crate) fn stored_columns(arrow: &SchemaRef) -> Result<Arc<[Column]>> {
+        let schema = Schema::from_arrow(arrow)?;
+        require(schema.plain() == schema, "the block holds a type that is not plain")?;
+        Ok(schema.columns.into())
+    }
+
+    /// The rows of a batch that a block held, with its [`Self::stored_columns`].
+    pub(crate) fn from_stored(columns: Arc<[Column]>, batch: RecordBatch) -> Self {
+        let (_, arrays, rows) = batch.into_parts();
+        Self { columns, arrays, rows }
     }
 
     /// How many samples there are.
@@ -116,7 +108,10 @@ impl Samples {
 
     /// Whether one block of all `parts` would read back under `schema`.
     pub fn fit_together(parts: &[Self], schema: &Schema) -> bool {
-        let read_back = || Self::from_stored(&Self::compact(parts)?)?.conform(&schema.columns);
+        let read_back = || {
+            let batch = Self::compact(parts)?;
+            Self::from_stored(Self::stored_columns(batch.schema_ref())?, batch).conform(&schema.columns)
+        };
         schema.columns.is_empty() || read_back().is_ok()
     }
 
