@@ -18,7 +18,6 @@ use super::plan::{Block, NeedsBlocks};
 use crate::base::batch::size_of_rows;
 use crate::base::error::{Error, Result};
 use crate::base::large;
-use crate::base::memory_cache::{MemoryCache, Owner};
 use crate::base::panics::catch_bad_data;
 use crate::base::text::{listed, size};
 use crate::dataset::Dataset;
@@ -210,10 +209,6 @@ impl OpenPiece<'_> {
         }
     }
 }
-
-/// Pieces that were decoded lately, by their first rows. A key has the reader, since readers choose different columns.
-/// A lookup also keeps light blocks here, by the first bytes of their checksums.
-pub(super) type DecodedPieces = MemoryCache<(Owner, u64)>;
 
 /// The chosen columns. Rows are moved about in plain types, which have no shared dictionaries.
 pub(crate) struct Columns {

@@ -7,22 +7,34 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use futures_lite::future::block_on;
-use shardctl_format::{Hash, Samples};
+use shardctl_format::Samples;
 
-use super::decode::{Columns, DecodedPieces, choose_columns, copy_rows, gather};
+use super::decode::{Columns, choose_columns, copy_rows, gather};
 use super::fetch::fetch;
 use super::locate::locate;
 use super::piece::{Piece, Wanted};
 use super::plan::{Block, Group, NeedsBlocks};
 use super::scattered_reads;
 use crate::base::error::{Error, Result};
-use crate::base::memory_cache::Owner;
+use crate::base::memory_cache::{MemoryCache, Owner};
 use crate::base::parallel::{Pending, look_ahead};
 use crate::base::process::Registry;
 use crate::dataset::Dataset;
 
 const DEFAULT_MEMORY: u64 = 128 << 20;
 const BYTES_UNDER_WAY: u64 = 64 << 20;
+
+/// What a lookup keeps of what it has decoded.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Kept {
+    /// The piece that starts at this row, as a batch of the chosen columns.
+    Piece(u64),
+    /// The samples of the light block at this address.
+    LightBlock((usize, u64)),
+}
+
+/// A key has the reader, since readers choose different columns.
+type Decoded = MemoryCache<(Owner, Kept)>;
 
 /// Reads samples by their numbers, and keeps the blocks that it decoded last.
 ///
@@ -34,19 +46,19 @@ pub struct Lookup {
     columns: Arc<Columns>,
     wanted: Arc<Wanted>,
     owner: Owner,
-    decoded: Arc<DecodedPieces>,
+    decoded: Arc<Decoded>,
 }
 
 impl Lookup {
     pub(super) fn new(dataset: Dataset) -> Self {
-        static SHARED: Registry<(), DecodedPieces> = Registry::new();
+        static SHARED: Registry<(), Decoded> = Registry::new();
         let columns = Arc::new(Columns::new(dataset.columns().clone()));
         Self {
             wanted: Arc::new(Wanted::columns(dataset.outline(), &columns.schema)),
             dataset,
             columns,
             owner: Owner::new(),
-            decoded: SHARED.get((), || DecodedPieces::new(DEFAULT_MEMORY)),
+            decoded: SHARED.get((), || Decoded::new(DEFAULT_MEMORY)),
         }
     }
 
@@ -77,7 +89,7 @@ impl Lookup {
 
     /// The most bytes of decoded blocks to keep. By default, all lookups of a process share 128 MiB.
     pub fn memory(self, bytes: u64) -> Self {
-        Self { decoded: Arc::new(DecodedPieces::new(bytes)), ..self }
+        Self { decoded: Arc::new(Decoded::new(bytes)), ..self }
     }
 
     /// The schema of every batch.
@@ -156,7 +168,7 @@ impl Lookup {
     }
 
     fn cached(&self, piece: &Piece) -> Option<RecordBatch> {
-        self.decoded.get::<RecordBatch>(&(self.owner, piece.rows.start)).as_deref().cloned()
+        self.decoded.get::<RecordBatch>(&(self.owner, Kept::Piece(piece.rows.start))).as_deref().cloned()
     }
 
     async fn decode(&self, piece: Piece) -> Result<RecordBatch> {
@@ -173,7 +185,7 @@ impl Lookup {
         let mut fetched = fetch(&self.dataset, Group::all_of(&missing)).await?;
         known.into_iter().for_each(|(block, all)| fetched.add_decoded(block, all));
         let (records, bytes) = self.columns.decode(&fetched.open(&piece)?)?;
-        self.decoded.insert((self.owner, piece.rows.start), records.clone(), bytes);
+        self.decoded.insert((self.owner, Kept::Piece(piece.rows.start)), records.clone(), bytes);
         // A light block lies beside many heavy ones, so other pieces will want it too.
         let tracks = self.dataset.outline().all_tracks();
         for block in
@@ -181,18 +193,13 @@ impl Lookup {
         {
             let Some(all) = fetched.kept(block) else { continue };
             let bytes = block.raw_bytes() + 256 * (1 + all.columns().count() as u64);
-            self.decoded.insert(self.key_of(block), (*block.checksum(), all), bytes);
+            self.decoded.insert((self.owner, Kept::LightBlock(block.address())), all, bytes);
         }
         Ok(records)
     }
 
-    fn key_of(&self, block: &Block) -> (Owner, u64) {
-        (self.owner, u64::from_le_bytes(block.checksum().bytes_at(0)))
-    }
-
     fn cached_block(&self, block: &Block) -> Option<Samples> {
-        let found = self.decoded.get::<(Hash, Samples)>(&self.key_of(block))?;
-        (found.0 == *block.checksum()).then(|| found.1.clone())
+        self.decoded.get::<Samples>(&(self.owner, Kept::LightBlock(block.address()))).as_deref().cloned()
     }
 }
 

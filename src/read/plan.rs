@@ -13,6 +13,8 @@ use crate::dataset::ShardRef;
 
 /// Reading through a gap of this size is cheaper than another request.
 const LARGEST_GAP: u64 = 256 << 10;
+/// Someone who is in a hurry makes more requests to put off this many bytes of a group.
+const WORTH_PUTTING_OFF: u64 = 128 << 10;
 /// Work that needs no block would otherwise never end a group.
 const MOST_IN_A_GROUP: usize = 4096;
 
@@ -116,7 +118,7 @@ pub(super) struct Group {
     /// Positions in `blocks`.
     pub wanted: Vec<usize>,
     /// Whether this reader will come back for the other blocks. If so, a request fetches them into
-    /// the cache too. If not, they are other ranks' work, and no byte of them is fetched.
+    /// the cache too. If not, they are other ranks' work or can wait, and no byte of them is fetched.
     pub needs_the_rest: bool,
 }
 
@@ -135,6 +137,13 @@ impl Group {
 
     pub fn raw_bytes(&self) -> u64 {
         self.wanted_blocks().map(Block::raw_bytes).sum()
+    }
+
+    /// The same for a reader who is in a hurry. If most of it is not wanted yet, that is left for later requests.
+    pub fn urgent(self) -> Self {
+        let rest = self.blocks.iter().map(Block::stored_bytes).sum::<u64>() - self.stored_bytes();
+        let is_put_off = rest >= self.stored_bytes().max(WORTH_PUTTING_OFF);
+        Self { needs_the_rest: self.needs_the_rest && !is_put_off, ..self }
     }
 
     /// The blocks of `items`, each once, of which those of the `wanted` items are wanted.

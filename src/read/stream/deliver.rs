@@ -12,10 +12,10 @@ use super::planner::{GROUP_RAW_BYTES, Planner, RoundSize};
 use super::queue::{BatchQueue, Bundle, Item, Origin};
 use super::round::{Pick, Read, Round};
 use crate::base::error::{Error, Result};
-use crate::base::memory_cache::Owner;
+use crate::base::memory_cache::MemoryCache;
 use crate::base::panics::catch_bugs;
 use crate::base::parallel::{Pending, look_ahead, spawn_thread};
-use crate::read::decode::{DecodedPieces, Fetched, copy_rows, gather};
+use crate::read::decode::{Fetched, copy_rows, gather};
 use crate::read::fetch::fetch;
 use crate::read::plan::{Group, in_groups};
 use crate::read::{Piece, scattered_reads};
@@ -67,16 +67,15 @@ fn plan(loader: &Loader, queue: &BatchQueue, sender: &SyncSender<Planned>) -> Re
 }
 
 fn deliver(loader: &Loader, queue: &BatchQueue, plans: &Receiver<Planned>) -> Result<()> {
-    let owners = loader.datasets().iter().map(|_| Owner::new()).collect();
-    let blocks = Arc::new(DecodedPieces::new(loader.budget().working));
-    let mut decoder = Decoder { loader: loader.clone(), owners, blocks, rounds_done: 0 };
+    let blocks = Arc::new(MemoryCache::new(loader.budget().working));
+    let mut decoder = Decoder { loader: loader.clone(), blocks, rounds_done: 0 };
     loop {
         match plans.recv().map_err(|_| Error::environment("the planning thread ended early"))? {
             Planned::Round(round) => {
                 deliver_round(&decoder, queue, round)?;
                 decoder.rounds_done += 1;
                 if decoder.rounds_done == 2 {
-                    decoder.blocks = Arc::new(DecodedPieces::new(0));
+                    decoder.blocks = Arc::new(MemoryCache::new(0));
                 }
             }
             Planned::EndOfEpoch => queue.push(Item::EndOfEpoch)?,
@@ -90,9 +89,8 @@ fn deliver(loader: &Loader, queue: &BatchQueue, plans: &Receiver<Planned>) -> Re
 #[derive(Clone)]
 struct Decoder {
     loader: Loader,
-    /// One for each dataset of the mix.
-    owners: Arc<[Owner]>,
-    blocks: Arc<DecodedPieces>,
+    /// Pieces, by the position of their dataset in the mix and their first row.
+    blocks: Arc<MemoryCache<(usize, u64)>>,
     rounds_done: u64,
 }
 
@@ -158,7 +156,7 @@ impl Decoder {
     }
 
     fn decode(&self, source: usize, fetched: &mut Fetched, piece: &Piece) -> Result<RecordBatch> {
-        let key = (self.owners[source], piece.rows.start);
+        let key = (source, piece.rows.start);
         if self.rounds_done == 1
             && let Some(records) = self.blocks.remove::<RecordBatch>(&key)
         {
@@ -194,8 +192,9 @@ fn deliver_round(decoder: &Decoder, queue: &BatchQueue, round: Round) -> Result<
     let (Round { reads, mut picks, bundles }, loader) = (round, &decoder.loader);
     let mut due: Vec<Option<DueRows>> = picks.iter().map(|_| None).collect();
     let start = |read: Read| {
+        // Nothing hides the wait for the first batch, which has only a sample or two of each unit.
+        let group = if decoder.rounds_done == 0 { read.group().urgent() } else { read.group() };
         // With a cache, the blocks that are not wanted yet may pass through memory too.
-        let group = read.group();
         let passing = group.blocks.iter().filter(|_| loader.datasets()[read.source].cache().is_some());
         let stored = passing.map(|block| block.stored_bytes()).sum::<u64>().max(group.stored_bytes());
         Ok((stored + group.raw_bytes(), decoder.start(read, group, &mut picks)))

@@ -99,6 +99,8 @@ fn prefetch(loader: &Loader, queue: &BatchQueue, depth: u64) -> Result<()> {
         let mut reached = queue
             .wait_for(BatchId { epoch: loader.first_epoch().max(epoch.saturating_sub(1)), number: 0 })?;
         let mut upcoming = Upcoming::new(loader, queue, epoch);
+        // The first batch may have left most of its units unfetched, so they must not count as seen.
+        upcoming.batches.start = u64::from(epoch == loader.first_epoch());
         while let Some(reads) = upcoming.next_reads() {
             let Ok(reads) = reads else {
                 // An index cannot be had. Go on from wherever the consumer gets to past this place.

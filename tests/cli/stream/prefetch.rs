@@ -179,3 +179,15 @@ fn a_rank_that_shares_its_units_fetches_only_the_blocks_of_its_own_samples() {
         assert!(fetched * 100 <= share * most_percent, "{fetched} bytes for a share of {share}");
     }
 }
+
+#[test]
+fn the_first_batch_waits_for_its_own_blocks_and_not_for_their_units() {
+    let served = Served::new();
+    // This worker has only the first batch, which has a sample from each of eight units of 1 MiB.
+    let options = StreamOptions::new(8).shuffle(true).lanes(8).worker(0, SAMPLES);
+    let stream = Loader::new(&served.dataset, options.clone()).unwrap().start().unwrap();
+    let found: Vec<_> = stream.map(|batch| ids_of(&batch.unwrap())).collect();
+    assert_eq!((found.len(), found), (1, served.expected(options)));
+    let fetched = served.dataset.stats().bytes;
+    assert!(fetched < 2 << 20, "{fetched} bytes");
+}
