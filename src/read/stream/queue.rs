@@ -1,6 +1,7 @@
 //! Where finished batches wait for the consumer.
 
 use std::collections::VecDeque;
+use std::mem::take;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 use std::time::Duration;
@@ -57,6 +58,8 @@ struct State {
     /// Each with the bytes that it counts for.
     items: VecDeque<(u64, Item)>,
     bytes: u64,
+    /// The bytes of all bundles so far of the epoch that is being added.
+    epoch_bytes: u64,
     /// How it ended, once no more items will come.
     ended: Option<Result<()>>,
     /// Whether the stream was dropped.
@@ -85,14 +88,17 @@ impl BatchQueue {
 
     /// Adds `item`, and waits until there is room for another. Fails if nobody wants more.
     pub fn push(&self, item: Item) -> Result<()> {
+        let mut state = lock(&self.state);
         let bytes = match &item {
             Item::Bundle(bundle) => {
-                (bundle.records.get_array_memory_size() + size_of_val(&bundle.origins[..])) as u64
+                let bytes = bundle.records.get_array_memory_size() + size_of_val(&bundle.origins[..]);
+                state.epoch_bytes += bytes as u64;
+                bytes as u64
             }
-            // A tiny dataset should not be read thousands of epochs ahead.
-            Item::EndOfEpoch => self.capacity.div_ceil(2),
+            // It takes so much room that the next epoch starts only in the last quarter of this one. Otherwise a
+            // small dataset would be read again while the consumer needs the cores, and perhaps in vain.
+            Item::EndOfEpoch => self.capacity - (take(&mut state.epoch_bytes) / 4).min(self.capacity / 2),
         };
-        let mut state = lock(&self.state);
         if !state.closed {
             state.bytes += bytes;
             state.items.push_back((bytes, item));
