@@ -86,8 +86,10 @@ impl Batch {
     }
 
     fn columns_at(&self, positions: &[usize]) -> Result<Self> {
+        let mut new_positions = vec![None; self.records.num_columns()];
+        positions.iter().enumerate().for_each(|(new, old)| new_positions[*old] = Some(new));
         let moved = |(column, first, retype): &(usize, usize, Arc<dyn Retype>)| {
-            Some((positions.iter().position(|at| at == column)?, *first, retype.clone()))
+            Some((new_positions[*column]?, *first, retype.clone()))
         };
         Ok(Self {
             records: self.records.project(positions)?,

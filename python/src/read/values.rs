@@ -194,7 +194,8 @@ impl Values {
 }
 
 fn scalars(py: Python<'_>, array: &ArrayRef) -> PyResult<How> {
-    let widened = |to: DataType| cast(array, &to).raise();
+    let widened =
+        |to: DataType| if *array.data_type() == to { Ok(array.clone()) } else { cast(array, &to).raise() };
     let signed =
         || PyResult::Ok(How::Signed(widened(DataType::Int64)?.as_primitive::<Int64Type>().values().clone()));
     let made =
