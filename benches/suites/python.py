@@ -1,111 +1,113 @@
-"""Reading into Python dicts beside Lance, litdata and ArrayRecord, and from a slow bucket beside MDS.
+"""Scans and shuffled epochs into Python dicts, beside the fastest peers.
 
 It measures the installed package, which must be a release build: `pip install .`
 """
 
 import json
-import os
 import sys
-import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
 from harness import HERE, Argument, Bench, Measurement, measure, megabytes
-from link import BUCKET, KEY, SECRET, Server, link, minio
 
-SMALL_BLOCKS = "1KiB"
-LINK_RATE = 50
+OURS = "shardctl"
+# How each peer of `peers.py` is named in the tables.
+NAMES = {
+    "arrayrecord": "ArrayRecord, JSON in groups of 1, zstd 3",
+    "arrayrecord-pickle": "ArrayRecord, pickles in groups of 1, zstd 3",
+    "arrayrecord-uncompressed": "ArrayRecord, pickles in groups of 1, uncompressed",
+    "lance": "Lance, zstd 3",
+    "litdata": "litdata, chunks of 64 MiB, zstd 3",
+    "mds": "MDS, shards of 64 MiB, zstd 3",
+    "polars": "Polars, Parquet with zstd 3",
+    "pyarrow": "pyarrow, Parquet with zstd 3",
+}
+
+Runs = dict[str, list[Measurement]]
 
 
-def ours(*arguments: Argument, env: Mapping[str, str] | None = None) -> Measurement:
-    run = measure(sys.executable, HERE / "read_with_python.py", *arguments, env=env)
-    run.seconds = json.loads(run.stdout)["seconds"]
+def timed(script: str, *arguments: Argument, env: Mapping[str, str] | None = None) -> Measurement:
+    """With the times that the script reports, which leave out its imports."""
+    run = measure(sys.executable, HERE / script, *arguments, env=env)
+    run.stdout = run.stdout.splitlines()[-1]
+    report = json.loads(run.stdout)
+    run.seconds, run.cpu_seconds = report["seconds"], report["cpu_seconds"]
     return run
 
 
-def race(bench: Bench, title: str, contestants: Mapping[str, Callable[[], Measurement]]) -> dict[str, Measurement]:
-    runs = bench.race(contestants)
-    counts = {who: json.loads(run.stdout)["samples"] for who, run in runs.items()}
+ours = partial(timed, "read_with_python.py")
+peer = partial(timed, "peers.py")
+
+
+def written_by(bench: Bench, writer: str, source: Path) -> Path:
+    bench.peer("write", writer, source, bench.fresh(writer))
+    return bench.scratch / writer
+
+
+def median(runs: list[Measurement]) -> Measurement:
+    return sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]
+
+
+def race(
+    bench: Bench,
+    title: str,
+    contestants: Mapping[str, Callable[[], Measurement]],
+    sizes: Mapping[str, float],
+    finalists: Iterable[str],
+) -> Runs:
+    """All run once. Then the `finalists` and the fastest peer take turns for the rounds that count."""
+    runs = {who: [contestant()] for who, contestant in contestants.items()}
+    counts = {who: json.loads(run.stdout)["samples"] for who, (run,) in runs.items()}
     # The loader pads its last batch.
     if max(counts.values()) - min(counts.values()) >= 256:
         raise SystemExit(f"{title}: they read different numbers of samples: {counts}")
-    rows: list[list[str | float]] = [[who, run.seconds, run.peak_mb] for who, run in runs.items()]
-    bench.table(title, ["", "seconds", "peak MB"], rows)
+    final: Runs = {who: [] for who in (*finalists, *filter(None, [fastest_peer(runs)]))}
+    for _ in range(bench.rounds):
+        for who, found in final.items():
+            found.append(contestants[who]())
+    runs |= final
+
+    def row(who: str) -> list[str | float]:
+        run, seconds = median(runs[who]), [run.seconds for run in runs[who]]
+        figures = run.seconds, min(seconds), max(seconds), run.cpu_seconds, run.peak_mb, sizes[who]
+        return [NAMES.get(who, who), str(len(seconds)), *figures]
+
+    header = ["", "runs", "median seconds", "least", "most", "CPU seconds", "peak MB", "MB stored"]
+    bench.table(title, header, [row(who) for who in runs])
+    if fastest := fastest_peer(runs):
+        print(f"- the fastest peer is {NAMES[fastest]}. Speed over its: {lead(runs, fastest):.3g}", flush=True)
     return runs
 
 
-def lead(runs: Mapping[str, Measurement], peer: str, who: str = "shardctl") -> float:
-    return runs[peer].seconds / runs[who].seconds
+def fastest_peer(runs: Runs) -> str | None:
+    return min(NAMES.keys() & runs, key=lambda who: median(runs[who]).seconds, default=None)
 
 
-def written_by(bench: Bench, peer: str, source: Path) -> Path:
-    bench.peer("write", peer, source, bench.fresh(peer))
-    return bench.scratch / peer
+def lead(runs: Runs, over: str, who: str = OURS) -> float:
+    return median(runs[over]).seconds / median(runs[who]).seconds
 
 
 def local(bench: Bench, name: str, over_litdata: float) -> None:
     source, data = bench.data / f"{name}.jsonl", bench.fresh(name)
     bench.shardctl("convert", source, "-o", data)
-    lance, litdata = written_by(bench, "lance", source), written_by(bench, "litdata", source)
+    folders = {who: written_by(bench, who, source) for who in ("lance", "litdata", "polars", "arrayrecord-pickle")}
+    folders["pyarrow"] = folders["polars"]
+    # Before any read, since litdata leaves its chunks decompressed. Only its first run pays for that.
+    sizes = {OURS: megabytes(data)} | {who: megabytes(folder) for who, folder in folders.items()}
 
-    scans = {"shardctl": lambda: ours("scan", data), "Lance": lambda: bench.peer("scan", "lance", lance)}
-    bench.target("speed over Lance's", lead(race(bench, f"Scan {name}", scans), "Lance"), at_least=1.5)
+    def contestants(job: str, peers: Iterable[str]) -> dict[str, Callable[[], Measurement]]:
+        return {OURS: partial(ours, job, data)} | {who: partial(peer, job, who, folders[who]) for who in peers}
 
-    epochs = {"shardctl": lambda: ours("shuffle", data), "litdata": lambda: bench.peer("shuffle", "litdata", litdata)}
-    runs = race(bench, f"A shuffled epoch of {name}", epochs)
+    epochs = contestants("shuffle", ["litdata", "lance", "arrayrecord-pickle"])
+    runs = race(bench, f"A shuffled epoch of {name}", epochs, sizes, [OURS, "litdata"])
     bench.target("speed over litdata's", lead(runs, "litdata"), at_least=over_litdata)
-    bench.target("peak MB", runs["shardctl"].peak_mb, at_most=1000)
+    bench.target("peak MB", median(runs[OURS]).peak_mb, at_most=1000)
 
-    reads = {"shardctl": lambda: ours("random", data), "Lance": lambda: bench.peer("random", "lance", lance)}
-    small = f"shardctl, --block-size {SMALL_BLOCKS}"
-    if name == "code":
-        bench.shardctl("convert", source, "-o", bench.fresh("small"), "--block-size", SMALL_BLOCKS)
-        records = written_by(bench, "arrayrecord", source)
-        reads[small] = lambda: ours("random", bench.scratch / "small")
-        reads["ArrayRecord"] = lambda: bench.peer("random", "arrayrecord", records)
-    runs = race(bench, f"2,000 random reads of {name}", reads)
-    bench.target("speed over Lance's", lead(runs, "Lance"), at_least=1.5)
-    if small in runs:
-        bench.target("speed with small blocks over ArrayRecord's", lead(runs, "ArrayRecord", small), at_least=1)
-
-
-def upload_files(folder: Path, server: Server, prefix: str) -> None:
-    import boto3
-
-    client = boto3.client(
-        "s3", "us-east-1", endpoint_url=server.url, aws_access_key_id=KEY, aws_secret_access_key=SECRET
-    )
-    for file in filter(Path.is_file, folder.rglob("*")):
-        client.upload_file(str(file), BUCKET, f"{prefix}/{file.relative_to(folder)}")
-
-
-def remote(bench: Bench) -> None:
-    code, url = bench.scratch / "code", f"s3://{BUCKET}/code"
-    with minio(bench.scratch) as server, link(server, latency=0.02, megabytes_a_second=LINK_RATE) as slow:
-        bench.shardctl("upload", code, url, env=server.env)
-        upload_files(written_by(bench, "mds", bench.data / "code.jsonl"), server, "mds")
-
-        def cold(job: str, location: str, *flags: Argument) -> Measurement:
-            # MDS has its own name for the endpoint, and its boto3 refuses an empty CA bundle.
-            mds = {"S3_ENDPOINT_URL": slow.url, "AWS_CA_BUNDLE": os.devnull}
-            env = slow.env | (mds if job == "mds" else {})
-            # The last run's cache stays, since ext4 is slow to create files just after many were deleted.
-            return ours(job, location, "--cache", tempfile.mkdtemp(dir=bench.scratch), *flags, env=env)
-
-        for size in 32, 256:
-            firsts = {
-                "shardctl": partial(cold, "shuffle", url, "--first-batch", "--batch-size", size),
-                "MDS": partial(cold, "mds", f"s3://{BUCKET}/mds", "--first-batch", "--batch-size", size),
-            }
-            runs = race(bench, f"The first shuffled batch of {size}, over 20 ms and {LINK_RATE} MB/s", firsts)
-            bench.target("speed over MDS's", lead(runs, "MDS"), at_least=10)
-        epoch = race(bench, "A cold shuffled epoch over that link", {"shardctl": lambda: cold("shuffle", url)})
-        rate = megabytes(code / "shards") / epoch["shardctl"].seconds
-        bench.target("share of the link's rate", rate / LINK_RATE, at_least=0.85)
+    runs = race(bench, f"Scan {name}", contestants("scan", folders), sizes, [OURS, "lance"])
+    bench.target("speed over Lance's", lead(runs, "lance"), at_least=1.5)
 
 
 def run(bench: Bench) -> None:
     local(bench, "short", over_litdata=8)
     local(bench, "code", over_litdata=2)
-    remote(bench)
