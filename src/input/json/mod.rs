@@ -7,6 +7,7 @@ mod arrays;
 mod by_column;
 mod cells;
 mod document;
+mod nesting;
 mod shape;
 mod strings;
 mod syntax;

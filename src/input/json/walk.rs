@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::nesting::Nesting;
 use crate::base::error::{Error, Result};
 use crate::base::text::listed;
 use crate::input::encoding::BYTE_ORDER_MARK;
@@ -78,7 +79,11 @@ impl Walker {
 
     /// The text that has been walked, which the ranges so far point into.
     pub fn take_text(&mut self) -> Vec<u8> {
-        let rest = self.text.split_off(std::mem::take(&mut self.at));
+        // The next text is about as long, and growing step by step would copy it several times over.
+        let room = (self.at as u64).min(4 * self.read_bytes) + 2 * self.read_bytes;
+        let mut rest = Vec::with_capacity(usize::try_from(room).unwrap_or_default());
+        rest.extend_from_slice(&self.text[self.at..]);
+        self.text.truncate(std::mem::take(&mut self.at));
         std::mem::replace(&mut self.text, rest)
     }
 
@@ -116,8 +121,11 @@ impl Walker {
             self.open.pop();
             return Ok(None);
         } else if !is_first {
-            let container = if closer == b']' { "array" } else { "object" };
-            self.expect(b',', &format!("a comma or the end of the {container}"))?;
+            let what = match closer {
+                b']' => "a comma or the end of the array",
+                _ => "a comma or the end of the object",
+            };
+            self.expect(b',', what)?;
         }
         let key = if closer == b'}' { Some(self.key()?) } else { None };
         match (walked, key) {
@@ -225,7 +233,7 @@ impl Walker {
             _ => {}
         }
         let (start, line) = (self.at, self.line);
-        let (mut depth, mut in_string, mut kept) = (0_u64, false, true);
+        let (mut nesting, mut kept) = (Nesting::default(), true);
         loop {
             if self.at >= self.text.len() && (self.text.len() - start) as u64 > longest.unwrap_or(0) {
                 self.at -= self.text.len() - start;
@@ -237,13 +245,13 @@ impl Walker {
                 }
             }
             let Some(byte) = self.peek()? else {
-                if depth == 0 && !in_string {
+                if nesting.depth == 0 && !nesting.in_string {
                     break;
                 }
                 return Err(cut_short("inside the record that starts here").at(self.place(line)));
             };
-            match (in_string, byte) {
-                (true, b'"') => in_string = false,
+            match (nesting.in_string, byte) {
+                (true, b'"') => nesting.in_string = false,
                 (true, b'\\') => self.at += 1,
                 (true, b'\n') => return Err(self.broken("the line ends inside a string")),
                 (true, _) => {
@@ -251,15 +259,20 @@ impl Walker {
                     self.at += memchr::memchr3(b'"', b'\\', b'\n', rest).unwrap_or(rest.len());
                     continue;
                 }
-                (_, b',' | b']' | b'}' | b'\n') if depth == 0 => break,
-                (_, b'"') => in_string = true,
-                (_, b'[' | b'{') => depth += 1,
-                (_, b']' | b'}') => depth -= 1,
+                (_, b',' | b']' | b'}' | b'\n') if nesting.depth == 0 => break,
+                (_, b'"') => nesting.in_string = true,
+                (_, b'[' | b'{') => nesting.depth += 1,
+                (_, b']' | b'}') => nesting.depth -= 1,
                 (_, b'\n') => self.line += 1,
                 _ => {}
             }
             self.at += 1;
-            if depth == 0 && matches!(byte, b']' | b'}') {
+            if nesting.depth > 0 {
+                self.at += nesting.pass(self.text.get(self.at..).unwrap_or_default(), &mut self.line);
+                if nesting.depth == 0 {
+                    break;
+                }
+            } else if matches!(byte, b']' | b'}') {
                 break;
             }
         }

@@ -84,3 +84,24 @@ fn the_other_layouts_of_pandas_get_advice_that_fits() {
     doubted(&split, "a.json", &["orient='records'", "--json-layout records"]);
     converted(&split, "a.json --json-layout records --strict", &[]);
 }
+
+#[test]
+fn escapes_and_brackets_in_strings_end_no_record_wherever_they_lie() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let signs = ["\\", "\\\\\\", "\"", "]", "}", "[{", "\n", ",", "x", "some words "];
+    let mut text = || String::from_iter((0..random.usize(..90)).map(|_| signs[random.usize(..signs.len())]));
+    let samples = Value::from_iter((0..2000).map(|_| json!({"a": text(), "b": [text(), text()]})));
+    assert_eq!(read("a.json", samples.to_string(), ""), samples);
+    assert_eq!(read("a.json", format!("{samples:#}"), ""), samples);
+}
+
+#[test]
+fn a_fault_deep_in_a_long_record_is_told_with_its_line() {
+    let long = format!("{{\n\"a\": \"{}\",\n\"b\": [\n1\n]\n}}", "x\\n".repeat(100));
+    let array = |second: &str| format!("[{long},\n{second},\n{long}]");
+    refused("a.json", array(&long.replace("x\\n\"", "x\n\"")), "", &["a.json:8", "ends inside a string"]);
+    // A backslash outside a string escapes nothing, so the records after it are still found.
+    let stray = array(&long.replace("\"b\"", "\\\"b\""));
+    refused("a.json", &stray, "", &["a.json:7 (record 2)"]);
+    assert_eq!(read("a.json", &stray, "--on-error skip").as_array().unwrap().len(), 2);
+}
