@@ -25,11 +25,10 @@ pub fn starts(head: &[u8]) -> bool {
 }
 
 fn is_header(block: &[u8; BLOCK]) -> bool {
+    let sum = |bytes: &[u8]| bytes.iter().map(|byte| u32::from(*byte)).sum::<u32>();
     // The sum counts its own field as spaces.
-    let bytes = block[..148].iter().chain(&[b' '; 8]).chain(&block[156..]);
-    Header::from_byte_slice(block)
-        .cksum()
-        .is_ok_and(|sum| sum == bytes.map(|byte| u32::from(*byte)).sum::<u32>())
+    let expected = sum(block) - sum(&block[148..156]) + sum(&[b' '; 8]);
+    Header::from_byte_slice(block).cksum().is_ok_and(|stated| stated == expected)
 }
 
 /// The next member that is not a folder. [`load_content`] or [`skip_content`] must follow.

@@ -75,15 +75,14 @@ impl Archive {
                     | Format::Tfrecord
             )
         };
-        let records = Format::from_name(&format!(".{field}")).filter(is_records);
-        match records {
-            _ if self.reader.options.format.is_some() => None,
-            _ if is_rest => Some(UNSORTED.into()),
-            Some(format) if starts_sample => Some(format!(
-                "a file of records in a tar archive became one sample of bytes; --format {format} reads its records, and --format webdataset says that this is meant"
-            )),
-            _ => None,
+        if self.reader.options.format.is_some() || !starts_sample {
+            return None;
+        } else if is_rest {
+            return Some(UNSORTED.into());
         }
+        Format::from_name(&[".", field].concat()).filter(is_records).map(|format| format!(
+            "a file of records in a tar archive became one sample of bytes; --format {format} reads its records, and --format webdataset says that this is meant"
+        ))
     }
 
     fn next_chunk(&mut self) -> Result<Chunk> {
