@@ -16,11 +16,13 @@ use shardctl_format::Hash;
 
 use super::archive::Member;
 use crate::base::error::{At, Error, Result};
-use crate::base::parallel::Pending;
+use crate::base::parallel::{Job, Pending, Pool};
 use crate::input::hash_of;
 use crate::input::remote::ReadAhead;
 use crate::input::source::{LocalFile, Source, fingerprint_of, short_fingerprint};
 use crate::storage::{Listed, Pinned, Store};
+
+const FILES_A_JOB: usize = 64;
 
 /// It is kept small, since there may be millions.
 #[derive(Clone)]
@@ -64,6 +66,13 @@ impl Entry {
         Self { path: path.into(), size: file.len(), fingerprint: fingerprint_of(file), place: Place::Local }
     }
 
+    fn all_under(root: &Path, paths: &[PathBuf]) -> Result<Vec<Self>> {
+        let entry = |path: &PathBuf| {
+            Ok(Self::local(path.strip_prefix(root).unwrap_or(path), &fs::metadata(path).at(path.display())?))
+        };
+        paths.iter().map(entry).collect()
+    }
+
     fn remote(file: Listed) -> Self {
         let (path, size) = (Path::new(&file.name).into(), file.size);
         let fingerprint =
@@ -105,31 +114,41 @@ impl Listing {
     }
 
     /// The files at any depth under `folder`, sorted, except those under `output`.
-    pub(super) fn of_folder(folder: &Path, output: Option<&Path>) -> Result<Self> {
+    pub(super) fn of_folder(folder: &Path, output: Option<&Path>, pool: &Pool) -> Result<Self> {
         let mut listing = Self::local(folder);
         let mut walk = walkdir::WalkDir::new(folder).min_depth(1).follow_links(true).into_iter();
         let relative = |path: &Path| path.strip_prefix(folder).unwrap_or(path).to_owned();
-        while let Some(found) = walk.next() {
-            let found = match found {
-                // Editors leave hidden links that lead nowhere.
-                Err(error) if error.path().is_some_and(|path| path != folder && is_hidden(path)) => {
-                    listing.unlisted.extend(error.path().map(relative));
-                    continue;
+        let mut next_job = || {
+            let mut files = Vec::new();
+            while files.len() < FILES_A_JOB
+                && let Some(found) = walk.next()
+            {
+                let found = match found {
+                    // Editors leave hidden links that lead nowhere.
+                    Err(error) if error.path().is_some_and(|path| path != folder && is_hidden(path)) => {
+                        listing.unlisted.extend(error.path().map(relative));
+                        continue;
+                    }
+                    found => found.map_err(|error| walk_error(error, folder))?,
+                };
+                let (path, kind) = (found.path(), found.file_type());
+                if kind.is_file() {
+                    files.push(found.into_path());
+                } else if !kind.is_dir() {
+                    listing.unlisted.push(relative(path));
+                } else if is_hidden(path) {
+                    listing.unlisted.push(relative(path));
+                    walk.skip_current_dir();
+                } else if output.is_some() && path.canonicalize().ok().as_deref() == output {
+                    walk.skip_current_dir();
                 }
-                found => found.map_err(|error| walk_error(error, folder))?,
-            };
-            let (path, kind) = (found.path(), found.file_type());
-            if kind.is_file() {
-                let file = fs::metadata(path).at(path.display())?;
-                listing.files.push(Entry::local(path.strip_prefix(folder).unwrap_or(path), &file));
-            } else if !kind.is_dir() {
-                listing.unlisted.push(relative(path));
-            } else if is_hidden(path) {
-                listing.unlisted.push(relative(path));
-                walk.skip_current_dir();
-            } else if output.is_some() && path.canonicalize().ok().as_deref() == output {
-                walk.skip_current_dir();
             }
+            let root = folder.to_owned();
+            Ok((!files.is_empty()).then(|| Job::new(0, move || Entry::all_under(&root, &files))))
+        };
+        // Asking for each file's size takes far longer than finding its name.
+        for files in pool.run(std::iter::from_fn(|| next_job().transpose())) {
+            listing.files.extend(files?);
         }
         listing.make_whole();
         listing.unlisted.sort_unstable();
@@ -141,10 +160,7 @@ impl Listing {
         let mut folders = paths.first().into_iter().flat_map(|first| first.ancestors().skip(1));
         let root = folders.find(|folder| paths.iter().all(|path| path.starts_with(folder)));
         let root = root.unwrap_or(Path::new(""));
-        let files = paths.iter().map(|path| {
-            Ok(Entry::local(path.strip_prefix(root).unwrap_or(path), &fs::metadata(path).at(path.display())?))
-        });
-        Ok(Self { files: files.collect::<Result<_>>()?, ..Self::local(root) })
+        Ok(Self { files: Entry::all_under(root, paths)?, ..Self::local(root) })
     }
 
     /// These files of `store`, whose root is `url`, in this order.

@@ -236,7 +236,7 @@ impl Finder<'_> {
                 return self.add_dataset(path.as_os_str());
             }
             self.end_loose_files()?;
-            self.add_folder(Listing::of_folder(path, self.output.as_deref())?)
+            self.add_folder(Listing::of_folder(path, self.output.as_deref(), &self.context.pool)?)
         } else if kind.is_file() {
             self.loose_files.push(path.into());
             Ok(())
