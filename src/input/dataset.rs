@@ -25,6 +25,7 @@ pub(super) fn input(dataset: Dataset) -> Input {
         fingerprint: Some(dataset.manifest().hash()),
         place: Arc::new(move |record| format!("{name}: sample {record}")),
         open: Arc::new(move |options| contents(&dataset, options)),
+        is_scanned: false,
         attached: None,
     }
 }

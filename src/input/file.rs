@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::source::{Source, Stream, cut_short};
-use super::{Contents, Decoded, Input, InputOptions, OnError, lazy};
+use super::{Contents, Decoded, Input, InputOptions, OnError, lazy, unpacker};
+use crate::base::batch::CHUNK_BYTES;
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Job;
 
@@ -33,6 +34,7 @@ pub(super) fn input(
             _ => format!("{name}: {record} {}", number + 1),
         }),
         open: Arc::new(move |options| open(&source, options)),
+        is_scanned: false,
         attached: None,
     }
 }
@@ -49,11 +51,16 @@ pub(super) fn sequential<S: Splitter>(
     record: &'static str,
     open: impl Fn(Reader) -> Result<S> + Clone + Send + Sync + 'static,
 ) -> Input {
-    input(source, record, move |source, options| {
+    // A small file is over before threads of its own would pay.
+    let is_long = source.stored_size.is_none_or(|size| size > CHUNK_BYTES);
+    let input = input(source, record, move |source, options| {
         let (source, options, open) = (source.clone(), options.clone(), open.clone());
         Ok(Contents::of(lazy(move || {
             let unreported = Arc::new(AtomicU64::new(0));
-            let mut splitter = open(Reader::of(source, unreported.clone(), options)?)?;
+            let mut splitter = open(match is_long && source.size().is_none() {
+                true => Reader::new(unpacker::start(&source, unreported.clone())?, source.name, options),
+                false => Reader::of(source, unreported.clone(), options)?,
+            })?;
             let jobs = std::iter::from_fn(move || splitter.next_job().transpose());
             // The last job accounts for the bytes after the last record.
             Ok(jobs.chain([Ok(Job::new(0, || Ok(Decoded::default())))]).map(move |job| {
@@ -61,7 +68,8 @@ pub(super) fn sequential<S: Splitter>(
                 Ok(job?.and_then(move |decoded| Ok(Decoded { input_bytes, ..decoded })))
             }))
         })))
-    })
+    });
+    Input { is_scanned: is_long, ..input }
 }
 
 /// A stream that knows its position, and allocates no more than it holds.

@@ -42,6 +42,7 @@ impl Files {
             // Each chunk names its own records.
             place: Arc::new(move |_| name.to_string()),
             open: Arc::new(move |options| Ok(files.contents(options))),
+            is_scanned: false,
             attached: None,
         }
     }

@@ -7,7 +7,7 @@ use tokio::sync::Semaphore;
 
 use super::{Decoded, Inputs};
 use crate::base::error::{At, Result};
-use crate::base::parallel::{BYTES_A_THREAD, Job, LIGHTEST_JOB, Limit, Pool, look_ahead};
+use crate::base::parallel::{BYTES_A_THREAD, Job, LIGHTEST_JOB, Limit, Pool, look_ahead, spawn_alone};
 
 /// Which chunk, of which part, of which input.
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
@@ -24,8 +24,11 @@ impl Inputs {
     pub(super) fn jobs(&self, start: Address, pool: &Pool) -> AddressedJobs {
         let open_parts = Limit { items: pool.threads() + 1, bytes: u64::MAX, slow_start: false };
         let (inputs, pool) = (self.clone(), pool.clone());
-        let parts = (start.input..self.inputs.len()).flat_map(move |input| inputs.parts(input, start));
-        let started = look_ahead(open_parts, parts.map(move |jobs| Ok((0, prefetch(&pool, jobs)))));
+        let parts = (start.input..self.inputs.len()).flat_map(move |input| {
+            let (pool, is_scanned) = (pool.clone(), inputs.inputs[input].is_scanned);
+            inputs.parts(input, start).into_iter().map(move |jobs| Ok((0, prefetch(&pool, jobs, is_scanned))))
+        });
+        let started = look_ahead(open_parts, parts);
         // Starting a part cannot fail: its errors come among its jobs.
         Box::new(started.flatten().flatten())
     }
@@ -47,13 +50,14 @@ impl Inputs {
     }
 }
 
-/// Makes `jobs` on the pool, since that is work too, as in a gzip file.
+/// Makes `jobs` on the pool, since that is work too, as in a Parquet file.
 ///
 /// It gives its thread back whenever it is far enough ahead, so many parts can share a small pool.
-fn prefetch(pool: &Pool, jobs: AddressedJobs) -> AddressedJobs {
+/// A part that `is_scanned` sets the pace of all else, and must not queue behind the jobs that it has made.
+fn prefetch(pool: &Pool, jobs: AddressedJobs, is_scanned: bool) -> AddressedJobs {
     let most_bytes = u32::try_from(BYTES_A_THREAD).unwrap_or(u32::MAX);
     let (room, (sender, receiver)) = (Arc::new(Semaphore::new(most_bytes as usize)), mpsc::channel());
-    let making = pool.spawn(async move {
+    let make = async move {
         for job in jobs {
             let (address, job) = job?;
             let bytes = u32::try_from(job.weight.max(LIGHTEST_JOB)).unwrap_or(u32::MAX).min(most_bytes);
@@ -65,7 +69,8 @@ fn prefetch(pool: &Pool, jobs: AddressedJobs) -> AddressedJobs {
             drop(room.acquire().await);
         }
         Ok(())
-    });
+    };
+    let making = if is_scanned { spawn_alone("shardctl-scan", make) } else { pool.spawn(make) };
     let made = receiver.into_iter().map(|(address, job, _permit)| Ok((address, job)));
     Box::new(made.chain(std::iter::once(making).filter_map(|making| making.wait().err().map(Err))))
 }

@@ -44,6 +44,7 @@ mod stream;
 mod tables;
 mod text;
 mod tfrecord;
+mod unpacker;
 mod unreadable;
 mod webdataset;
 
@@ -83,6 +84,8 @@ struct Input {
     place: Arc<dyn Fn(u64) -> String + Send + Sync>,
     /// Reads metadata at most. The same input always gives the same parts and chunks.
     open: Arc<Open>,
+    /// Whether its jobs come from one long scan from front to back, which then gets a thread of its own.
+    is_scanned: bool,
     /// Set if it is a table with the files that it names. `size` and `fingerprint` are then those of the table alone.
     attached: Option<Arc<attach::Attached>>,
 }
@@ -103,7 +106,7 @@ struct Part {
     jobs: Jobs,
 }
 
-/// A job for each chunk. Making them may be work too, so they are taken on the pool.
+/// A job for each chunk. Making them may be work too, so they are taken on another thread.
 type Jobs = Box<dyn Iterator<Item = Result<Job<Decoded>>> + Send>;
 
 impl Contents {

@@ -82,6 +82,7 @@ impl Share {
             size: Some(self.bytes.end - self.bytes.start),
             fingerprint: self.whole.fingerprint.map(|whole| hash_of(json!([whole, self.bytes]))),
             place: Arc::new(place),
+            is_scanned: self.whole.is_scanned,
             open: Arc::new(move |_| Ok(Contents { columns: None, parts: self.divide()?.1 })),
             attached: None,
         }

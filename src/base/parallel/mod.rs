@@ -153,6 +153,19 @@ pub(crate) fn spawn_thread(name: &str, work: impl FnOnce() + Send + 'static) -> 
     builder.spawn(work).map(drop).map_err(cannot_start)
 }
 
+/// As [`Pool::spawn`], on a thread of its own. Dropping the result does not stop `work`.
+pub(crate) fn spawn_alone<T: Send + 'static>(
+    name: &str,
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Pending<T> {
+    let (sender, result) = tokio::sync::oneshot::channel();
+    let started = spawn_thread(name, move || _ = sender.send(catch_bugs(|| Pending::new(work).wait())));
+    Pending::new(async move {
+        started?;
+        result.await.expect("the thread sends its result even after a panic")
+    })
+}
+
 pub(crate) fn cannot_start(cause: impl std::error::Error + Send + Sync + 'static) -> Error {
     Error::environment(format!("cannot start threads: {cause}")).with_source(cause)
 }

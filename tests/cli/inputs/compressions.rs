@@ -51,3 +51,24 @@ fn each_is_read_to_its_end_and_refused_when_cut() {
         assert_eq!(read(&name, &text, ""), json!(samples), "a download may have unpacked {name}");
     }
 }
+
+/// Such a file is decompressed on a thread of its own.
+#[test]
+fn a_long_file_gives_its_faults_in_their_places() {
+    let samples = documents(0..10_000);
+    let stored = |text: &str| {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::none());
+        encoder.write_all(text.as_bytes()).map(|()| encoder.finish().unwrap()).unwrap()
+    };
+    let (text, name) = (to_lines(&samples), "a.jsonl.gz");
+    let mut bytes = stored(&text);
+    assert!(bytes.len() > 3 << 20);
+    assert_eq!(read(name, &bytes, "--threads 1"), json!(samples));
+    refused(name, stored(&format!("{text}{{\n{text}")), "", &["a.jsonl.gz:10001"]);
+    for length in [bytes.len() / 2, bytes.len() - 1] {
+        refused(name, &bytes[..length], "--on-error skip", &[name, "ends inside its gzip data"]);
+    }
+    let checksum = bytes.len() - 8;
+    bytes[checksum] ^= 1;
+    refused(name, &bytes, "--on-error skip", &[name, "the gzip data is damaged"]);
+}
