@@ -2,10 +2,12 @@
 
 mod arrays;
 mod json;
+mod lanes;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef};
 
+use self::lanes::Lanes;
 use crate::chunks::LARGE_BYTES;
 use crate::error::{Error, Result};
 use crate::handle::Handle;
@@ -62,7 +64,7 @@ pub(crate) fn hash_samples<E: From<Error>>(
     fields.sort_by_key(|(name, ..)| *name);
     let token_counts =
         columns.iter().position(|column| column.name == TOKENS).and_then(|at| lengths(&arrays[at]));
-    let mut out = Encoding::default();
+    let (mut out, mut lanes) = (Encoding::default(), Lanes::default());
     let mut hashes = Vec::with_capacity(rows);
     for row in 0..rows {
         out.bytes.clear();
@@ -103,11 +105,19 @@ pub(crate) fn hash_samples<E: From<Error>>(
             }
         }
         out.end();
-        let hash = hasher
-            .map_or_else(|| Hash::of(&out.bytes), |mut hasher| hasher.update(&out.bytes).finalize().into());
         let tokens = token_counts.as_ref().and_then(|counts| counts[row]);
-        hashes.push(SampleHash { hash, size: hashed + out.bytes.len() as u64, columns, tokens });
+        hashes.push(SampleHash {
+            hash: Hash([0; 32]),
+            size: hashed + out.bytes.len() as u64,
+            columns,
+            tokens,
+        });
+        match hasher {
+            Some(mut hasher) => hashes[row].hash = hasher.update(&out.bytes).finalize().into(),
+            None => lanes.push(row, &out.bytes, |row, hash| hashes[row].hash = hash),
+        }
     }
+    lanes.finish(|row, hash| hashes[row].hash = hash);
     Ok(hashes)
 }
 
