@@ -66,7 +66,8 @@ class Bench:
     def peer(self, *arguments: Argument) -> Measurement:
         """Runs `peers.py`. Its seconds leave out the interpreter's start and the imports."""
         run = measure(sys.executable, HERE / "peers.py", *arguments)
-        run.seconds = json.loads(run.stdout)["seconds"]
+        report = json.loads(run.stdout)
+        run.seconds, run.cpu_seconds = report["seconds"], report["cpu_seconds"]
         return run
 
     def race(self, contestants: Mapping[str, Callable[[], Measurement]]) -> dict[str, Measurement]:

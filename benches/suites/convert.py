@@ -3,36 +3,20 @@
 import filecmp
 import json
 import subprocess
-from collections.abc import Callable
-from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 
-from harness import Bench, Measurement, measure, megabytes
+from harness import Bench, measure, megabytes
+from suites._converting import expect_lead, race
+
+# Both at zstd's level 3, which is their default.
+ENGINES = ("DuckDB", "Polars")
+# At level 1 it is faster, and its output is nearer in size to ours, whose blocks are compressed apart.
+FAST_POLARS = "Polars-1"
 
 
-def race_on(bench: Bench, name: str) -> tuple[dict[str, Measurement], dict[str, float]]:
-    source = bench.data / name
-
-    def peer(peer: str) -> Measurement:
-        return bench.peer("write", peer.lower(), source, bench.fresh(peer))
-
-    contestants: dict[str, Callable[[], Measurement]] = {
-        "shardctl": lambda: bench.shardctl("convert", source, "-o", bench.fresh("shardctl")),
-        "DuckDB": partial(peer, "DuckDB"),
-        "Polars": partial(peer, "Polars"),
-    }
-    if source.suffix == ".jsonl":
-        contestants["zstd"] = lambda: measure("zstd", "-q", "-T2", "-3", source, "-o", bench.fresh("zstd"))
-    runs = bench.race(contestants)
-    sizes = {who: megabytes(bench.scratch / who) for who in runs}
-    rows: list[list[str | float]] = [[who, run.seconds, sizes[who], run.peak_mb] for who, run in runs.items()]
-    bench.table(f"Convert {name}", ["", "seconds", "output MB", "peak MB"], rows)
-    return runs, sizes
-
-
-def lead_over_engines(runs: dict[str, Measurement]) -> float:
-    return min(runs["DuckDB"].seconds, runs["Polars"].seconds) / runs["shardctl"].seconds
+def size_over_zstd(bench: Bench) -> float:
+    return megabytes(bench.scratch / "shardctl") / megabytes(bench.scratch / "zstd")
 
 
 def check_read_back(bench: Bench, dataset: Path, source: Path) -> None:
@@ -45,10 +29,10 @@ def check_read_back(bench: Bench, dataset: Path, source: Path) -> None:
 
 def run(bench: Bench) -> None:
     code, dataset = bench.data / "code.jsonl", bench.scratch / "shardctl"
-    runs, sizes = race_on(bench, "code.jsonl")
-    bench.target("speed over zstd's", runs["zstd"].seconds / runs["shardctl"].seconds, at_least=1)
-    bench.target("speed over the faster engine's", lead_over_engines(runs), at_least=1.2)
-    bench.target("size over zstd's", sizes["shardctl"] / sizes["zstd"], at_most=1.12)
+    runs = race(bench, code, *ENGINES, FAST_POLARS, "zstd")
+    expect_lead(bench, runs, "zstd", at_least=1)
+    expect_lead(bench, runs, *ENGINES, at_least=1.2)
+    bench.target("size over zstd's", size_over_zstd(bench), at_most=1.12)
     check_read_back(bench, dataset, code)
 
     shards = sorted((dataset / "shards").iterdir())
@@ -70,8 +54,8 @@ def run(bench: Bench) -> None:
     bench.table("Peak MB on two threads", ["code.jsonl", "ten times over"], [[once.peak_mb, tenfold.peak_mb]])
     bench.target("peak MB", max(once.peak_mb, tenfold.peak_mb), at_most=400)
 
-    runs, _ = race_on(bench, "code.parquet")
-    bench.target("speed over the faster engine's", lead_over_engines(runs), at_least=1)
-    runs, sizes = race_on(bench, "short.jsonl")
-    bench.target("speed over the faster engine's", lead_over_engines(runs), at_least=1)
-    bench.target("size over zstd's", sizes["shardctl"] / sizes["zstd"], at_most=1.15)
+    runs = race(bench, bench.data / "code.parquet", *ENGINES, FAST_POLARS)
+    expect_lead(bench, runs, *ENGINES, at_least=1)
+    runs = race(bench, bench.data / "short.jsonl", *ENGINES, FAST_POLARS, "zstd")
+    expect_lead(bench, runs, *ENGINES, at_least=1)
+    bench.target("size over zstd's", size_over_zstd(bench), at_most=1.15)

@@ -1,32 +1,15 @@
-"""CSV beside DuckDB, and the memory that each input format takes."""
+"""CSV beside DuckDB and Polars, and the memory that each input format takes."""
 
 import gzip
-import json
 import struct
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from harness import Bench, megabytes
+from harness import Bench
+from suites._converting import expect_lead, race
 
 # How many copies of the data the smaller and the larger input of each format hold.
 COPIES = (3, 12)
-
-
-def race(bench: Bench, name: str, peer: str, at_least: float) -> None:
-    source = bench.data / name
-    runs = bench.race(
-        {
-            "shardctl": lambda: bench.shardctl("convert", source, "-o", bench.fresh("shardctl"), "--json"),
-            peer: lambda: bench.peer("write", peer.lower(), source, bench.fresh(peer)),
-        }
-    )
-    if len({json.loads(run.stdout)["samples"] for run in runs.values()}) != 1:
-        raise SystemExit(f"shardctl and {peer} found different numbers of samples in {name}")
-    rows: list[list[str | float]] = [
-        [who, run.seconds, run.cpu_seconds, megabytes(bench.scratch / who), run.peak_mb] for who, run in runs.items()
-    ]
-    bench.table(f"Convert {name}", ["", "seconds", "CPU seconds", "output MB", "peak MB"], rows)
-    bench.target(f"speed over {peer}'s on {name}", runs[peer].seconds / runs["shardctl"].seconds, at_least=at_least)
 
 
 def with_checksum(data: bytes) -> bytes:
@@ -97,7 +80,7 @@ def makers(bench: Bench) -> dict[str, Callable[[int], Path]]:
 
 
 def run(bench: Bench) -> None:
-    race(bench, "short.csv", "DuckDB", at_least=1)
+    expect_lead(bench, race(bench, bench.data / "short.csv", "DuckDB", "Polars"), "DuckDB", "Polars", at_least=1)
 
     def peak_mb(source: Path) -> float:
         peak = bench.shardctl("convert", source, "-o", bench.fresh("shardctl"), "--threads", 2).peak_mb

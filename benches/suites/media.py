@@ -8,7 +8,7 @@ import zipfile
 from functools import partial
 
 from harness import Argument, Bench, Measurement
-from suites.inputs import race
+from suites._converting import expect_lead, race
 
 SMALL_FILES = 1_000_000
 FILES_A_FOLDER = 1000
@@ -56,6 +56,6 @@ def small_files(bench: Bench) -> None:
 
 
 def run(bench: Bench) -> None:
-    race(bench, "clipart", "MDS", at_least=1.5)
+    expect_lead(bench, race(bench, bench.data / "clipart", "MDS"), "MDS", at_least=1.5)
     layouts(bench)
     small_files(bench)

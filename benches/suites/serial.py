@@ -52,6 +52,6 @@ def run(bench: Bench) -> None:
         used = cpu_by_thread_name(bench.binary, *command, "--quiet")
         total = used.total()
         serial = total - used[POOL] - used[SHARD]
-        rows.append([title, total / 1e9, 100 * serial / total, 100 * used[SHARD] / total, total / serial])
-    header = ["", "CPU seconds", "% in order", "% on shard threads", "cores it can use"]
+        rows.append([title, total / 1e9, 100 * serial / total, 100 * used[SHARD] / total])
+    header = ["", "CPU seconds", "% in order", "% on shard threads"]
     bench.table("The serial share of CPU time", header, rows)
