@@ -8,8 +8,8 @@ use crate::storage::StoreOptions;
 
 const STORAGE_CLASS: &str = "storage-class";
 /// The commands that can write shards or parity into a bucket.
-const WRITERS: [&str; 9] =
-    ["convert", "dedup", "upload", "protect", "remove", "add-columns", "update", "gc", "verify"];
+const WRITERS: [&str; 10] =
+    ["convert", "dedup", "index", "upload", "protect", "remove", "add-columns", "update", "gc", "verify"];
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Buckets")]

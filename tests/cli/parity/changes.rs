@@ -113,7 +113,11 @@ fn an_erased_sample_cannot_be_rebuilt() {
     sandbox.run("remove ds --where id=150 --erase").ok();
     assert!(!can_rebuild());
     let after = sandbox.files("ds");
-    assert!(after.iter().all(|(name, bytes)| !holds(bytes) && !(name.starts_with("parity/") && before.contains_key(name))));
+    assert!(
+        !after
+            .iter()
+            .any(|(name, bytes)| holds(bytes) || name.starts_with("parity/") && before.contains_key(name))
+    );
     is_protected(&sandbox);
     assert_eq!(sandbox.json("info ds")["parity"]["shards"], json!(sandbox.shards("ds").len()));
 }

@@ -29,7 +29,9 @@ use crate::storage::{Context, Listed, NewFile, Pinned, Revision, Store, Tuning};
 
 /// The commits that a context reads, by repository and revision. A failure is kept too, so that it is waited for once.
 #[derive(Default)]
-pub(crate) struct Commits(Mutex<BTreeMap<(String, String), Result<Arc<Commit>>>>);
+pub(crate) struct Commits(Mutex<BTreeMap<RepositoryAndRevision, Result<Arc<Commit>>>>);
+
+type RepositoryAndRevision = (String, String);
 
 struct Commit {
     id: String,
