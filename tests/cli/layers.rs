@@ -19,6 +19,7 @@ const FORMAT_LAYERS: &[&str] = &[
     "samples",
     "content",
     "cut",
+    "ipc",
     "block",
     "track",
     "index",
