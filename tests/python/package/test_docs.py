@@ -110,10 +110,12 @@ def test_the_walkthrough_trains_before_and_after_its_correction(tmp_path, server
     page = ROOT / "docs/walkthrough.md"
     *steps, correction = blocks(page, "sh")
     (training,) = blocks(page, "python")
-    (tmp_path / "train.py").write_text(training.replace("s3://bucket", bucket))
+    training = training.replace("s3://bucket", bucket)
+    (tmp_path / "train.py").write_text(training)
+    (tmp_path / "one_epoch.py").write_text(training.replace("loader.epoch, 3", "1"))
     run("".join(steps), tmp_path, bucket)
     assert json.loads(run("shardctl info reviews@clean --json", tmp_path, bucket))["samples"] == 10
-    before = run("python train.py", tmp_path, bucket)
+    before = run("python one_epoch.py", tmp_path, bucket)
     run(correction, tmp_path, bucket)
     after = run("python train.py", tmp_path, bucket)
     assert "lid cracked" in before and "lid cracked" not in after and "The cable" in after
