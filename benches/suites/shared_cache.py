@@ -1,5 +1,6 @@
 """The shared cache, in a folder and in MinIO: what it saves of the source's bytes, and of an epoch's time."""
 
+import tempfile
 from functools import partial
 
 from harness import Argument, Bench, Measurement, measure, megabytes
@@ -45,15 +46,19 @@ def traffic(bench: Bench, far: Link, near: Link, caches: dict[str, str], stored_
 def warm_epoch(bench: Bench, far: Server, near: Server, caches: dict[str, str]) -> None:
     env = far_and_near(bench, far, near)
 
-    def epoch(cache: str) -> Measurement:
-        flags: list[Argument] = ["--format", "arrow", "--cache-dir", bench.fresh("disk"), "--shared-cache", cache]
-        return measure(bench.binary, "cat", URL, *SHUFFLE, *flags, env=env, keep_output=False)
+    def epoch(cache: str, *more: str) -> Measurement:
+        # The last run's cache stays, since ext4 is slow to create files just after many were deleted.
+        flags = ["--format", "arrow", "--cache-dir", tempfile.mkdtemp(dir=bench.scratch), "--shared-cache", cache]
+        return measure(bench.binary, "cat", URL, *SHUFFLE, *flags, *more, env=env, keep_output=False)
 
-    runs = bench.race({name: partial(epoch, cache) for name, cache in caches.items()})
+    contestants = {name: partial(epoch, cache) for name, cache in caches.items()}
+    for name in filter(caches.get, caches):
+        contestants[f"{name} and no disk cache"] = partial(epoch, caches[name], "--cache-size", "0")
+    runs = bench.race(contestants)
     rows: list[list[str | float]] = [[name, run.seconds, run.cpu_seconds, run.peak_mb] for name, run in runs.items()]
     title = "A shuffled epoch with the source 100 ms away, a warm shared cache and an empty disk cache"
     bench.table(title, ["cache", "seconds", "CPU seconds", "peak MB"], rows)
-    for name in filter(caches.get, caches):
+    for name in list(runs)[1:]:
         bench.target(f"times as fast with a {name}", runs["none"].seconds / runs[name].seconds, at_least=3)
 
 
