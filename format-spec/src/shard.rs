@@ -55,7 +55,7 @@ impl Shard {
 
     /// Its path within the dataset.
     pub fn file(&self) -> String {
-        format!("{SHARDS_FOLDER}/{}", self.name)
+        [SHARDS_FOLDER, "/", &self.name].concat()
     }
 
     /// Its block index.

@@ -70,6 +70,8 @@ class Numbered:
     @overload
     def __getitem__(self, index: slice | Iterable[SupportsIndex]) -> list[Sample]: ...
     def __getitem__(self, index: Any) -> Sample | list[Sample]:
+        if type(index) is int and 0 <= index < self._samples:
+            return next(self._as_samples(self._open().take((index,))))
         if isinstance(index, slice):
             return self.__getitems__(range(self._samples)[index])
         # An array of no dimensions is one number, and a tensor of one element is not.

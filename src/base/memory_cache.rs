@@ -5,8 +5,9 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use foldhash::fast::RandomState;
 use quick_cache::Weighter;
-use quick_cache::sync::Cache;
+use quick_cache::sync::{Cache, DefaultLifecycle};
 
 use super::error::Result;
 
@@ -37,12 +38,12 @@ impl<K> Weighter<K, Entry> for BySize {
 }
 
 /// Values of any type. One of another type counts as absent, but `get_or_load` needs a key to keep its type.
-pub(crate) struct MemoryCache<K>(Cache<K, Entry, BySize>);
+pub(crate) struct MemoryCache<K>(Cache<K, Entry, BySize, RandomState>);
 
 impl<K: Clone + Eq + Hash> MemoryCache<K> {
     pub fn new(bytes: u64) -> Self {
         // With so few items expected, the cache is not split into parts, and a large item fits.
-        Self(Cache::with_weighter(32, bytes, BySize))
+        Self(Cache::with(32, bytes, BySize, RandomState::default(), DefaultLifecycle::default()))
     }
 
     pub fn get<T: Any + Send + Sync>(&self, key: &K) -> Option<Arc<T>> {

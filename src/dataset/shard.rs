@@ -1,8 +1,8 @@
 //! One shard of an open dataset: its bytes, and its index of blocks.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use shardctl_format::Hash;
@@ -144,8 +144,9 @@ impl<'a> ShardIndex<'a> {
         parse: impl Fn(&[u8]) -> shardctl_format::Result<T>,
     ) -> Result<T> {
         let (store, cache, file) = (&**self.dataset.store(), self.dataset.cache(), &self.reference.file);
-        let key =
-            Hash::of(format!("index {} {}..{}", self.shard.index_hash, range.start, range.end).as_bytes());
+        let name = || format!("index {} {}..{}", self.shard.index_hash, range.start, range.end);
+        // Most readers of a local disk have no cache, and need no key.
+        let key = LazyLock::new(|| Hash::of(name().as_bytes()));
         let mut _claim = None;
         if let Some(cache) = cache {
             let cached = || cache.get(&key, range.end - range.start, |bytes| parse(&bytes).ok());

@@ -227,10 +227,15 @@ impl Columns {
         Self { arrow: schema.to_arrow(), plain_arrow: plain.to_arrow(), schema, plain, is_plain }
     }
 
-    /// Every row of `piece` in plain types, and about how much memory they hold on to.
-    pub fn decode(&self, piece: &OpenPiece) -> Result<(RecordBatch, u64)> {
+    /// Every row of `piece` in plain types. They keep its blocks in memory.
+    pub fn view(&self, piece: &OpenPiece) -> Result<RecordBatch> {
         let records = piece.rows(|role| role.holds != Holds::Hashes).to_batch(&self.plain, &self.plain_arrow);
-        let records = records.map_err(|error| piece.placed(error))?;
+        records.map_err(|error| piece.placed(error))
+    }
+
+    /// The same rows for keeping, and about how much memory they hold on to.
+    pub fn decode(&self, piece: &OpenPiece) -> Result<(RecordBatch, u64)> {
+        let records = self.view(piece)?;
         let (chosen, raw) =
             (size_of_rows(&records), piece.piece.blocks().iter().map(Block::raw_bytes).sum::<u64>());
         let overhead = 256 * (1 + records.num_columns() as u64);

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
@@ -15,6 +16,7 @@ use super::locate::locate;
 use super::piece::{Piece, Wanted};
 use super::plan::{Block, Group, NeedsBlocks};
 use super::scattered_reads;
+use crate::base::batch::size_of_rows;
 use crate::base::error::{Error, Result};
 use crate::base::memory_cache::{MemoryCache, Owner};
 use crate::base::parallel::{Pending, look_ahead};
@@ -23,12 +25,18 @@ use crate::dataset::Dataset;
 
 const DEFAULT_MEMORY: u64 = 128 << 20;
 const BYTES_UNDER_WAY: u64 = 64 << 20;
+/// A random reader seldom comes back to a piece of no more rows than this.
+const FEW_ROWS: u64 = 64;
+/// Up to this size, the rest of a piece weighs too little to be worth copying a row out of it.
+const SMALL_PIECE_BYTES: u64 = 16 << 10;
 
 /// What a lookup keeps of what it has decoded.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Kept {
     /// The piece that starts at this row, as a batch of the chosen columns.
     Piece(u64),
+    /// A mark that the piece at this row was decoded and not kept.
+    Seen(u64),
     /// The samples of the light block at this address.
     LightBlock((usize, u64)),
 }
@@ -47,6 +55,8 @@ pub struct Lookup {
     wanted: Arc<Wanted>,
     owner: Owner,
     decoded: Arc<Decoded>,
+    /// The first row of the piece that was decoded last.
+    latest: Arc<AtomicU64>,
 }
 
 impl Lookup {
@@ -59,6 +69,7 @@ impl Lookup {
             columns,
             owner: Owner::new(),
             decoded: SHARED.get((), || Decoded::new(DEFAULT_MEMORY)),
+            latest: Arc::default(),
         }
     }
 
@@ -134,9 +145,12 @@ impl Lookup {
     /// All on the caller's thread, since handing it over would take as long as doing it.
     async fn take_one(&self, sample: u64) -> Result<RecordBatch> {
         let piece = self.locate(sample).await?.remove(0);
+        let held = piece.blocks().iter().map(Block::raw_bytes).sum::<u64>();
         let (row, records) = (piece.row_of(sample), self.decode(piece).await?);
-        // A slice would keep the other samples of the piece in memory.
-        if records.num_rows() == 1 { Ok(records) } else { copy_rows(&records, &[row]) }
+        let slice = records.slice(row as usize, 1);
+        // A slice keeps the piece's blocks in memory.
+        let wastes_little = held <= SMALL_PIECE_BYTES || held <= 2 * size_of_rows(&slice);
+        if wastes_little { Ok(slice) } else { copy_rows(&records, &[row]) }
     }
 
     fn take_many(&self, samples: &[u64]) -> Result<RecordBatch> {
@@ -184,8 +198,15 @@ impl Lookup {
         }
         let mut fetched = fetch(&self.dataset, Group::all_of(&missing)).await?;
         known.into_iter().for_each(|(block, all)| fetched.add_decoded(block, all));
-        let (records, bytes) = self.columns.decode(&fetched.open(&piece)?)?;
-        self.decoded.insert((self.owner, Kept::Piece(piece.rows.start)), records.clone(), bytes);
+        let opened = fetched.open(&piece)?;
+        let records = if self.is_worth_keeping(&piece) {
+            let (records, bytes) = self.columns.decode(&opened)?;
+            self.decoded.insert((self.owner, Kept::Piece(piece.rows.start)), records.clone(), bytes);
+            records
+        } else {
+            self.decoded.insert((self.owner, Kept::Seen(piece.rows.start)), (), 0);
+            self.columns.view(&opened)?
+        };
         // A light block lies beside many heavy ones, so other pieces will want it too.
         let tracks = self.dataset.outline().all_tracks();
         for block in
@@ -196,6 +217,16 @@ impl Lookup {
             self.decoded.insert((self.owner, Kept::LightBlock(block.address())), all, bytes);
         }
         Ok(records)
+    }
+
+    /// Filling memory that is never read again can take as long as the read itself. So a piece of a few rows on a
+    /// local disk is kept only if it was read before, or if the reader goes through its neighbours.
+    fn is_worth_keeping(&self, piece: &Piece) -> bool {
+        let (first, end) = (piece.rows.start, piece.rows.end);
+        self.latest.swap(first, Relaxed).abs_diff(first) <= 4 * FEW_ROWS
+            || end - first > FEW_ROWS
+            || self.dataset.store().tuning().caching_pays
+            || self.decoded.remove::<()>(&(self.owner, Kept::Seen(first))).is_some()
     }
 
     fn cached_block(&self, block: &Block) -> Option<Samples> {

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
+use foldhash::fast::RandomState;
 use shardctl_format::Schema;
 use shardctl_format::manifest::{Snapshot, Span};
 use shardctl_format::track::{Holds, Track};
@@ -14,7 +15,7 @@ use crate::base::large::STREAMED_BYTES;
 /// What a reader needs of each sample of one version. That decides which tracks are read.
 pub(crate) struct Wanted {
     /// For each part, the columns.
-    columns: Vec<HashSet<String>>,
+    columns: Vec<HashSet<String, RandomState>>,
     /// For each part, whether its sample hashes are needed.
     hashes: Vec<bool>,
     /// For the large values of some columns, the reader gets handles and not bytes.
@@ -34,8 +35,11 @@ impl Wanted {
     /// Those of `columns` that `version` has.
     pub fn columns(version: &Snapshot, columns: &Schema) -> Self {
         let (layout, parts) = (version.layout(), version.parts.len() + 1);
-        let mut wanted =
-            Self { columns: vec![HashSet::new(); parts], hashes: vec![false; parts], handles: Handles::None };
+        let mut wanted = Self {
+            columns: vec![HashSet::default(); parts],
+            hashes: vec![false; parts],
+            handles: Handles::None,
+        };
         let own: HashSet<&String> = version.schema.columns.iter().map(|column| &column.name).collect();
         for name in columns.columns.iter().map(|column| &column.name).filter(|name| own.contains(name)) {
             wanted.columns[layout.part_of(name)].insert(name.clone());

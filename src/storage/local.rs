@@ -43,7 +43,11 @@ impl LocalStore {
     }
 
     fn path(&self, name: &str) -> PathBuf {
-        if name.is_empty() { self.root.clone() } else { self.root.join(name) }
+        // With room for the name from the start, since every read of a sample comes through here.
+        let mut path = PathBuf::with_capacity(self.root.as_os_str().len() + 1 + name.len());
+        path.push(&self.root);
+        path.extend(Some(name).filter(|name| !name.is_empty()));
+        path
     }
 
     /// Fails if another writer has taken the lock over.

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow_schema::{DataType, SchemaRef};
 use arrow_select::concat::concat;
+use foldhash::fast::RandomState;
 
 pub(crate) use large::not_at_hand;
 
@@ -116,9 +117,10 @@ impl Samples {
     }
 
     fn conform(&self, columns: &[Column]) -> Result<Vec<ArrayRef>> {
-        let stored: HashMap<&str, _> = self.columns().map(|pair| (pair.0.name.as_str(), pair)).collect();
+        let stored: HashMap<&str, _, RandomState> =
+            self.columns().map(|pair| (pair.0.name.as_str(), pair)).collect();
         // Absent columns of one type share an array. With thousands of sparse keys, nulls would fill the memory.
-        let mut nulls: HashMap<DataType, ArrayRef> = HashMap::new();
+        let mut nulls = HashMap::<DataType, ArrayRef, RandomState>::default();
         let array = |wanted: &Column| match stored.get(wanted.name.as_str()) {
             Some((column, array)) => conform(array, column, wanted),
             None => Ok(match nulls.entry(wanted.data_type()) {
