@@ -45,5 +45,5 @@ impl Dataset {
 
 /// How many scattered reads are under way at once, if they hold no more than `bytes`.
 fn scattered_reads(bytes: u64) -> Limit {
-    Limit { items: 32, bytes, slow_start: false }
+    Limit { items: 64, bytes, slow_start: false }
 }

@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 
 use crate::base::process::lock;
 
-const FIRST: usize = 16;
+const FIRST: usize = 32;
 const FEWEST: usize = 2;
 const MOST: usize = 256;
 /// A raise stays if it brings this much more throughput.
@@ -159,7 +159,7 @@ mod tests {
     fn the_limit_falls_once_a_burst_and_recovers() {
         let (mut limit, now) = (Concurrency::new(), Instant::now());
         (0..10).for_each(|_| limit.back_off(now));
-        assert_eq!(limit.value, 10);
+        assert_eq!(limit.value, 21);
         (1..10).for_each(|burst| limit.back_off(now + BURST * burst));
         assert_eq!(limit.value, FEWEST);
         assert!(limits(&mut limit, 64)[200] >= 64);
