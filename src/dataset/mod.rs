@@ -38,8 +38,8 @@ pub struct Dataset {
     shared_cache: Option<Arc<SharedCache>>,
     /// Whether its location ended in `@NAME`.
     is_named: bool,
-    /// `None` if damage is never to be read through.
-    recovery: Option<Arc<parity::Recovery>>,
+    /// Whether damage is read through parity.
+    uses_parity: bool,
 }
 
 /// What the clones of a dataset share.
@@ -52,7 +52,7 @@ pub(crate) struct Opened {
     lists: pages::Lists,
     indexes: shard::IndexCache,
     warned: Once,
-    recovery: Arc<parity::Recovery>,
+    recovery: parity::Recovery,
 }
 
 impl Dataset {
@@ -99,7 +99,7 @@ impl Dataset {
             lists,
             indexes,
             warned: Once::new(),
-            recovery: Arc::default(),
+            recovery: parity::Recovery::default(),
         };
         Self::of_opened(Arc::new(opened))
     }
@@ -195,13 +195,7 @@ impl Dataset {
 
     /// The dataset that `opened` belongs to, without a cache.
     pub(crate) fn of_opened(opened: Arc<Opened>) -> Self {
-        Self {
-            recovery: Some(opened.recovery.clone()),
-            opened,
-            cache: None,
-            shared_cache: None,
-            is_named: false,
-        }
+        Self { uses_parity: true, opened, cache: None, shared_cache: None, is_named: false }
     }
 
     pub(crate) fn is_named(&self) -> bool {

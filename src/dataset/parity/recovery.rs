@@ -38,7 +38,7 @@ struct Loss {
 impl Dataset {
     /// The same, but its readers fail at damage that parity would have got them past.
     pub(crate) fn without_parity(self) -> Self {
-        Self { recovery: None, ..self }
+        Self { uses_parity: false, ..self }
     }
 
     /// The bytes `range` of the shard in `file`, where reading them has failed with `error`. They pass `check`.
@@ -51,9 +51,10 @@ impl Dataset {
         error: Error,
         check: impl Fn(&[u8]) -> bool,
     ) -> Result<Bytes> {
-        let Some(recovery) = self.recovery.as_ref().filter(|_| error.kind() == ErrorKind::Data) else {
+        if !self.uses_parity || error.kind() != ErrorKind::Data {
             return Err(error);
-        };
+        }
+        let recovery = &self.opened.recovery;
         let (store, known) = (self.store().as_ref(), lock(&recovery.0).get(file).cloned());
         if let Some(bytes) =
             known.as_ref().map(|loss| loss.rebuild(store, range, &check)).transpose()?.flatten()
