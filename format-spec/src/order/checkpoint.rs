@@ -1,3 +1,5 @@
+use std::num::NonZeroU32;
+
 use serde::{Deserialize, Serialize};
 
 use super::{History, Member, ORDER_VERSION, Place};
@@ -80,10 +82,10 @@ impl Checkpoint {
     pub fn from_json(json: &str) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
-            order: u32,
+            order: NonZeroU32,
         }
         let unreadable = |error| Error::Unsupported(format!("this is not a checkpoint: {error}"));
-        match serde_json::from_str::<Versioned>(json).map_err(unreadable)?.order {
+        match serde_json::from_str::<Versioned>(json).map_err(unreadable)?.order.get() {
             1 => Ok(Self { history: None, ..serde_json::from_str(json).map_err(unreadable)? }),
             ORDER_VERSION => Some(serde_json::from_str::<Self>(json).map_err(unreadable)?)
                 .filter(|read| read.history.as_ref().is_some_and(|past| past.reweighed < past.stages.len()))

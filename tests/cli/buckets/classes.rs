@@ -44,9 +44,12 @@ fn shards_get_the_class_in_every_cloud_and_nothing_else_does() {
         // It is large enough to go in parts.
         convert_large(&bucket.sandbox, "large", 9);
         convert(&bucket.sandbox, "small", &documents(0..300), SMALL);
-        for command in
-            ["upload large s3:large", "convert in.jsonl -o s3:ds", "remove s3:ds --where id=3 --erase"]
-        {
+        for command in [
+            "upload large s3:large",
+            "convert in.jsonl -o s3:ds",
+            "remove s3:ds --where id=3 --erase",
+            "index small -o s3:joined",
+        ] {
             bucket.run(&format!("{command} --storage-class {class}")).ok();
             let expected = BTreeSet::from([(false, None), (true, Some(class.to_owned()))]);
             assert_eq!(std::mem::take(&mut *seen.lock().unwrap()), expected, "{cloud:?}: {command}");

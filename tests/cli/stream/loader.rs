@@ -134,7 +134,9 @@ fn a_checkpoint_continues_on_any_ranks_and_in_the_version_that_it_is_from() {
     let beyond = saved(0).to_json().replace("\"position\":0", "\"position\":1101");
     assert!(Loader::new(&data, shuffled(8).resume(Checkpoint::from_json(&beyond).unwrap())).is_err());
     assert!(Checkpoint::from_json(r#"{"order": 3}"#).unwrap_err().to_string().contains("order 3"));
-    assert_eq!(Checkpoint::from_json("{}").unwrap_err().kind(), ErrorKind::Usage);
+    for not_one in ["{}", r#"{"order": 0}"#] {
+        assert_eq!(Checkpoint::from_json(not_one).unwrap_err().kind(), ErrorKind::Usage);
+    }
 }
 
 #[test]
