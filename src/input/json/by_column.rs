@@ -9,8 +9,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use shardctl_format::limits::MAX_COLUMNS;
 
-use super::Records;
-use super::walk::Walker;
+use super::document::{Place, decode};
+use super::walk::{Found, Walker};
 use crate::base::batch::CHUNK_BYTES;
 use crate::base::error::{Error, Result};
 use crate::base::parallel::Job;
@@ -47,6 +47,11 @@ impl Columns {
             let stream = Box::new(Window { source: source.clone(), range });
             Walker::new(Reader::new(stream, source.name.clone(), options.clone()), path, true, READ_BYTES)
         };
+        let walk_column = |found: &Found| {
+            let mut walker = walk(found.offsets.clone(), "");
+            walker.line = found.line;
+            walker
+        };
         let size = source.size().unwrap_or_default();
         let (mut whole, mut columns) =
             (walk(0..size, options.json.records.as_deref().unwrap_or_default()), Vec::new());
@@ -55,18 +60,18 @@ impl Columns {
         while let Some(found) = whole.next()? {
             let has_values =
                 matches!(source.read_at(found.offsets.start..found.offsets.start + 1)?[0], b'[' | b'{');
-            let (Some(key), true, 1) = (found.key, has_values, whole.documents) else {
+            let (Some(key), true, 1) = (found.key.clone(), has_values, whole.arrivals) else {
                 let error = Error::usage(
                     "--json-layout columns needs one object, whose members are all arrays or objects",
                 );
                 return Err(error.at(whole.place(found.line)));
             };
             match columns.len() {
-                0 => has_names = !is_numbered(walk(found.offsets.clone(), ""))?,
+                0 => has_names = !is_numbered(walk_column(&found))?,
                 MAX_COLUMNS => return Err(too_many_columns()),
                 _ => {}
             }
-            columns.push((whole.text(key).to_vec(), walk(found.offsets, "")));
+            columns.push((whole.text(key).to_vec(), walk_column(&found)));
             whole.forget_text();
         }
         Ok(Self { columns, has_names, options: options.clone(), unreported: size })
@@ -74,7 +79,9 @@ impl Columns {
 
     fn next_job(&mut self) -> Result<Option<Job<Decoded>>> {
         let (mut text, mut rows) = (Vec::new(), Vec::new());
+        // After a cell that is too long, its column may have stopped, and that is not the error to show.
         while (text.len() as u64) < CHUNK_BYTES
+            && !matches!(rows.last(), Some((_, None)))
             && let Some(row) = self.next_row(&mut text)?
         {
             rows.push(row);
@@ -87,22 +94,15 @@ impl Columns {
         self.unreported -= input_bytes;
         let (text, options) = (Bytes::from(text), self.options.clone());
         Ok(Some(Job::new(text.len() as u64, move || {
-            let mut parsed = Records::new(&text, &options);
-            for (number, (name, object)) in (0..).zip(rows.iter().cloned()) {
-                if name.is_empty() {
-                    parsed.push(number, object)?
-                } else {
-                    parsed.push_member(number, name, object)?
-                }
-            }
-            Ok(Decoded { input_bytes, ..parsed.finish(rows.len() as u64)? })
+            Ok(Decoded { input_bytes, ..decode(&text, rows.into_iter(), false, &options)? })
         })))
     }
 
     /// Appends the next row to `text` as an object, after its name if that is kept. Gives where the two lie.
-    fn next_row(&mut self, text: &mut Vec<u8>) -> Result<Option<(Range<usize>, Range<usize>)>> {
+    fn next_row(&mut self, text: &mut Vec<u8>) -> Result<Option<Place>> {
         // The name of the row in the first column, which is empty in an array. `None` if that column has ended.
         let (start, mut first, mut object_start) = (text.len(), None, text.len());
+        let mut is_too_long = false;
         for (position, (column, walker)) in self.columns.iter_mut().enumerate() {
             walker.forget_text();
             let found = walker.next()?;
@@ -118,13 +118,15 @@ impl Columns {
                 )));
             }
             if let Some(found) = found {
-                let value = walker.text(found.value.ok_or_else(|| self.options.too_large())?);
+                is_too_long |= found.value.is_none();
+                let value = walker.text(found.value.unwrap_or_default());
                 let parts: [&[u8]; 4] = [if position == 0 { b"{" } else { b"," }, column, b":", value];
                 parts.iter().for_each(|part| text.extend_from_slice(part));
             }
         }
         text.extend(first.is_some().then_some(b'}'));
-        Ok(first.map(|_| (start..object_start, object_start..text.len())))
+        let name = Some(start..object_start).filter(|name| !name.is_empty());
+        Ok(first.map(|_| (name, (!is_too_long).then_some(object_start..text.len()))))
     }
 }
 

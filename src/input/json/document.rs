@@ -2,9 +2,11 @@
 //!
 //! One thread finds where the records start and end, and many parse them.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 
-use super::walk::{Found, Walker};
+use super::walk::Walker;
 use super::{Records, by_column, shape};
 use crate::base::batch::CHUNK_BYTES;
 use crate::base::error::{Error, Result};
@@ -65,7 +67,8 @@ impl Splitter for Document {
         let is_one_object = is_at_top && self.records == 1 && !are_bare && options.json.layout.is_none();
         let (text, name) = (Bytes::from(walker.take_text()), walker.reader.name.clone());
         Ok(Some(walker.reader.job(text.len(), move |options| {
-            let mut decoded = decode(&text, &records, are_bare, options)?;
+            let places = records.iter().map(|found| (found.key.clone(), found.value.clone()));
+            let mut decoded = decode(&text, places, are_bare, options)?;
             if is_one_object {
                 let advice = records[0].value.clone().and_then(|object| shape::advice(&text[object]));
                 let advice = advice.as_deref().unwrap_or(OTHER_LAYOUTS);
@@ -89,17 +92,25 @@ impl Splitter for Document {
     }
 }
 
-fn decode(text: &Bytes, records: &[Found], are_bare: bool, options: &InputOptions) -> Result<Decoded> {
-    let (mut parsed, mut too_large) = (Records::new(text, options), Vec::new());
-    for (number, Found { key, value, .. }) in (0..).zip(records) {
-        match (key.clone(), value.clone()) {
+/// Where a record's name lies if it has one, and where its value does unless that was too long to keep.
+pub(super) type Place = (Option<Range<usize>>, Option<Range<usize>>);
+
+pub(super) fn decode(
+    text: &Bytes,
+    records: impl ExactSizeIterator<Item = Place>,
+    are_bare: bool,
+    options: &InputOptions,
+) -> Result<Decoded> {
+    let (mut parsed, mut too_large, count) = (Records::new(text, options), Vec::new(), records.len());
+    for (number, place) in (0..).zip(records) {
+        match place {
             (Some(key), Some(value)) => parsed.push_member(number, key, value)?,
             (None, Some(value)) if are_bare => parsed.push_value(number, value)?,
             (None, Some(value)) => parsed.push(number, value)?,
             (_, None) => too_large.push(number),
         }
     }
-    let mut decoded = parsed.finish(records.len() as u64)?;
+    let mut decoded = parsed.finish(count as u64)?;
     // The rejects file has one record a line.
     for reject in decoded.rejects.iter_mut().filter(|_| options.rejects.is_some()) {
         reject.raw =

@@ -36,7 +36,7 @@ pub(super) struct Walker {
     /// What has been read and not yet taken. The next sign is at `at`, on `line`.
     text: Vec<u8>,
     pub at: usize,
-    line: u64,
+    pub line: u64,
     read_bytes: u64,
     /// The keys that lead to the records, with dots between them.
     path: String,
@@ -46,8 +46,10 @@ pub(super) struct Walker {
     pub longest: Option<u64>,
     open: Vec<Open>,
     /// How many values the file has had at its top, and whether no other may follow.
-    pub documents: u64,
+    documents: u64,
     is_over: bool,
+    /// How many arrays or objects it has entered at the end of the path.
+    pub arrivals: u64,
     pub has_ended: bool,
     /// The keys beside the path, until it has been found.
     other_keys: Option<Vec<String>>,
@@ -68,6 +70,7 @@ impl Walker {
             open: Vec::new(),
             documents: 0,
             is_over: false,
+            arrivals: 0,
             has_ended: false,
             other_keys: (!path.is_empty()).then(Vec::new),
         }
@@ -191,6 +194,7 @@ impl Walker {
             return Err(Error::from(super::syntax::Failure::TooDeep).at(self.place(self.line)));
         }
         self.at += 1;
+        self.arrivals += u64::from(has_arrived);
         self.open.push(Open { closer, walked: (!has_arrived).then_some(walked), is_empty: true });
         Ok(None)
     }

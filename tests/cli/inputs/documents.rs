@@ -105,3 +105,22 @@ fn a_fault_deep_in_a_long_record_is_told_with_its_line() {
     refused("a.json", &stray, "", &["a.json:7 (record 2)"]);
     assert_eq!(read("a.json", &stray, "--on-error skip").as_array().unwrap().len(), 2);
 }
+
+#[test]
+fn columns_in_several_objects_are_refused() {
+    let sandbox = with_files(&[("a.json", br#"[{"t":{"a":[1,2]}},{"t":{"a":[3,4]}}]"#)]);
+    sandbox.run("convert a.json -o ds --records t --json-layout columns").exits(2, &["needs one object"]);
+}
+
+#[test]
+fn a_bad_cell_of_a_column_is_told_with_its_place_and_can_be_skipped() {
+    let by_column = "--json-layout columns --max-sample-size 1KiB";
+    refused("a.json", "{\n\"a\":[1,2],\n\"b\":[\n1\n2\n]}", by_column, &["a.json:5", "a comma"]);
+    let long = json!({"a": [1, 2, 3], "b": ["x", "y".repeat(3 << 20), "z"]}).to_string();
+    refused("a.json", &long, by_column, &["row 2", "--max-sample-size"]);
+    let rest = json!([{"a": 1, "b": "x"}, {"a": 3, "b": "z"}]);
+    assert_eq!(read("a.json", &long, &format!("{by_column} --on-error skip")), rest);
+    let sandbox = with_files(&[("a.json", b"{\"a\":[1,2,3],\"b\":[\"x\",{\n\"c\":tru},\"z\"]}")]);
+    assert_eq!(converted(&sandbox, &format!("a.json {by_column} --on-error skip --rejects bad"), &[]), rest);
+    assert_eq!(std::fs::read_to_string(sandbox.path("bad")).unwrap(), "{\"a\":2,\"b\":{ \"c\":tru}}\n");
+}
