@@ -37,11 +37,16 @@ fn is_documentation(file: &Entry) -> bool {
 
 /// Whether a file that lies among records is known to hold none.
 pub(super) fn accompanies_records(file: &Entry) -> bool {
+    // Spark and its kin mark their own files and folders so.
+    is_no_data(file) || steps(file).any(|step| step.starts_with(b"_") && !step.contains(&b'='))
+}
+
+/// The same, by its kind alone.
+pub(super) fn is_no_data(file: &Entry) -> bool {
     let name = name(file);
     let extension = name.rsplit('.').next().unwrap_or_default();
     is_litter(file)
         || is_documentation(file)
-        || steps(file).any(|step| step.starts_with(b"_") && !step.contains(&b'='))
         || matches!(extension, "md" | "crc" | "md5" | "sha256" | "md5sums" | "sha256sums" | "idx" | "lock")
         || matches!(name.as_str(), "dataset_info.json" | "dataset_infos.json" | "features.json")
 }

@@ -75,7 +75,7 @@ impl Inputs {
         }
         if options.hub != HubOptions::default() && !finder.has_used_hub_options {
             let error = Error::usage(
-                "--config and --split choose files in a repository on the Hub, and no input is one",
+                "--config and --split choose in a whole repository or folder on the Hub, and no input is one",
             );
             return Err(
                 error.with_help("a path, as in hf://datasets/OWNER/NAME/data/test-*, chooses them anywhere")

@@ -23,6 +23,8 @@ configs:
   data_files: years/2019.jsonl
 - config_name: listed
   data_files: [years/2020.jsonl, years/2019.jsonl]
+- config_name: marked
+  data_files: [{split: some, path: [years/2019.jsonl, _all/b.jsonl]}, {split: only, path: _all/*}]
 - config_name: folder
   data_dir: de
 - config_name: inside
@@ -34,7 +36,7 @@ configs:
 """
 CARD_FILES = (
     "en/a-0 en/a-1 en/a-2 en/b-0 en/deep/x en/deep/er/y en/deep/.hidden en/deep/__cache__/z "
-    "years/2019 years/2020 de/train de/dev"
+    "years/2019 years/2020 de/train de/dev _all/a _all/b"
 )
 LAYOUTS = {
     "card": CARD_FILES,
@@ -87,7 +89,7 @@ def test_the_libraries_of_hugging_face_read_the_same(cli, hub):
     done = subprocess.run(command, env=os.environ | online | {"USE_TORCH": "0"}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     expected, downloaded = json.loads(done.stdout)
-    assert downloaded == files and len(expected) == 16
+    assert downloaded == files and len(expected) == 18
     for choice, samples in expected.items():
         name, config, split = choice.split()
         assert read(cli, f"hf://datasets/{name}", "--config", config, "--split", split)[0] == samples, choice
@@ -99,13 +101,13 @@ def test_nothing_is_guessed(cli, hub):
     assert not hub.count("tree")
     samples, printed = read(cli, url, "--split", "held_out,train")
     assert samples == ["en/deep/er/y", "en/deep/x", "en/b-0", "en/a-0", "en/a-1"]
-    assert "default config `en`" in printed and "2019, listed, folder, inside" in printed
+    assert "default config `en`" in printed and "2019, listed, marked, folder, inside" in printed
     samples, printed = read(cli, url, "--config", "2019,inside")
     assert samples == ["years/2019", "de/dev", "de/train"] and "the splits dev, train all go into one" in printed
     assert "there is no split `test`" in refusal(cli, url, "--split", "test")
     assert "there is no config `fr`" in refusal(cli, url, "--config", "fr")
     commit(hub, "acme/card", CARD_FILES, CARD.replace("default: true", "default: false"))
-    assert "there are 5 configs" in refusal(cli, url, "--split", "train")
+    assert "there are 6 configs" in refusal(cli, url, "--split", "train")
     pushed = commit(hub, "acme/pushed", LAYOUTS["pushed"])
     assert "there are 2 splits: odd_one, train" in refusal(cli, pushed)
     assert "passed over 1 file: test.jsonl" in read(cli, pushed, "--split", "train")[1]
@@ -117,7 +119,7 @@ def test_a_folder_has_splits_by_the_names_of_its_files(cli, hub):
     assert "all go into one dataset" in read(cli, f"{url}/de")[1]
     (cli.folder / "local.jsonl").write_text("{}\n")
     for name in ("local.jsonl", f"{url}/de/*", f"{url}/de/dev.jsonl"):
-        assert "--config and --split choose files in a repository" in refusal(cli, name, "--split", "train")
+        assert "--config and --split choose in a whole repository" in refusal(cli, name, "--split", "train")
 
 
 def test_the_parquet_copy_has_a_folder_for_each_config_and_split(cli, hub):
@@ -130,6 +132,19 @@ def test_the_parquet_copy_has_a_folder_for_each_config_and_split(cli, hub):
     url = "hf://datasets/acme/data@~parquet"
     assert "there are 2 configs: de, en" in refusal(cli, url, "--split", "train")
     assert read(cli, url, "--config", "en", "--split", "train")[0] == ["a", "a"]
+    report = cli.run("convert", url, "--config", "de", "-o", "de", "--json").stdout
+    [pinned] = json.loads(report)["hub_commits"]
+    assert read(cli, pinned, "--config", "de")[0] == ["a"]
+    assert "there are 2 configs: de, en" in refusal(cli, pinned, "--split", "train")
+
+
+def test_a_split_in_two_formats_is_not_read_twice(cli, hub):
+    cli.run("convert", commit(hub, "acme/data", "train"), "-o", "one")
+    cli.run("export", "one", "-o", "one.parquet")
+    files = {"train.parquet": (cli.folder / "one.parquet").read_bytes(), "train.jsonl": '{"file": "train"}'}
+    hub.commit("acme/both", files)
+    assert "several formats: jsonl, parquet" in refusal(cli, "hf://datasets/acme/both")
+    assert read(cli, "hf://datasets/acme/both", "--format", "parquet")[0] == ["train"]
 
 
 @pytest.mark.parametrize(

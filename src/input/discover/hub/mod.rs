@@ -3,7 +3,7 @@
 mod card;
 mod splits;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use splits::{Split, common_folder, matching};
 
 use super::archive::Kind;
 use super::containers::Container;
-use super::folder::accompanies_records;
+use super::folder::{accompanies_records, is_no_data};
 use super::image_folder::is_metadata;
 use super::patterns::{WILDCARDS, no_such_file};
 use super::{Entry, Finder, Listing, is_media_file};
@@ -30,9 +30,13 @@ fn is_zip(file: &Entry) -> bool {
     Kind::by_name(&file.path) == Some(Kind::Zip) && !accompanies_records(file)
 }
 
+fn format_of(file: &Entry) -> Option<Format> {
+    Format::from_name(&file.path.to_string_lossy())
+}
+
 /// Whether the name of `file` says that it holds records, or is that of an archive.
 fn is_known(file: &Entry) -> bool {
-    Format::from_name(&file.path.to_string_lossy()).is_some() || is_zip(file)
+    format_of(file).is_some() || is_zip(file)
 }
 
 /// Those of `all` that are `wanted`, or else the only one. `what` is also the name of the flag.
@@ -91,14 +95,15 @@ impl Finder<'_> {
     }
 
     fn add_repository(&mut self, place: &HubUrl<'_>, store: &dyn Store) -> Result<()> {
-        let mut configs = if place.is_converted() {
-            splits::converted_configs(&store.list("")?)
-        } else {
-            let readme = store.read(CARD_FILE, LARGEST_CARD)?.map(|file| file.bytes).unwrap_or_default();
-            let configs = card::configs(&String::from_utf8_lossy(&readme));
-            configs
+        let readme = if place.is_converted() { None } else { store.read(CARD_FILE, LARGEST_CARD)? };
+        let mut configs = if let Some(readme) = readme {
+            card::configs(&String::from_utf8_lossy(&readme.bytes))
                 .map_err(|error| error.with_help("name a folder or files in the repository"))
                 .at(store.locate(CARD_FILE))?
+        } else {
+            let files = store.list("")?;
+            let is_converted = place.is_converted() || splits::is_converted(&files);
+            if is_converted { splits::converted_configs(&files) } else { Vec::new() }
         };
         if configs.is_empty() {
             configs.push(Config::of_folder(""));
@@ -157,7 +162,7 @@ impl Finder<'_> {
                 return Err(no_such_file(name));
             }
             self.context.observer.note(&format!("{name}: {}", counted(listing.files.len() as u64, "file")));
-            self.add_split(listing, place)?;
+            self.add_split(listing, place, !config.splits.is_empty())?;
         }
         Ok(())
     }
@@ -186,8 +191,9 @@ impl Finder<'_> {
         Ok(())
     }
 
-    /// Reads the files of a split as a folder, in the layouts that are usual on the Hub.
-    fn add_split(&mut self, mut listing: Listing, place: &HubUrl<'_>) -> Result<()> {
+    /// Reads the files of a split as a folder, in the layouts that are usual on the Hub. `is_named` says that the
+    /// README chose them.
+    fn add_split(&mut self, mut listing: Listing, place: &HubUrl<'_>, is_named: bool) -> Result<()> {
         let options = self.options;
         let is_guessed =
             options.format.is_none() && !options.takes_whole_files() && options.media.attach.is_empty();
@@ -196,6 +202,19 @@ impl Finder<'_> {
             listing.make_whole();
         }
         let is_records = |file: &Entry| is_known(file) && !accompanies_records(file);
+        let formats =
+            BTreeSet::from_iter(listing.files.iter().filter(|file| is_records(file)).filter_map(format_of));
+        // A folder would lose `_b.jsonl`. But `_info.json` beside tar files is still no data.
+        let is_alike = |file: &Entry| {
+            !is_no_data(file)
+                && format_of(file).is_some_and(|own| formats.is_empty() || formats.contains(&own))
+        };
+        let has_marked = listing.files.iter().any(|file| is_alike(file) && accompanies_records(file));
+        let is_table = !has_media && !options.takes_whole_files();
+        if is_named && has_marked && is_table && formats.len() <= 1 {
+            self.keep(&mut listing, |_, file| is_alike(file))?;
+            return self.add_named_files(listing);
+        }
         let mut data = listing.files.iter().filter(|file| is_records(file)).peekable();
         if !has_media && data.peek().is_some() && data.all(is_zip) {
             // In an ordinary folder, each archive would be one sample.
@@ -210,6 +229,13 @@ impl Finder<'_> {
         } else if listing.files.iter().any(is_records) {
             if self.add_containers(&listing)? {
                 return Ok(());
+            } else if is_table && formats.len() > 1 {
+                // They are often the same samples, of which `datasets` reads one copy.
+                let error =
+                    Error::usage(format!("the split has files of several formats: {}", listed(&formats)));
+                return Err(error
+                    .at(&listing.name)
+                    .with_help(format!("choose one with --format, {BY_PATH}")));
             }
             self.keep(&mut listing, |_, file| is_known(file) || is_media_file(file))?;
         } else if listing.files.iter().any(|file| file.path.extension() == Some("py".as_ref())) {

@@ -109,6 +109,15 @@ pub(super) fn named_by(files: &[Listed]) -> Result<Vec<Split>> {
     Ok(vec![Split { name: "train".into(), patterns: vec!["**".into()] }])
 }
 
+/// Whether `files` are laid out as the Hub's Parquet copy is. A commit has no name that would tell.
+pub(super) fn is_converted(files: &[Listed]) -> bool {
+    let is_part = |file: &Listed| match Vec::from_iter(file.name.split('/'))[..] {
+        [_, _, name] => name.strip_suffix(".parquet").is_some_and(|number| number.parse::<u32>().is_ok()),
+        _ => false,
+    };
+    files.iter().all(|file| is_part(file) || file.name.starts_with('.'))
+}
+
 /// The configs of the Hub's Parquet copy, whose files are `CONFIG/SPLIT/0000.parquet`.
 pub(super) fn converted_configs(files: &[Listed]) -> Vec<Config> {
     let mut folders = BTreeMap::<&str, BTreeSet<&str>>::new();
