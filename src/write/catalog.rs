@@ -273,7 +273,14 @@ pub(super) fn are_intact(context: &Context, store: &Arc<dyn Store>, shards: &[Sh
     if !store.tuning().trusts_sizes {
         let present: Vec<usize> = (0..shards.len()).filter(|at| intact[*at]).collect();
         let files = present.iter().map(|at| (shards[*at].file(), shards[*at].size)).collect();
-        for (at, hash) in present.into_iter().zip(hash_shards(context, store, files, |_| ())?) {
+        let hashes = match hash_shards(context, store, files, |_| ()) {
+            // Tasks hold no lock, so a `gc` may have removed one meanwhile.
+            Err(_) if have_their_sizes(store.as_ref(), shards)? != intact => {
+                return are_intact(context, store, shards);
+            }
+            hashes => hashes?,
+        };
+        for (at, hash) in present.into_iter().zip(hashes) {
             intact[at] = hash == shards[at].hash;
         }
     }
