@@ -11,6 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import free_memory
+
 HERE = Path(__file__).resolve().parent
 Argument = str | int | Path
 
@@ -76,6 +78,7 @@ class Bench:
         for _ in range(self.rounds):
             for name, contestant in contestants.items():
                 os.sync()
+                free_memory.warm()
                 runs[name].append(contestant())
         return {name: sorted(found, key=lambda run: run.seconds)[len(found) // 2] for name, found in runs.items()}
 

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
+import free_memory
 import numpy  # noqa: F401  (imports are not timed)
 import shardctl
 from peers import BATCH_SIZE, PEERS, RANDOM_READS, drain, pick
@@ -29,6 +30,10 @@ def peers_samples(arguments: argparse.Namespace) -> Any:
     if arguments.peer == "lance":
         return PEERS["lance"].shuffle(url, batch_size, storage_options={"allow_http": "true"})
     if arguments.peer == "litdata":
+        from litdata.streaming import downloader
+
+        # It has no option for a store without TLS.
+        downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
         return PEERS["litdata"].scan(url, cache_dir=cache, shuffle=True)
     from streaming import StreamingDataset
 
@@ -49,6 +54,7 @@ def main() -> None:
         for module in "boto3", *PEERS[arguments.peer].imports.split():
             importlib.import_module(module)
 
+    free_memory.warm()
     start, cpu_start = time.perf_counter(), time.process_time()
     source = peers_samples(arguments) if arguments.peer else samples(arguments)
     if arguments.batches:

@@ -11,8 +11,11 @@ from harness import Bench, Measurement, megabytes
 from .python import NAMES, OURS, lead, ours, peer, race, written_by
 
 ROWS = ("--layout", "rows", "--block-size")
-# docs/python.md advises the third for reading by number, and the last if the rows are short.
-SETTINGS = [(), ("--block-size", "4KiB"), (*ROWS, "4KiB"), (*ROWS, "8KiB"), (*ROWS, "4KiB", "--compression", "none")]
+# The default, and what docs/python.md advises for reading by number.
+SETTINGS = {
+    "code": [(), (*ROWS, "4KiB"), (*ROWS, "1KiB", "--level", "6")],
+    "short": [(), (*ROWS, "1KiB"), (*ROWS, "1KiB", "--compression", "none")],
+}
 RECORDS = ("arrayrecord", "arrayrecord-pickle", "arrayrecord-uncompressed")
 # ArrayRecord reads its whole index when it is opened, which counts for less in the longer run.
 READS, MANY_READS = 2000, 20000
@@ -24,8 +27,8 @@ def named(flags: tuple[str, ...]) -> str:
 
 def lookups(bench: Bench, name: str) -> None:
     source = bench.data / f"{name}.jsonl"
-    own = {named(flags): bench.fresh(f"ours-{number}") for number, flags in enumerate(SETTINGS)}
-    for flags in SETTINGS:
+    own = {named(flags): bench.fresh(f"ours-{number}") for number, flags in enumerate(SETTINGS[name])}
+    for flags in SETTINGS[name]:
         bench.shardctl("convert", source, "-o", own[named(flags)], *flags)
     peers = {who: written_by(bench, who, source) for who in (*RECORDS, "lance")}
     sizes = {who: megabytes(folder) for who, folder in (own | peers).items()}
