@@ -1,4 +1,4 @@
-"""Draws docs/performance.svg from the table of races in docs/performance.md."""
+"""Draws docs/performance.svg from the first table of races in docs/performance.md."""
 
 import html
 import math
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 HEADING = "## Beside the fastest peer"
-WIDTH, ROW, TOP, LABELS, LEVEL, DOUBLING = 860, 22, 52, 400, 490, 46
+WIDTH, ROW, TOP, LABELS, LEVEL, DOUBLING = 860, 22, 52, 420, 600, 60
 AHEAD, BEHIND = "#2a7ab0", "#d9822b"
 
 
@@ -19,7 +19,8 @@ class Race(NamedTuple):
 
 def races() -> list[Race]:
     section = (DOCS / "performance.md").read_text().partition(HEADING)[2].partition("\n## ")[0]
-    rows = [line.replace("`", "").split("|")[1:-1] for line in section.splitlines() if line.startswith("| ")]
+    table = next(part for part in section.split("\n\n") if part.startswith("|"))
+    rows = [line.replace("`", "").split("|")[1:-1] for line in table.splitlines() if line.startswith("| ")]
     return [Race(job.strip(), peer.strip(), float(theirs) / float(ours)) for job, ours, peer, theirs, *_ in rows[1:]]
 
 
@@ -50,7 +51,7 @@ def main() -> None:
         f'<rect width="{WIDTH}" height="{height}" fill="white"/>',
         text(WIDTH / 2, 18, "The peer's time over shardctl's: to the right of 1×, shardctl is faster", "middle"),
     ]
-    for lead in 0.5, 1, 2, 4, 8, 16, 32, 64:
+    for lead in 0.25, 0.5, 1, 2, 4, 8:
         colour = "#444" if lead == 1 else "#ddd"
         parts.append(f'<path d="M{place(lead):.0f} {TOP - 6}V{height - 6}" stroke="{colour}"/>')
         parts.append(text(place(lead), TOP - 12, f"{lead}×", "middle"))

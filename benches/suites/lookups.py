@@ -11,7 +11,7 @@ from harness import Bench, Measurement, megabytes
 from .python import NAMES, OURS, lead, ours, peer, race, written_by
 
 ROWS = ("--layout", "rows", "--block-size")
-# The default, and what docs/python.md advises for reading by number.
+# The default, and the small blocks that docs/python.md advises for reading by number.
 SETTINGS = {
     "code": [(), (*ROWS, "4KiB"), (*ROWS, "1KiB", "--level", "6")],
     "short": [(), (*ROWS, "1KiB"), (*ROWS, "1KiB", "--compression", "none")],

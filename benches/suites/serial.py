@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import free_memory
 from harness import Argument, Bench
 
 POOL, SHARD = "shardctl-pool", "shardctl-shard"
@@ -15,6 +16,7 @@ POOL, SHARD = "shardctl-pool", "shardctl-shard"
 def cpu_by_thread_name(*command: Argument) -> Counter[str]:
     """Nanoseconds. Threads are looked at every few milliseconds, so each may lose its last few."""
     latest: dict[str, tuple[str, int]] = {}
+    free_memory.warm()
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL) as process:
         running = True
         while running:
