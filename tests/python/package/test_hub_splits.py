@@ -145,6 +145,9 @@ def test_a_split_in_two_formats_is_not_read_twice(cli, hub):
     hub.commit("acme/both", files)
     assert "several formats: jsonl, parquet" in refusal(cli, "hf://datasets/acme/both")
     assert read(cli, "hf://datasets/acme/both", "--format", "parquet")[0] == ["train"]
+    hub.commit("acme/both", {"train-1.parquet": files["train.parquet"], "train-2.jsonl": '{"file": "more"}'})
+    samples, printed = read(cli, "hf://datasets/acme/both")
+    assert samples == ["train", "more"] and "if they hold the same samples" in printed
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 mod card;
 mod splits;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -191,6 +191,20 @@ impl Finder<'_> {
         Ok(())
     }
 
+    /// Files of several `formats` are often copies of the same samples, of which `datasets` reads one.
+    fn doubt_formats(&self, listing: &Listing, formats: &BTreeSet<Format>) -> Result<()> {
+        let cause = format!("the split has files of several formats: {}", listed(formats));
+        let (help, mut by_stem) = (format!("choose one with --format, {BY_PATH}"), HashMap::new());
+        let mut records = listing.files.iter().filter(|file| is_known(file) && !accompanies_records(file));
+        if records
+            .any(|file| *by_stem.entry(file.path.file_prefix()).or_insert(format_of(file)) != format_of(file))
+        {
+            return Err(Error::usage(cause).at(&listing.name).with_help(help));
+        }
+        self.options
+            .warn(self.context, &format!("{}: {cause}; if they hold the same samples, {help}", listing.name))
+    }
+
     /// Reads the files of a split as a folder, in the layouts that are usual on the Hub. `is_named` says that the
     /// README chose them.
     fn add_split(&mut self, mut listing: Listing, place: &HubUrl<'_>, is_named: bool) -> Result<()> {
@@ -230,12 +244,7 @@ impl Finder<'_> {
             if self.add_containers(&listing)? {
                 return Ok(());
             } else if is_table && formats.len() > 1 {
-                // They are often the same samples, of which `datasets` reads one copy.
-                let error =
-                    Error::usage(format!("the split has files of several formats: {}", listed(&formats)));
-                return Err(error
-                    .at(&listing.name)
-                    .with_help(format!("choose one with --format, {BY_PATH}")));
+                self.doubt_formats(&listing, &formats)?;
             }
             self.keep(&mut listing, |_, file| is_known(file) || is_media_file(file))?;
         } else if listing.files.iter().any(|file| file.path.extension() == Some("py".as_ref())) {
