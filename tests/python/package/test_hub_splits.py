@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import zipfile
 
 import pytest
 import shardctl
@@ -136,6 +137,15 @@ def test_the_parquet_copy_has_a_folder_for_each_config_and_split(cli, hub):
     [pinned] = json.loads(report)["hub_commits"]
     assert read(cli, pinned, "--config", "de")[0] == ["a"]
     assert "there are 2 configs: de, en" in refusal(cli, pinned, "--split", "train")
+
+
+def test_a_tools_own_file_does_not_displace_archives(cli, hub):
+    with zipfile.ZipFile(cli.folder / "a.zip", "w") as archive:
+        archive.writestr("a.jsonl", '{"file": "a"}')
+    card = "---\nconfigs: [{config_name: c, data_files: data/*}]\n---"
+    files = {"data/a.zip": (cli.folder / "a.zip").read_bytes(), "data/_info.json": '{"file": "info"}'}
+    hub.commit("acme/data", files | {"README.md": card})
+    assert read(cli, "hf://datasets/acme/data")[0] == ["a"]
 
 
 def test_a_split_in_two_formats_is_not_read_twice(cli, hub):

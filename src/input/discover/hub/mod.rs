@@ -218,10 +218,10 @@ impl Finder<'_> {
         let is_records = |file: &Entry| is_known(file) && !accompanies_records(file);
         let formats =
             BTreeSet::from_iter(listing.files.iter().filter(|file| is_records(file)).filter_map(format_of));
-        // A folder would lose `_b.jsonl`. But `_info.json` beside tar files is still no data.
+        let has_records = listing.files.iter().any(is_records);
+        // A folder would lose `_b.jsonl`. But `_info.json` beside archives is still no data.
         let is_alike = |file: &Entry| {
-            !is_no_data(file)
-                && format_of(file).is_some_and(|own| formats.is_empty() || formats.contains(&own))
+            !is_no_data(file) && format_of(file).is_some_and(|own| !has_records || formats.contains(&own))
         };
         let has_marked = listing.files.iter().any(|file| is_alike(file) && accompanies_records(file));
         let is_table = !has_media && !options.takes_whole_files();
@@ -240,7 +240,7 @@ impl Finder<'_> {
         if has_media && listing.files.iter().all(|file| !is_records(file) || is_metadata(file)) {
             self.context.observer.note(&format!("{} is read as --format imagefolder", listing.name));
             return self.add_image_folder(listing);
-        } else if listing.files.iter().any(is_records) {
+        } else if has_records {
             if self.add_containers(&listing)? {
                 return Ok(());
             } else if is_table && formats.len() > 1 {
